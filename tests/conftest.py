@@ -1,0 +1,27 @@
+import importlib.metadata
+import os
+import pathlib
+
+import pytest
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.update(
+    FLWR_TELEMETRY_ENABLED="0",
+    HF_DATASETS_OFFLINE="1",
+    NO_GCE_CHECK="true",
+    SPARK_LOCAL_IP="127.0.0.1",
+    MPLBACKEND="Agg",
+)
+
+
+def pytest_report_header():
+    return f"tensorflow {importlib.metadata.version('tensorflow')}"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of other people's files, which are not part of this project."""
+    folder = os.environ.get("TFF_CLIENTDATA_TEST_DATA")
+    if not folder:
+        pytest.skip("TFF_CLIENTDATA_TEST_DATA is not set")
+    return pathlib.Path(folder)

@@ -1,0 +1,36 @@
+"""Imports that wait until they are needed: TensorFlow, and the packages of the extras."""
+
+import importlib
+from types import ModuleType
+from typing import Any
+
+
+class _LazyModule:
+    """Stands for a module, and imports it when an attribute is first read."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("__"):  # Probes by pickle, doctest and inspect must not import.
+            raise AttributeError(attribute)
+        value = getattr(importlib.import_module(self._name), attribute)
+        setattr(self, attribute, value)
+        return value
+
+
+tf: Any = _LazyModule("tensorflow")
+
+
+def require(module: str, extra: str = "all") -> ModuleType:
+    """Imports an optional dependency, or raises `ImportError` with the command that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        overrides = "--override tff-overrides.txt " if extra == "tff" else ""
+        installer = "uv pip" if overrides else "pip"
+        raise ModuleNotFoundError(
+            f"This needs {module}, which comes with the '{extra}' extra. In a clone of "
+            f'tff_clientdata, run: {installer} install {overrides}".[{extra}]"',
+            name=error.name,
+        ) from error
