@@ -1,0 +1,62 @@
+"""Seeds: what counts as one, and the generators and orders that come from them."""
+
+import secrets
+from collections.abc import Sequence
+from typing import Any, TypeGuard
+
+import numpy as np
+import xxhash
+
+from tff_clientdata.errors import InvalidRandomSeedError
+
+Seed = int | np.integer | None
+"""A seed of this library's own functions."""
+
+LegacySeed = int | np.integer | Sequence[int] | np.ndarray | None
+"""A seed of the functions that keep TFF's seeded orders."""
+
+
+def _is_integer(value: Any) -> TypeGuard[int]:
+    return isinstance(value, int | np.integer)
+
+
+def check_seed(seed: Seed) -> int:
+    """Returns `seed` as a Python int, or fresh entropy for `None`."""
+    if seed is None:
+        return secrets.randbits(63)
+    if not _is_integer(seed) or seed < 0:
+        raise InvalidRandomSeedError(f"seed must be None or a non-negative integer, not {seed!r}.")
+    return int(seed)
+
+
+def derive(seed: int, *keys: int | str) -> int:
+    """Returns 128 bits that depend on the seed and every key, the same in every process."""
+    parts = [key if isinstance(key, str) else int(key) for key in (seed, *keys)]
+    return xxhash.xxh3_128_intdigest("".join(f"{len(t := str(p))}:{t}" for p in parts).encode())
+
+
+def generator(seed: int, *keys: int | str) -> np.random.Generator:
+    """Returns a generator of its own for each `(seed, *keys)`, such as (seed, round, client id)."""
+    return np.random.default_rng(derive(seed, *keys))
+
+
+def check_numpy_random_seed(seed: Any) -> None:
+    """Checks that `seed` is `None`, an integer in [0, 2**32), or a sequence of such integers.
+
+    Raises:
+        InvalidRandomSeedError: If it is anything else.
+    """
+    if seed is None:
+        return
+    listed = seed.tolist() if isinstance(seed, np.ndarray) else seed
+    is_sequence = isinstance(listed, Sequence) and not isinstance(listed, str | bytes)
+    if not all(_is_integer(v) and 0 <= v < 2**32 for v in (listed if is_sequence else [listed])):
+        raise InvalidRandomSeedError(
+            f"seed must be None, an integer in [0, 2**32) or a sequence of those, not {seed!r}."
+        )
+
+
+def legacy_order(count: int, seed: LegacySeed) -> np.ndarray:
+    """Returns the permutation of `range(count)` that TFF gives its clients under `seed`."""
+    check_numpy_random_seed(seed)
+    return np.random.RandomState(seed).permutation(count)
