@@ -1,0 +1,124 @@
+"""What a partitioner is, and what the built-in ones share."""
+
+import abc
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tff_clientdata import seeds
+from tff_clientdata.errors import InputError
+from tff_clientdata.partition import checks
+
+Columns = Mapping[str, np.ndarray]
+
+
+class Assignment(NamedTuple):
+    """The client of every row.
+
+    Attributes:
+        client_ids: The ids, sorted as text.
+        clients: For each row, a position in `client_ids`, or -1 if the row is left out.
+    """
+
+    client_ids: list[str]
+    clients: np.ndarray
+
+
+class Partitioner(abc.ABC):
+    """Assigns the rows of a table to clients. A client's rows keep the table's order."""
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the features that `assign` reads."""
+        return ()
+
+    @abc.abstractmethod
+    def assign(self, num_rows: int, columns: Columns) -> Assignment:
+        """Returns the client of every row; the same arguments give the same result.
+
+        Args:
+            num_rows: The number of rows in the table.
+            columns: An array of `num_rows` values for each name in `self.columns`.
+
+        Raises:
+            InputError: If the request cannot be met with these rows.
+        """
+
+    def describe(self) -> dict[str, Any]:
+        """Returns the `name`, `parameters` and `seed` that a store records, as JSON values."""
+        return {"name": type(self).__name__, "parameters": {}, "seed": None}
+
+
+@dataclasses.dataclass(frozen=True)
+class Seeded(Partitioner):
+    """A partitioner whose fields are its parameters. `seed=None` is replaced by fresh entropy."""
+
+    seed: seeds.Seed = dataclasses.field(default=0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        for name, value in {"seed": seeds.check_seed(self.seed), **self._checked()}.items():
+            object.__setattr__(self, name, value)
+
+    @abc.abstractmethod
+    def _checked(self) -> dict[str, Any]:
+        """Validates the parameters, and returns them as plain immutable values."""
+
+    @abc.abstractmethod
+    def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:
+        """Does the work of `assign`, on columns known to be present and of the right length."""
+
+    def assign(self, num_rows: int, columns: Columns) -> Assignment:
+        num_rows = checks.integer("num_rows", num_rows, minimum=0)
+        if num_rows == 0:
+            raise InputError("There are no rows to partition. Pass a table with at least one row.")
+        arrays = {}
+        for name in self.columns:
+            if name not in columns:
+                raise InputError(
+                    f"{type(self).__name__} reads the column {name!r}, which is not among "
+                    f"{list(columns)}. Name one of those."
+                )
+            array = arrays[name] = np.asanyarray(columns[name])
+            if array.shape[:1] != (num_rows,):
+                raise InputError(
+                    f"Column {name!r} has shape {array.shape}, but there are {num_rows} rows. "
+                    "Pass one value for each row."
+                )
+        rng = seeds.generator(seeds.check_seed(self.seed), "partition")
+        return self._assign(num_rows, arrays, rng)
+
+    def describe(self) -> dict[str, Any]:
+        parameters = {f.name: _as_json(getattr(self, f.name)) for f in dataclasses.fields(self)}
+        seed = parameters.pop("seed")
+        return {"name": type(self).__name__, "parameters": parameters, "seed": seed}
+
+
+class ByColumn(Seeded):
+    """A partitioner that reads the one column named by its field `by`."""
+
+    by: str
+
+    def __post_init__(self) -> None:
+        checks.column_name("by", self.by)
+        super().__post_init__()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.by,)
+
+
+def numbered(num_clients: int, clients: np.ndarray) -> Assignment:
+    """Names the clients 0, 1, ..., padded with zeros so that text order is numeric order."""
+    width = len(str(num_clients - 1))
+    ids = [str(i).zfill(width) for i in range(num_clients)]
+    return Assignment(ids, clients.astype(np.int64, copy=False))
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_as_json(item) for item in value]
+    if callable(value):
+        return getattr(value, "__qualname__", type(value).__qualname__)
+    return value
