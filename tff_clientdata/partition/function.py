@@ -53,23 +53,22 @@ class Function(Seeded):
                 and name not in _SUPPLIED
             ]
         names = by if isinstance(by, list | tuple) else [by]
-        return {"by": tuple(checks.column_name("by", name) for name in names)}
+        names = tuple(checks.column_name("by", name) for name in names)
+        if _parameters(self.fn):
+            args, kwargs = _arguments(self.fn, list(names), dict.fromkeys(_SUPPLIED))
+            try:
+                inspect.signature(self.fn).bind(*args, **kwargs)
+            except TypeError as error:
+                raise InputError(
+                    f"fn cannot be called with the columns by={names}: {error}. "
+                    "Give it one parameter for each."
+                ) from None
+        return {"by": names}
 
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:
-        supplied = dict(zip(_SUPPLIED, (num_rows, rng), strict=True))
-        waiting = [_for_user(columns[name]) for name in self.by or ()]
-        args, kwargs = [], {}
-        for name, p in _parameters(self.fn).items():
-            if p.kind is p.VAR_POSITIONAL:
-                args += waiting
-                waiting = []
-            elif name in supplied or waiting:
-                value = supplied[name] if name in supplied else waiting.pop(0)
-                if p.kind is p.KEYWORD_ONLY or (name in supplied and p.default is not p.empty):
-                    kwargs[name] = value
-                else:
-                    args.append(value)
-        return _from_keys(self.fn(*args, *waiting, **kwargs), num_rows)
+        arrays = [_for_user(columns[name]) for name in self.by or ()]
+        args, kwargs = _arguments(self.fn, arrays, {"num_rows": num_rows, "rng": rng})
+        return _from_keys(self.fn(*args, **kwargs), num_rows)
 
 
 def as_partitioner(partitioner: Partitioner | Callable[..., Any]) -> Partitioner:
@@ -93,6 +92,27 @@ def _parameters(fn: Callable[..., Any]) -> dict[str, inspect.Parameter]:
         return dict(inspect.signature(fn).parameters)
     except ValueError:  # Some compiled functions have no signature.
         return {}
+
+
+def _arguments(
+    fn: Callable[..., Any], columns: list[Any], supplied: dict[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """Fills the parameters named in `supplied` from it, and the others with columns, in order."""
+    args: list[Any] = []
+    kwargs, waiting = {}, list(columns)
+    by_keyword = False
+    for name, p in _parameters(fn).items():
+        if p.kind is p.VAR_POSITIONAL:
+            args, waiting = args + waiting, []
+        elif p.kind is not p.VAR_KEYWORD and (name in supplied or waiting):
+            value = supplied[name] if name in supplied else waiting.pop(0)
+            if by_keyword or p.kind is p.KEYWORD_ONLY:
+                kwargs[name] = value
+            else:
+                args.append(value)
+        else:
+            by_keyword = True
+    return args + waiting, kwargs
 
 
 def _for_user(column: np.ndarray) -> np.ndarray:

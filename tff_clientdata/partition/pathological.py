@@ -67,7 +67,7 @@ class Pathological(ByColumn):
             worst = np.argmax(holders - labels.counts)
             raise InputError(
                 f"Label {labels.name(worst)} of {self.by!r} has {labels.counts[worst]} rows for "
-                f"{holders[worst]} clients. Ask for fewer clients, or use mode='random'."
+                f"{holders[worst]} clients. Lower num_clients or classes_per_client."
             )
         rows = apportion(labels.counts, label, np.ones_like(label), rng)
         cells = Cells(label, np.arange(len(label)) // each, rows)

@@ -8,7 +8,7 @@ import numpy as np
 from tff_clientdata.errors import InputError
 from tff_clientdata.partition import checks
 from tff_clientdata.partition.base import Assignment, ByColumn, Columns, numbered
-from tff_clientdata.partition.dealing import cut, equal_sizes, group_order, runs
+from tff_clientdata.partition.dealing import cut, equal_sizes, group_order
 from tff_clientdata.partition.labels import encode_column, scalars
 from tff_clientdata.partition.sizes import client_sizes
 
@@ -50,9 +50,10 @@ class Shards(ByColumn):
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:
         sizes = self._shard_sizes(num_rows)
         codes = encode_column(columns, self.by).codes
-        # Rows are left out before sorting, or they would all come from the last labels.
+        # An incomplete shard is left out before sorting, or it would come from the last label.
         rows = rng.permutation(num_rows)[: sizes.sum()]
-        owners = rng.permutation(runs(equal_sizes(len(sizes), self.num_clients)))
+        dealt = self.num_clients * self.shards_per_client if self.shards_per_client else len(sizes)
+        owners = cut(rng.permutation(len(sizes)), equal_sizes(dealt, self.num_clients))
         clients = np.full(num_rows, -1)
         clients[rows[group_order(codes[rows])]] = np.repeat(owners, sizes)
         return numbered(self.num_clients, clients)
@@ -66,7 +67,6 @@ class Shards(ByColumn):
         if self.shards_per_client is not None:
             request = f"Dealing {count} shards of shard_size={size}"
             checks.uses_all(request, count * size, num_rows, self.drop_remainder)
-            return np.full(count, size)
         sizes = np.full(num_rows // size, size)
         if num_rows % size and not self.drop_remainder:
             sizes = np.append(sizes, num_rows % size)
