@@ -55,6 +55,7 @@ def cases(f: Any) -> list[Case]:
             f"DirichletPerClient, alpha {a}{', unequal' * (z is sizes)}",
             lambda s, a=a, z=z: p.DirichletPerClient(n, "y", a, z, seed=s),
             lambda s, a=a, z=z: f.InnerDirichletPartitioner(z, "y", a, seed=s),
+            "first choices are served first" * (a < 0.5),
         )
     for m in ("random", "deterministic", "first-deterministic"):
         case(
@@ -146,7 +147,7 @@ def run(case: Case, seed: int, table: dict[str, np.ndarray], dataset: Any) -> An
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=40)
+    parser.add_argument("--seeds", type=int, default=100)
     parser.add_argument("--only", default="", help="run the cases whose name contains this")
     args = parser.parse_args()
     os.environ.update(FLWR_TELEMETRY_ENABLED="0", HF_DATASETS_OFFLINE="1")

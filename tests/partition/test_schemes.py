@@ -83,6 +83,11 @@ def test_pathological_random_pairs_all_labels_alike():
     np.testing.assert_allclose((holds.T @ holds)[np.triu_indices(10, 1)], 200, rtol=0.3)
 
 
+def test_pathological_random_holders_vary_as_free_choices_would():
+    holders = (counts(p.Pathological(40, "y", 250), balanced(40_000, 1000)) > 0).sum(axis=0)
+    assert holders.var() == pytest.approx(40 * 0.25 * 0.75, rel=0.12)
+
+
 def test_a_rare_label_gets_no_more_holders_than_rows():
     y = np.repeat([0, 1, 2], [500, 500, 2])
     assert ((counts(p.Pathological(50, "y", 2), y) > 0).sum(axis=1) == 2).all()

@@ -100,7 +100,7 @@ def _random_hands(
     places = num_clients * each
     if places <= len(most):
         return rng.permutation(len(most))[:places].reshape(num_clients, each)
-    holders = 1 + rng.multivariate_hypergeometric(most - 1, places - len(most))
+    holders = _holders(num_clients, each, most, rng)
     order = rng.permutation(len(most))
     # A run no longer than the number of clients, laid down column by column, meets none twice.
     hands = np.repeat(order, holders[order]).reshape(each, num_clients).T.copy()
@@ -113,6 +113,23 @@ def _random_hands(
         keys[:, :-1][shared], keys[:, 1:][shared] = -1, 2  # One copy for each of the two.
         hands[pairs] = np.take_along_axis(pooled, keys.argsort(axis=1), axis=1).reshape(-1, each)
     return rng.permutation(hands)
+
+
+def _holders(num_clients: int, each: int, most: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draws how many clients would choose each label freely, then brings that within [1, most]."""
+    needs = np.arange(each + 1)
+    waiting = num_clients * (needs == each)  # Clients, by how many labels they still need.
+    holders = np.empty(len(most), np.int64)
+    for label in range(len(most)):
+        takers = rng.binomial(waiting, np.minimum(needs / (len(most) - label), 1))
+        waiting -= takers
+        waiting[:-1] += takers[1:]
+        holders[label] = takers.sum()
+    holders = np.clip(holders, 1, most)
+    excess = holders.sum() - num_clients * each
+    if excess > 0:
+        return holders - rng.multivariate_hypergeometric(holders - 1, excess)
+    return holders + rng.multivariate_hypergeometric(most - holders, -excess)
 
 
 def _cover(hands: np.ndarray, num_labels: int, rng: np.random.Generator) -> np.ndarray:
