@@ -35,8 +35,10 @@ _NAMES = {
     "clientdata.sql": "SqlClientData save_to_sql_client_data load_and_parse_sql_client_data",
     "clientdata.builders": "build_dataset_mixture build_single_label_dataset "
     "build_synthethic_iid_datasets",
-    "importers": "from_table from_table_per_client from_image_folder from_leaf from_hdf5 "
-    "from_fedjax from_dataset_grouper",
+    "importers.tables": "from_table from_table_per_client",
+    "importers.sources": "from_image_folder from_leaf from_hdf5 from_fedjax from_dataset_grouper",
+    "store": "RaggedValue SparseValue",
+    "store.verify": "verify",
     "rounds": "cohorts Cohort pooled_batches build_uniform_sampling_fn",
 }
 _HOME = {name: module for module, names in _NAMES.items() for name in names.split()}

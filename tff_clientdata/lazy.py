@@ -19,18 +19,23 @@ class _LazyModule:
         return value
 
 
-tf: Any = _LazyModule("tensorflow")
+def module(name: str) -> Any:
+    """Returns a stand-in for a module, which imports it when first used."""
+    return _LazyModule(name)
 
 
-def require(module: str, extra: str = "all") -> ModuleType:
+tf = module("tensorflow")
+
+
+def require(name: str, extra: str = "all") -> ModuleType:
     """Imports an optional dependency, or raises `ImportError` with the command that installs it."""
     try:
-        return importlib.import_module(module)
+        return importlib.import_module(name)
     except ModuleNotFoundError as error:
         overrides = "--override tff-overrides.txt " if extra == "tff" else ""
         installer = "uv pip" if overrides else "pip"
         raise ModuleNotFoundError(
-            f"This needs {module}, which comes with the '{extra}' extra. In a clone of "
+            f"This needs {name}, which comes with the '{extra}' extra. In a clone of "
             f'tff_clientdata, run: {installer} install {overrides}".[{extra}]"',
             name=error.name,
         ) from error

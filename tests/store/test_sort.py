@@ -1,0 +1,81 @@
+import collections
+import os
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from tff_clientdata import ArrowClientData, errors, store
+from tff_clientdata.store import shards
+
+ELEMENT = collections.OrderedDict(row=store.Feature("int64"), note=store.Feature("string"))
+
+
+def batches(keys, step):
+    for start in range(0, len(keys), step):
+        rows = np.arange(start, min(start + step, len(keys)))
+        yield pa.array(keys[rows]), pa.record_batch({"row": rows, "note": [f"n{r}" for r in rows]})
+
+
+def assert_grouped(written, keys):
+    ids = written.ids.ids.to_pylist()
+    assert ids == sorted(map(str, set(keys.tolist())))
+    for position, client_id in enumerate(ids):
+        rows = np.flatnonzero(keys == int(client_id))
+        arrays = ArrowClientData(written).arrays(client_id)
+        assert written.ids.find(client_id.encode()) == position
+        assert arrays["row"].tolist() == rows.tolist()
+        assert arrays["note"].tolist() == [b"n%d" % row for row in rows]
+
+
+@pytest.mark.parametrize("memory_limit", [None, 1 << 16])
+@pytest.mark.parametrize("layout", ["mixed", "grouped", "one giant"])
+def test_rows_are_grouped_in_source_order(tmp_path, monkeypatch, memory_limit, layout):
+    monkeypatch.setattr(shards, "SHARD_BYTES", 1 << 15)
+    keys = np.random.default_rng(0).integers(0, 300, 20_000)
+    if layout == "grouped":
+        keys = np.sort(keys % 10)
+    elif layout == "one giant":
+        keys[keys > 30] = 7
+    target = store.Target(tmp_path / "s", memory_limit=memory_limit)
+    written = store.write_rows(ELEMENT, batches(keys, 700), target)
+    assert_grouped(written, keys)
+    assert_grouped(store.Store.open(tmp_path / "s"), keys)
+    names = {file.name for file in written.manifest.files}
+    assert set(os.listdir(tmp_path / "s")) == names | {"manifest.json"}
+
+    positions = np.random.default_rng(1).permutation(len(written.ids))
+    rows = np.concatenate([r.batch["row"].to_numpy() for r in written.rows(positions, [0])])
+    assert rows.tolist() == [row for p in positions for row in written.arrays(p, [0])[0]]
+
+
+@pytest.mark.parametrize("memory_limit", [None, 1 << 16])
+def test_partitioned_rows_may_be_left_out_and_clients_empty(memory_limit):
+    def assign(table):
+        return ["a", "b", "c", "d"], np.array([2, 0, -1])[table["row"].to_numpy() % 3]
+
+    rows = (batch for _, batch in batches(np.zeros(9000), 500))
+    target = store.Target(memory_limit=memory_limit)
+    written = store.write_partitioned(ELEMENT, rows, assign, target)
+    assert written.sizes.tolist() == [3000, 0, 3000, 0]
+    assert written.arrays(0, [0])[0].tolist() == list(range(1, 9000, 3))
+    assert written.arrays(3, [1])[0].tolist() == []
+
+
+def test_nested_lists_become_a_ragged_feature():
+    element = store.Feature("int32", (None, None), "ragged", ragged_rank=1)
+    lists = [[[1], [2, 3]], [], [[], [4]]]
+    rows = [(pa.array(["a", "b", "a"]), pa.record_batch({"x": lists}))]
+    written = store.write_rows(element, rows, store.Target())
+    assert [value.to_list() for value in written.arrays(0, [0])[0]] == [lists[0], lists[2]]
+
+
+@pytest.mark.parametrize(
+    ("ids", "values", "message"),
+    [(["a", None], [1, 2], "no client id"), (["a"], [None], "missing"), (["a"], [300], "int8")],
+)
+def test_bad_rows_leave_nothing(tmp_path, ids, values, message):
+    rows = [(pa.array(ids), pa.record_batch({"x": pa.array(values, pa.int64())}))]
+    with pytest.raises(errors.InputError, match=message):
+        store.write_rows({"x": store.Feature("int8")}, rows, store.Target(tmp_path / "s"))
+    assert not os.listdir(tmp_path)

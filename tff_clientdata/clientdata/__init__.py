@@ -1,0 +1,1 @@
+"""The `ClientData` base class, its backends and its views."""

@@ -1,0 +1,330 @@
+"""The ids of a `ClientData`: look-ups that cost the same whatever the population.
+
+A client's *position* is its place in `client_ids`. Backends and views work with positions.
+"""
+
+from __future__ import annotations
+
+import abc
+import functools
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from tff_clientdata import lazy
+from tff_clientdata.errors import InputError, UnknownClientError
+from tff_clientdata.lazy import tf
+from tff_clientdata.store import Store
+from tff_clientdata.store.ids import IdIndex, as_text
+
+tfdata = lazy.module("tff_clientdata.clientdata.tfdata")
+
+_NOT_A_CLIENT = "is not a client in this ClientData. See `client_ids` for the list of valid ids."
+_REMEMBERED = 1 << 16
+
+
+class Cached:
+    """An object whose `functools.cached_property` values are left out of its pickle."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        def is_cache(name: str) -> bool:
+            return name[0] == "_" and isinstance(
+                getattr(type(self), name, 0), functools.cached_property
+            )
+
+        return {name: value for name, value in vars(self).items() if not is_cache(name)}
+
+
+class Ids(Cached, abc.ABC):
+    """Distinct ids in a fixed order.
+
+    Attributes:
+        kind: The type that callers see them as: `str`, `int` or `bytes`.
+    """
+
+    kind: type
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @abc.abstractmethod
+    def text(self, positions: np.ndarray | None = None) -> pa.Array:
+        """Returns the ids at these positions, or all of them, as Arrow text."""
+
+    @abc.abstractmethod
+    def find_text(self, encoded: bytes) -> int:
+        """Returns the position of the id with this UTF-8 text, or -1."""
+
+    @abc.abstractmethod
+    def graph_find(self, text: tf.Tensor) -> tf.Tensor:
+        """Returns `find_text` of a string tensor."""
+
+    @abc.abstractmethod
+    def graph_text(self, position: tf.Tensor) -> tf.Tensor:
+        """Returns the text of the id at a position tensor."""
+
+    @property
+    @abc.abstractmethod
+    def identity(self) -> int:
+        """A hash of the ids and their order, the same in every process."""
+
+    @functools.cached_property
+    def _recent(self) -> dict[Any, int]:
+        """Positions of ids lately seen: an id that was sampled is about to be read."""
+        return {}
+
+    def find(self, client_id: Any) -> int:
+        """Returns the position of an id, or -1. NumPy scalars and eager tensors are accepted."""
+        if type(client_id) is not self.kind:
+            value = client_id.numpy() if hasattr(client_id, "numpy") else client_id
+            value = (
+                value.item()
+                if isinstance(value, np.generic | np.ndarray) and not value.ndim
+                else value
+            )
+            if type(value) is bool or not isinstance(
+                value, int if self.kind is int else str | bytes
+            ):
+                return -1
+            return self.find_text(_encode(value))
+        position = self._recent.get(client_id)
+        if position is None:
+            position = self.find_text(_encode(client_id))
+            self._remember([client_id], [position])
+        return position
+
+    def position(self, client_id: Any) -> int:
+        """Returns the position of an id, or raises `UnknownClientError`."""
+        position = self.find(client_id)
+        if position < 0:
+            hint = ""
+            if (
+                isinstance(client_id, int | np.integer | str)
+                and self.find_text(_encode(client_id)) >= 0
+            ):
+                hint = f" Its ids are of type {self.kind.__name__}: pass {self.kind.__name__}(id)."
+            raise UnknownClientError(f"ID {client_id!r} {_NOT_A_CLIENT}{hint}")
+        return position
+
+    def positions(self, client_ids: Iterable[Any]) -> np.ndarray:
+        """Returns the position of each id, or raises `UnknownClientError`."""
+        listed = list_ids(client_ids)
+        if len(listed) > max(1000, len(self) // 20) and set(map(type, listed)) == {self.kind}:
+            positions = self.find_all(as_text(listed))
+            if positions.min() >= 0:
+                return positions
+        return np.array([self.position(client_id) for client_id in listed], np.int64)
+
+    def find_all(self, text: pa.Array) -> np.ndarray:
+        """Returns the position of each id, or -1, in one pass over all ids."""
+        found = pc.index_in(text, value_set=self.text())
+        return found.fill_null(-1).to_numpy().astype(np.int64)
+
+    def take(self, positions: Any = None) -> list[Any]:
+        """Returns the ids at these positions, or all of them."""
+        text = self.text(None if positions is None else np.asarray(positions, np.int64))
+        ids = (
+            (text.view(pa.large_binary()) if self.kind is bytes else text).to_numpy(False).tolist()
+        )
+        ids = list(map(int, ids)) if self.kind is int else ids
+        if positions is not None and len(ids) <= _REMEMBERED:
+            self._remember(ids, np.asarray(positions).tolist())
+        return ids
+
+    def at(self, position: int) -> Any:
+        """Returns the id at one position."""
+        return self.take([position])[0]
+
+    def _remember(self, ids: list[Any], positions: list[int]) -> None:
+        if len(self._recent) > _REMEMBERED:
+            self._recent.clear()
+        self._recent.update(zip(ids, positions, strict=True))
+
+    def graph_position(self, client_id: tf.Tensor) -> tf.Tensor:
+        """Returns the position of an id tensor, making the graph fail if it is no client's."""
+        text = tf.strings.as_string(client_id) if client_id.dtype.is_integer else client_id
+        text = tf.reshape(text, [])
+        return tfdata.check_found(self.graph_find(text), text, _NOT_A_CLIENT)
+
+    def graph_id(self, position: tf.Tensor) -> tf.Tensor:
+        """Returns the id at a position tensor, in the dtype that `tf.constant` gives the ids."""
+        text = self.graph_text(position)
+        return (
+            tf.strings.to_number(text, tf.constant(self.take()).dtype) if self.kind is int else text
+        )
+
+    def as_list(self) -> list[Any]:
+        """Returns a list of the ids that is the caller's own.
+
+        The last list is handed out again if nobody changed it or still holds it, which makes
+        `client_ids[i]` in a loop cost O(1).
+        """
+        lent = self._lent
+        if not lent or lent[0].changed or sys.getrefcount(lent[0]) > _UNHELD:
+            lent[:] = [_IdList(self.take() if not lent or lent[0].changed else lent[0])]
+        return lent[0]
+
+    @functools.cached_property
+    def _lent(self) -> list[_IdList]:
+        return []
+
+
+class _IdList(list[Any]):
+    """A list that knows whether it was changed."""
+
+    changed = False
+
+    def __reduce__(self) -> Any:
+        return list, (list(self),)
+
+
+def _noting_change(name: str) -> Any:
+    def method(self: _IdList, *args: Any, **kwargs: Any) -> Any:
+        self.changed = True
+        return getattr(list, name)(self, *args, **kwargs)
+
+    return method
+
+
+for _name in (
+    *("append", "clear", "extend", "insert", "pop", "remove", "reverse", "sort"),
+    *("__setitem__", "__delitem__", "__iadd__", "__imul__"),
+):
+    setattr(_IdList, _name, _noting_change(_name))
+_PROBE = [_IdList()]
+_UNHELD = sys.getrefcount(_PROBE[0])
+
+
+def _encode(client_id: Any) -> bytes:
+    return (
+        client_id if isinstance(client_id, bytes) else str(client_id).encode(errors="surrogatepass")
+    )
+
+
+def list_ids(client_ids: Any) -> list[Any]:
+    """Returns any iterable of ids as a list of Python values, refusing a single string."""
+    if isinstance(client_ids, str | bytes) or not isinstance(client_ids, Iterable):
+        raise _NotIdsError(
+            f"Expected a list of client ids, found {type(client_ids).__name__}. For one client "
+            f"pass [{client_ids!r}]."
+        )
+    listed = list(client_ids.tolist() if isinstance(client_ids, np.ndarray) else client_ids)
+    if any(issubclass(kind, np.generic) for kind in set(map(type, listed))):
+        return [value.item() if isinstance(value, np.generic) else value for value in listed]
+    return listed
+
+
+class _NotIdsError(InputError, TypeError):
+    """Ids of the wrong type, which TFF reports as a `TypeError`."""
+
+
+class IndexedIds(Ids):
+    """Ids with a hash index of their own: in memory, or mapped from a store."""
+
+    def __init__(self, source: IdIndex | Store, kind: type = str) -> None:
+        self.kind, self._source = kind, source
+
+    @classmethod
+    def of(cls, client_ids: Iterable[Any]) -> IndexedIds:
+        """Indexes a user's ids, refusing none, duplicates, and a mix of types."""
+        listed = list_ids(client_ids)
+        types = set(map(type, listed))
+        for kind in (str, int, bytes):
+            if all(issubclass(own, kind) and own is not bool for own in types):
+                return cls(
+                    IdIndex.build(as_text(list(map(str, listed)) if kind is int else listed)), kind
+                )
+        names = " and ".join(sorted(own.__name__ for own in types))
+        raise _NotIdsError(f"Client ids must be all text or all integers, but there are {names}.")
+
+    @functools.cached_property
+    def _index(self) -> IdIndex:
+        return self._source.ids if isinstance(self._source, Store) else self._source
+
+    @functools.cached_property
+    def _graph(self) -> Any:
+        source = self._source
+        mapped = (
+            (source.clients_file, source.temporary) if isinstance(source, Store) else (None, None)
+        )
+        return tfdata.GraphIds(self._index, *mapped)
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def text(self, positions: np.ndarray | None = None) -> pa.Array:
+        if not isinstance(self._source, Store):
+            return self._index.take(positions)
+        with self._source.reporting_damage(self._source.manifest.clients):
+            return self._index.take(positions)
+
+    def find_text(self, encoded: bytes) -> int:
+        return self._index.find(encoded)
+
+    def graph_find(self, text: tf.Tensor) -> tf.Tensor:
+        return self._graph.find(text)
+
+    def graph_text(self, position: tf.Tensor) -> tf.Tensor:
+        return self._graph.texts[position]
+
+    @property
+    def identity(self) -> int:
+        if isinstance(self._source, Store):
+            return self._source.manifest.clients.checksum
+        return hash_arrays(self._index.hashes, self._index.positions)
+
+
+class SubsetIds(Ids):
+    """Some of another's ids, at distinct `parent_positions`."""
+
+    def __init__(self, parent: Ids, parent_positions: np.ndarray) -> None:
+        self.kind, self._parent, self.parent_positions = parent.kind, parent, parent_positions
+
+    @functools.cached_property
+    def _order(self) -> np.ndarray | None:
+        positions = self.parent_positions
+        return None if (positions[1:] > positions[:-1]).all() else positions.argsort()
+
+    @functools.cached_property
+    def _graph(self) -> Any:
+        return tfdata.GraphSubset(self.parent_positions, self._order)
+
+    def __len__(self) -> int:
+        return len(self.parent_positions)
+
+    def text(self, positions: np.ndarray | None = None) -> pa.Array:
+        own = self.parent_positions
+        return self._parent.text(own if positions is None else own[positions])
+
+    def find_text(self, encoded: bytes) -> int:
+        wanted, order = self._parent.find_text(encoded), self._order
+        rank = min(int(self.parent_positions.searchsorted(wanted, sorter=order)), len(self) - 1)
+        position = rank if order is None else int(order[rank])
+        return position if self.parent_positions[position] == wanted else -1
+
+    def graph_parent_position(self, position: tf.Tensor) -> tf.Tensor:
+        """Returns `parent_positions` at a position tensor."""
+        return self._graph.positions[position]
+
+    def graph_find(self, text: tf.Tensor) -> tf.Tensor:
+        return self._graph.find(self._parent.graph_find(text))
+
+    def graph_text(self, position: tf.Tensor) -> tf.Tensor:
+        return self._parent.graph_text(self.graph_parent_position(position))
+
+    @property
+    def identity(self) -> int:
+        return hash_arrays(self.parent_positions) ^ self._parent.identity
+
+
+def hash_arrays(*arrays: np.ndarray) -> int:
+    """Returns a hash of the arrays' bytes."""
+    digest = xxhash.xxh3_64()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.intdigest()

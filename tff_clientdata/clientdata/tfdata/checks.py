@@ -1,0 +1,157 @@
+"""Checking a client's dataset against the declared spec, and learning a spec from clients."""
+
+import functools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from tff_clientdata import nested
+from tff_clientdata.clientdata.tfdata.fast import FastDataset, wrap
+from tff_clientdata.clientdata.tfdata.specs import Layout, layout_of
+from tff_clientdata.errors import InputError, SpecMismatchError
+
+
+def checked(dataset: Any, declared: Layout, client_id: Any) -> FastDataset:
+    """Returns a client's dataset with the declared spec, after checking that its own fits that.
+
+    While tracing, a size that is not known yet is checked when the examples are read.
+
+    Raises:
+        SpecMismatchError: If it does not fit, and the client is not known to be empty.
+    """
+    _check_is_dataset(dataset)
+    actual = dataset.layout if type(dataset) is FastDataset else layout_of(dataset.element_spec)
+    if actual is not declared and _first_difference(actual, declared, True):
+        if tf.executing_eagerly():
+            if dataset.cardinality() == 0:  # An empty list has no dtype or shape of its own.
+                return empty(declared)
+        elif _first_difference(actual, declared, False) is None:
+            return wrap(wrap(dataset).map(_ShapeCheck(declared)), declared)
+        check_fits(actual, declared, client_id)
+    return wrap(dataset, declared)
+
+
+def check_fits(actual: Layout, declared: Layout, client_id: Any) -> None:
+    """Raises `SpecMismatchError` unless a client's layout fits the declared one."""
+    difference = _first_difference(actual, declared, True)
+    if difference is None:
+        return
+    path, found, expected = difference
+    client = "The traced client" if tf.is_symbolic_tensor(client_id) else f"Client {client_id!r}"
+    raise SpecMismatchError(
+        f"{client} does not have the declared spec: at {nested.path_name(path)!r} it has {found}, "
+        f"and {expected} is declared. Its element_spec is {actual.spec}, and the declared one is "
+        f"{declared.spec}. Make the clients agree or, if sizes vary, pass element_type_structure= "
+        "with None for them."
+    )
+
+
+def _check_is_dataset(dataset: Any) -> None:
+    if not isinstance(dataset, tf.data.Dataset):
+        raise TypeError(
+            f"Expected a tf.data.Dataset, found {type(dataset).__name__}: the function must "
+            "return a dataset."
+        )
+
+
+class _ShapeCheck:
+    autograph_info__ = None
+
+    def __init__(self, declared: Layout) -> None:
+        self._spec = declared.spec
+
+    def __call__(self, *args: Any) -> Any:
+        def check(spec: Any, value: Any) -> Any:
+            return tf.ensure_shape(value, spec.shape) if isinstance(spec, tf.TensorSpec) else value
+
+        return nested.map_leaves(check, self._spec, args if type(self._spec) is tuple else args[0])
+
+
+@functools.lru_cache(1024)
+def _first_difference(actual: Layout, declared: Layout, strict: bool) -> tuple[Any, ...] | None:
+    return next(_differences(actual.spec, declared.spec, (), strict), None)
+
+
+def _differences(actual: Any, declared: Any, path: nested.Path, strict: bool) -> Iterator[Any]:
+    ours, theirs = nested.children(actual), nested.children(declared)
+    if ours is None or theirs is None:
+        if ours is not None or theirs is not None or not _fits(actual, declared, strict):
+            yield path, actual, declared
+        return
+    if isinstance(actual, Mapping) != isinstance(declared, Mapping) or (
+        getattr(actual, "_fields", None) != getattr(declared, "_fields", None)
+    ):
+        yield path, actual, declared
+        return
+    found, expected = dict(ours), dict(theirs)
+    for key in {**expected, **found}:
+        pair = found.get(key, "nothing"), expected.get(key, "nothing")
+        yield from _differences(*pair, (*path, key), strict)
+
+
+def _fits(actual: Any, declared: Any, strict: bool) -> bool:
+    if type(actual) is not type(declared) or not isinstance(actual, tf.TypeSpec):
+        return False
+    if not isinstance(actual, tf.TensorSpec):
+        return actual.is_subtype_of(declared)
+    fits = actual.shape.is_subtype_of if strict else actual.shape.is_compatible_with
+    return actual.dtype == declared.dtype and fits(declared.shape)
+
+
+def empty(layout: Layout) -> FastDataset:
+    """Returns a dataset of this layout with no elements."""
+    types = layout.attributes["output_types"]
+    variant = tf.raw_ops.TensorDataset(
+        components=[
+            tf.zeros([0], dtype) if dtype != tf.variant else _a_variant() for dtype in types
+        ],
+        output_shapes=[None] * len(types),
+    )
+    return FastDataset(
+        tf.raw_ops.TakeDataset(input_dataset=variant, count=0, **layout.attributes), layout, 0
+    )
+
+
+def _a_variant() -> tf.Tensor:
+    return tf.raw_ops.OptionalNone()
+
+
+def first_spec(datasets: Iterable[Any], then: Any = None) -> Any:
+    """Returns the spec of the first dataset that is not known to be empty, or of `then` of it."""
+    chosen = None
+    for dataset in datasets:
+        _check_is_dataset(dataset)
+        if not tf.executing_eagerly() or dataset.cardinality() != 0:
+            chosen = dataset
+            break
+        chosen = dataset if chosen is None else chosen
+    result: Any = then(chosen) if then else chosen
+    _check_is_dataset(result)
+    return result.element_spec
+
+
+def is_empty(dataset: Any) -> bool:
+    """Tells whether a dataset has no element, reading at most one."""
+    count = int(dataset.cardinality())
+    return count == 0 if count != tf.data.UNKNOWN_CARDINALITY else not list(dataset.take(1))
+
+
+def size_of(dataset: Any) -> int:
+    """Returns the number of elements of a dataset, reading it only if that is not known."""
+    count = finite_cardinality(dataset)
+    if count >= 0:
+        return count
+    return sum(map(len, wrap(dataset).map(_true).batch(1 << 16)))
+
+
+def finite_cardinality(dataset: Any) -> int:
+    """Returns a dataset's cardinality, refusing an endless one."""
+    count = int(dataset.cardinality())
+    if count == tf.data.INFINITE_CARDINALITY:
+        raise InputError("The client's dataset is endless: give repeat() a count, or add take().")
+    return count
+
+
+def _true(*_: Any) -> bool:
+    return True

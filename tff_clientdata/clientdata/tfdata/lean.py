@@ -1,0 +1,97 @@
+"""Per-element functions that start fast.
+
+Most of the cost of iterating a small dataset is Grappler, which optimises a `map`'s function anew
+for every iterator. TensorFlow skips it for a function marked as single-device. That is done here
+only for cheap functions whose floating-point arithmetic Grappler would leave as it is, so that the
+results are the same bit for bit.
+"""
+
+import functools
+from collections.abc import Hashable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import context
+from tensorflow.python.grappler import tf_optimizer
+
+_COMMUTATIVE = frozenset(["AddV2", "Mul", "Maximum", "Minimum", "SquaredDifference"])
+_ARITHMETIC = _COMMUTATIVE | frozenset(
+    """Sub RealDiv Div DivNoNan Neg Abs Sign Square Sqrt Rsqrt Reciprocal Exp Log Log1p Pow Floor
+    Ceil Round FloorDiv FloorMod ClipByValue Sum Mean Prod Max Min Cumsum""".split()  # noqa: SIM905
+)
+_CHEAP = _ARITHMETIC | frozenset(
+    """Placeholder Const Identity NoOp Assert EnsureShape Shape ShapeN Size Rank Reshape ExpandDims
+    Squeeze Cast Bitcast Pack Unpack ConcatV2 Split SplitV Slice StridedSlice GatherV2 GatherNd Pad
+    PadV2 Tile Fill Range ZerosLike OnesLike OneHot BroadcastTo Transpose ReverseV2 Complex Where
+    Select SelectV2 Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr
+    LogicalNot All Any ArgMax ArgMin IsNan IsFinite BitwiseAnd BitwiseOr BitwiseXor LeftShift
+    RightShift RandomUniform RandomUniformInt RandomStandardNormal StatelessRandomUniformV2
+    StatelessRandomUniformIntV2 StatelessRandomNormalV2 StatelessRandomGetKeyCounter DecodeRaw
+    ParseExampleV2 ParseTensor DecodeCSV StringLength StringLower StringSplitV2 StringSplit
+    StringJoin StringStrip StringToNumber StringToHashBucketFast AsString Substr UnicodeDecode
+    LookupTableFindV2 RaggedTensorFromVariant RaggedTensorToVariant RaggedTensorToTensor
+    SerializeSparse DeserializeSparse SparseToDense""".split()  # noqa: SIM905
+)
+_SINGLE_DEVICE = {"_tf_data_function": True, "experimental_ints_on_device": True}
+
+
+def op_types(function: Any) -> set[str]:
+    """Returns the types of the ops in a concrete function and in those it calls."""
+    types = {op.type for op in function.graph.get_operations()}
+    for inner in function.graph._functions.values():
+        types.update(node.op for node in inner.cached_definition.node_def)
+    return types
+
+
+def is_cheap(function: Any) -> bool:
+    """Tells whether a concrete function does too little for threads or optimisation to pay."""
+    return _CHEAP.issuperset(op.type for op in function.graph.get_operations())
+
+
+def lean(function: Any) -> Any:
+    """Returns the same concrete function, marked to skip Grappler if that changes no result."""
+    operations = function.graph.get_operations()
+    if not is_cheap(function) or any(op.device and "CPU" not in op.device for op in operations):
+        return function
+    graph = function.graph.as_graph_def()
+    if any(map(_rounds, graph.node)):
+        outputs = [tensor.op.name for tensor in function.graph.outputs]
+        if _arithmetic(graph, outputs) != _arithmetic(_optimized(graph, outputs), outputs):
+            return function
+    return type(function).from_func_graph(function.graph, function.function_type, _SINGLE_DEVICE)
+
+
+def _rounds(node: Any) -> bool:
+    if node.op in _CHEAP and node.op not in _ARITHMETIC:
+        return False
+    dtype = tf.as_dtype(node.attr["T"].type) if "T" in node.attr else tf.float32
+    return dtype.is_floating or dtype.is_complex
+
+
+def _optimized(graph: Any, outputs: list[str]) -> Any:
+    meta_graph = tf.compat.v1.MetaGraphDef(graph_def=graph)
+    meta_graph.collection_def["train_op"].node_list.value.extend(outputs)
+    for node in meta_graph.graph_def.node:
+        node.device = "/device:CPU:0"
+    config = context.context().config
+    config.graph_options.rewrite_options.min_graph_nodes = -1
+    return tf_optimizer.OptimizeGraph(config, meta_graph, verbose=False)
+
+
+def _arithmetic(graph: Any, outputs: list[str]) -> list[frozenset[Hashable]]:
+    """Returns, for each output, the trees of floating-point operations that lead to it."""
+    nodes = {node.name: node for node in graph.node}
+
+    @functools.cache
+    def trees(name: str) -> frozenset[Hashable]:
+        node = nodes[name]
+        inputs = [trees(source.partition(":")[0]) for source in node.input if source[0] != "^"]
+        if node.op == "Placeholder" or "Random" in node.op:
+            return frozenset(["input"])
+        if not any(inputs) or not _rounds(node):
+            return frozenset().union(*inputs)
+        return frozenset([(node.op, frozenset(inputs) if node.op in _COMMUTATIVE else (*inputs,))])
+
+    for name in nodes:  # In graph order, so that a long chain does not recurse deeply.
+        trees(name)
+    return [trees(name) for name in outputs]

@@ -1,0 +1,102 @@
+"""Arrays in a graph that stays small: constants when they are tiny, mapped files otherwise."""
+
+import os
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tff_clientdata.store.files import MappedFile
+from tff_clientdata.store.temporary import TemporaryFolder
+
+MAX_CONSTANT_BYTES = 8 << 10
+
+
+def map_file(path: str, size: int, dtype: tf.DType, owner: Any) -> tf.Tensor:
+    """Returns a file of `size` bytes as a vector, mapped each time the graph runs.
+
+    Callers keep it and its slices on the CPU, or a GPU would get a copy of the whole file. The
+    functions being traced keep `owner`, the file's temporary folder if it has one, alive.
+    """
+    tensor = tf.raw_ops.ImmutableConst(
+        dtype=dtype, shape=[size // dtype.size], memory_region_name=path
+    )
+    # Constant folding would copy the whole file into private memory. It leaves alone any op that
+    # has this private attribute, and an empty list has no other effect.
+    empty_list = tf.compat.v1.AttrValue(list=tf.compat.v1.AttrValue.ListValue())
+    tensor.op._set_attr("_scoped_allocator", empty_list)
+    graph = tensor.graph
+    while owner is not None and graph.building_function:
+        vars(graph).setdefault("_tff_clientdata_files", set()).add(owner)
+        graph = graph.outer_graph
+    return tensor
+
+
+def window(vector: tf.Tensor, start: Any, count: Any) -> tf.Tensor:
+    """Returns `vector[start : start + count]`, and fails if that is out of range."""
+
+    def index(value: Any) -> tf.Tensor:
+        return tf.reshape(value, [1]) if tf.is_tensor(value) else tf.constant([value], tf.int64)
+
+    return tf.slice(vector, index(start), index(count))
+
+
+def to_string(data: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
+    """Returns the strings that lie between consecutive `offsets`, given the bytes they span."""
+    # No op turns bytes into a string, but they are the tail of their serialized tensor.
+    serialized = tf.io.serialize_tensor(data)
+    starts = offsets[:-1] + (tf.cast(tf.strings.length(serialized), tf.int64) - offsets[-1])
+    return tf.strings.substr(serialized, starts, offsets[1:] - offsets[:-1])
+
+
+class GraphArray:
+    """A NumPy vector that graphs can read parts of."""
+
+    def __init__(
+        self, array: np.ndarray, file: MappedFile | None = None, owner: Any = None
+    ) -> None:
+        """Wraps `array`, which is written to a temporary file if it is large and not in `file`."""
+        self._array, self._dtype, self._owner = array, tf.as_dtype(array.dtype), owner
+        self._path, self._start = None, 0
+        if array.nbytes <= MAX_CONSTANT_BYTES:
+            return
+        offset = file.offset_of(array) if file else None
+        if file and offset is not None:
+            self._path, self._size = file.path, file.buffer.size
+            self._start = offset // array.itemsize
+        else:
+            self._owner = TemporaryFolder()
+            self._path, self._size = os.path.join(self._owner.path, "index"), array.nbytes
+            array.tofile(self._path)
+
+    def whole(self) -> tf.Tensor:
+        """Returns the vector, or all of the `file` that it was found in."""
+        if self._path is None:
+            return tf.constant(self._array)
+        return map_file(self._path, self._size, self._dtype, self._owner)
+
+    def window(self, start: Any, count: Any) -> tf.Tensor:
+        """Returns `count` values from `start` on."""
+        with tf.device("/CPU:0"):
+            return window(self.whole(), start + self._start if self._start else start, count)
+
+    def __getitem__(self, index: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(self.window(index, 1), [])
+
+
+class GraphStrings:
+    """Strings that graphs can read one of, given as Arrow's offsets and bytes."""
+
+    def __init__(
+        self,
+        offsets: np.ndarray,
+        data: np.ndarray,
+        file: MappedFile | None = None,
+        owner: Any = None,
+    ) -> None:
+        self._offsets, self._data = GraphArray(offsets, file, owner), GraphArray(data, file, owner)
+
+    def __getitem__(self, index: tf.Tensor) -> tf.Tensor:
+        offsets = self._offsets.window(index, 2)
+        data = self._data.window(offsets[0], offsets[1] - offsets[0])
+        return tf.reshape(to_string(data, offsets), [])

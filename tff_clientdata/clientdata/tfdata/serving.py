@@ -1,0 +1,121 @@
+"""Running backends' and users' dataset functions, in or out of a graph."""
+
+import concurrent.futures
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tff_clientdata.clientdata.tfdata import lean, traces
+from tff_clientdata.clientdata.tfdata.fast import wrap
+from tff_clientdata.clientdata.tfdata.fingerprint import fingerprint
+from tff_clientdata.clientdata.tfdata.specs import Layout
+from tff_clientdata.errors import InputError, SpecMismatchError, UnknownClientError
+
+
+class UnknownClientOpError(UnknownClientError, tf.errors.InvalidArgumentError):
+    """What the function raises eagerly for an unknown id: also the error of its graph."""
+
+    def __init__(self, message: str) -> None:
+        tf.errors.InvalidArgumentError.__init__(self, None, None, message)
+        self.args = (message,)
+
+    def __reduce__(self) -> Any:
+        return type(self), self.args
+
+
+def serve(data: Any, client_id: Any) -> Any:
+    """Returns a backend's dataset for an id, which may be a symbolic tensor."""
+    if not tf.is_symbolic_tensor(client_id):
+        try:
+            position = data._own_ids.position(client_id)
+        except UnknownClientError as error:
+            raise UnknownClientOpError(str(error)) from None
+        return data._checked(data._read(position), client_id)
+
+    def traced(client_id: tf.Tensor) -> Any:
+        return data._checked(data._trace(data._own_ids.graph_position(client_id)), client_id)
+
+    if tf.compat.v1.executing_eagerly_outside_functions():
+        return traced(client_id)
+    # In a TensorFlow 1 graph, which is where TFF traces, `tensor == x` is Python's `False`, and a
+    # user's filter would drop every example. A new thread traces outside of that graph.
+    traced.autograph_info__ = None  # type: ignore[attr-defined]
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        spec = tf.TensorSpec([], client_id.dtype)
+        concrete = thread.submit(tf.function(traced).get_concrete_function, spec).result()
+    data._concrete_functions.append(concrete)
+    return wrap(concrete(client_id), data._layout)
+
+
+class UntraceableFunctionError(InputError, TypeError):
+    """A user's function that works eagerly only."""
+
+
+def call_traced(fn: Callable[..., Any], argument: Any, name: str = "the id") -> Any:
+    """Calls a user's function while tracing, through AutoGraph as `tf.function` would.
+
+    Args:
+        fn: The function.
+        argument: What it is given: symbolic here, where eager reads give a real value.
+        name: What that is, for the error.
+    """
+    autograph = tf.__internal__.autograph
+    try:
+        return autograph.tf_convert(fn, autograph.control_status_ctx())(argument)
+    except SpecMismatchError:
+        raise
+    except Exception as error:
+        raise UntraceableFunctionError(
+            f"{getattr(fn, '__qualname__', fn)} could not be traced, as the pooled dataset, "
+            f"tf.function and TFF need: there {name} is symbolic, with no Python value. Use "
+            "TensorFlow ops on it, or call save(path), which reads eagerly, and use the store. "
+            f"The cause: {type(error).__name__}: {error}"
+        ) from error
+
+
+def reusable_source(fn: Callable[[Any], Any], path: str) -> Any:
+    """Returns `fn(path)`, from one trace of `fn` where that is sure to give the same dataset."""
+    key = fingerprint(fn)
+    source = _source_trace(_Keyed(key, fn)) if key is not None and tf.executing_eagerly() else None
+    return fn(path) if source is None else source(path)
+
+
+class _Keyed(tuple):
+    """A function that compares by its fingerprint."""
+
+    fn: Any
+
+    def __new__(cls, key: Any, fn: Any) -> "_Keyed":
+        made = super().__new__(cls, [key])
+        made.fn = fn
+        return made
+
+
+@functools.lru_cache(16)
+def _source_trace(keyed: _Keyed) -> Any:
+    try:
+        function = tf.function(keyed.fn).get_concrete_function(tf.TensorSpec([], tf.string))
+    except Exception:  # It needs the path as Python text, which the eager call gives it.
+        return None
+    kinds = lean.op_types(function)
+    random = any(
+        word in kind for kind in kinds for word in ("Random", "Shuffle", "Sampl", "Multinomial")
+    )
+    uses_path = bool(function.inputs[0].consumers())
+    if random or kinds & traces.CALLBACKS or not uses_path or fingerprint(keyed.fn) != keyed[0]:
+        return None
+    return lambda path: function(tf.constant(path))
+
+
+def traced_by_position(trace: Callable[[tf.Tensor], Any], layout: Layout) -> Callable[[int], Any]:
+    """Returns an eager function from a position to the dataset that `trace` builds in a graph."""
+    function = tf.function(trace, input_signature=[tf.TensorSpec([], tf.int64)], autograph=False)
+
+    def read(position: int) -> Any:
+        dataset = wrap(function(position), layout)
+        dataset._made_by = function  # Which keeps the temporary files that it reads.
+        return dataset
+
+    return read

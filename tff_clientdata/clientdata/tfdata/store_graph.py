@@ -1,0 +1,135 @@
+"""Reading a store with TensorFlow ops only."""
+
+import functools
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tff_clientdata.clientdata.tfdata import convert, mapped
+from tff_clientdata.clientdata.tfdata.fast import FastDataset, wrap
+from tff_clientdata.clientdata.tfdata.specs import Layout
+from tff_clientdata.store import Store
+from tff_clientdata.store.decode import Run
+from tff_clientdata.store.feature import Part
+
+# A temporary store this small goes into the graph, which then needs no file.
+_MAX_EMBEDDED_BYTES = 64 << 10
+
+
+class StoreGraph:
+    """Some columns of a store, as datasets in a graph whose size is that of its shard count."""
+
+    def __init__(self, store: Store, columns: list[int], layout: Layout) -> None:
+        self._store, self._columns, self._layout = store, columns, layout
+        self._features = tuple(store.features[column] for column in columns)
+        owner = store.temporary
+        self._starts, self._sizes = (
+            mapped.GraphArray(array, store.clients_file, owner)
+            for array in (store.starts, store.sizes)
+        )
+        # A copy, because searching a part of a mapped file would copy that part each time.
+        self._bounds = mapped.GraphArray(np.concatenate([[0], store.block_ends]))
+        self._shards, self._buffers = (
+            mapped.GraphArray(array, store.blocks_file, owner)
+            for array in (store.block_shards, store.block_buffers.reshape(-1))
+        )
+        counts = [sum(map(_buffer_count, feature.parts)) for feature in store.features]
+        self._first_buffer = [0, *itertools.accumulate(counts)]
+
+    def dataset(self, position: tf.Tensor) -> FastDataset:
+        """Returns the dataset of the client at a position."""
+        with tf.device("/CPU:0"):
+            start, size = self._starts[position], self._sizes[position]
+            if not self._store.has_large_clients:
+                return convert.from_runs(self._features, self._layout, self._runs(start, size))
+            return self._in_pieces(start, size)
+
+    def _in_pieces(self, start: tf.Tensor, size: tf.Tensor) -> FastDataset:
+        """Reads a piece at a time, within one block each, so that memory stays bounded."""
+        decoder = convert.decoder(self._features, self._layout)
+        stop = start + size
+        first, last = self._block_of(start), self._block_of(tf.maximum(stop - 1, start))
+        edges = [
+            tf.range(start, stop, self._store.piece_rows),
+            self._bounds.window(first + 1, last - first),
+            stop[None],
+        ]
+        edges = tf.sort(tf.concat(edges, 0))
+
+        def read(piece_start: tf.Tensor, piece_size: tf.Tensor) -> Any:
+            with tf.device("/CPU:0"):
+                components = decoder.components(self._runs(piece_start, piece_size))
+            return convert.from_components(components, decoder.sliced, math.inf)
+
+        read.autograph_info__ = None  # type: ignore[attr-defined]
+        pieces = tf.data.Dataset.from_tensor_slices((edges[:-1], edges[1:] - edges[:-1]))
+        parts = pieces.flat_map(read).apply(tf.data.experimental.assert_cardinality(size))
+        return decoder.decode(wrap(parts, decoder.sliced))
+
+    def _block_of(self, row: tf.Tensor) -> tf.Tensor:
+        after = tf.searchsorted(self._bounds.whole(), row[None], "right", tf.int64)[0]
+        return tf.minimum(after, len(self._store.block_ends)) - 1
+
+    def _runs(self, start: tf.Tensor, size: tf.Tensor) -> list[Run]:
+        """Reads rows that lie in one block."""
+        width = self._first_buffer[-1]
+        if len(self._store.block_ends) == 1:
+            data, buffers = self._shard(0), self._store.block_buffers[0].tolist()
+        else:
+            block = self._block_of(start)
+            start -= self._bounds[block]
+            buffers = tf.unstack(self._buffers.window(block * width, width), width)
+            count = len(self._store.manifest.shards)
+            branches: list[Callable[[], Any]] = [
+                functools.partial(self._shard, n) for n in range(count)
+            ]
+            shard = tf.cast(self._shards[block], tf.int32)
+            data = branches[0]() if count == 1 else tf.switch_case(shard, branches)
+        runs = []
+        for column, feature in zip(self._columns, self._features, strict=True):
+            own = iter(buffers[self._first_buffer[column] :])
+            runs += [_read_part(part, data, own, start, size) for part in feature.parts]
+        return runs
+
+    def _shard(self, number: int) -> tf.Tensor:
+        store = self._store
+        file = store.manifest.shards[number]
+        path = os.path.join(store.folder, file.name)
+        if store.temporary and len(store.manifest.shards) == 1 and file.size <= _MAX_EMBEDDED_BYTES:
+            return tf.constant(np.fromfile(path, np.uint8))
+        return mapped.map_file(path, file.size, tf.uint8, store.temporary)
+
+
+def _buffer_count(part: Part) -> int:
+    return 1 + part.is_list + (part.dtype == "string")
+
+
+def _read_values(data: tf.Tensor, buffer: Any, dtype: tf.DType, start: Any, count: Any) -> Any:
+    raw = mapped.window(data, start * dtype.size + buffer, count * dtype.size)
+    if dtype.is_bool:
+        return tf.cast(raw, dtype)
+    return tf.bitcast(tf.reshape(raw, [-1, dtype.size]) if dtype.size > 1 else raw, dtype)
+
+
+def _read_part(part: Part, data: tf.Tensor, buffers: Iterator[Any], start: Any, count: Any) -> Run:
+    splits = None
+    if part.is_list:
+        splits = _read_values(data, next(buffers), tf.int64, start, count + 1)
+        start, count = splits[0], splits[-1] - splits[0]
+        splits -= start
+    width = math.prod(part.inner)
+    first, total = (start, count) if width == 1 else (start * width, count * width)
+    if part.dtype == "string":
+        offsets = _read_values(data, next(buffers), tf.int64, first, total + 1)
+        text = _read_values(data, next(buffers), tf.uint8, offsets[0], offsets[-1] - offsets[0])
+        values = mapped.to_string(text, offsets)
+    else:
+        values = _read_values(data, next(buffers), tf.as_dtype(part.dtype), first, total)
+    if part.inner:
+        values = tf.reshape(values, [count, *part.inner])
+    return Run(values, splits)

@@ -1,0 +1,66 @@
+"""The traces of per-element functions, kept so that each is made once."""
+
+import collections
+import contextlib
+from collections.abc import Hashable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.data.ops import structured_function
+from tensorflow.python.eager import context
+
+from tff_clientdata.clientdata.tfdata import lean
+from tff_clientdata.clientdata.tfdata.fingerprint import fingerprint
+from tff_clientdata.clientdata.tfdata.specs import Layout, layout_of
+
+_MAX_TRACES = 64
+# These ops call back into the Python function that was traced, with that call's variables.
+CALLBACKS = frozenset(["PyFunc", "PyFuncStateless", "EagerPyFunc"])
+_traces: collections.OrderedDict[Hashable, "Trace"] = collections.OrderedDict()
+
+
+class Trace:
+    """A traced per-element function.
+
+    Attributes:
+        function: The concrete function.
+        layout: That of its results.
+        is_cheap: See `lean.is_cheap`.
+    """
+
+    def __init__(self, fn: Any, transformation: str, layout: Layout) -> None:
+        self._wrapper = structured_function.StructuredFunctionWrapper(
+            fn, transformation, input_structure=layout.spec
+        )
+        self.function = self._wrapper.function
+        self.layout = layout_of(self._wrapper.output_structure)
+        self.is_cheap = lean.is_cheap(self.function)
+        self._is_lean = False
+
+    def lean(self) -> "Trace":
+        """Makes the function start fast, which pays only if it starts more than once."""
+        if not self._is_lean:
+            self.function, self._is_lean = lean.lean(self._wrapper.function), True
+        return self
+
+
+def trace(fn: Any, transformation: str, layout: Layout) -> Trace:
+    """Returns what tracing `fn` on elements of `layout` gives, from an earlier call if it can."""
+    if not tf.executing_eagerly():  # Its seeds and captures belong to the graph being built.
+        made = Trace(fn, transformation, layout).lean()
+        made.function.add_to_graph(tf.compat.v1.get_default_graph())
+        return made
+    before = fingerprint(fn)
+    autograph = tf.__internal__.autograph.control_status_ctx().status
+    key = before, layout, context.global_seed(), autograph
+    with contextlib.suppress(KeyError):
+        _traces.move_to_end(key)
+        return _traces[key].lean()
+    made = Trace(fn, transformation, layout)
+    # A function that changed what it can reach, as a counter does, must run again next time.
+    repeats = before is not None and before == fingerprint(fn)
+    if repeats and not CALLBACKS & lean.op_types(made.function):
+        _traces[key] = made
+        if len(_traces) > _MAX_TRACES:
+            _traces.popitem(last=False)
+    return made

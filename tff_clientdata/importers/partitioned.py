@@ -1,0 +1,55 @@
+"""Writing a store whose clients a partitioner makes."""
+
+import dataclasses
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tff_clientdata import nested, partition, store
+from tff_clientdata.clientdata.arrow import ArrowClientData
+from tff_clientdata.clientdata.base import ClientData
+from tff_clientdata.errors import InputError
+
+
+def write(
+    element: Any, batches: Iterable[pa.RecordBatch], partitioner: Any, target: store.Target
+) -> ArrowClientData:
+    """Writes rows as the clients that a partitioner, or a user's function, assigns them to."""
+    partitioner = partition.as_partitioner(partitioner)
+    features = dict(zip(store.feature.schema(element).names, nested.leaves(element), strict=True))
+    for name in partitioner.columns:
+        if name not in features:
+            raise InputError(
+                f"The partitioner reads the column {name!r}, but the columns are {list(features)}."
+            )
+
+    def assign(table: pa.Table) -> Any:
+        columns = {name: _values(features[name], table[name]) for name in partitioner.columns}
+        return partitioner.assign(len(table), columns)
+
+    origin = {**target.origin, "partitioner": partitioner.describe()}
+    target = dataclasses.replace(target, origin=origin)
+    return ArrowClientData(store.write_partitioned(element, batches, assign, target))
+
+
+def _values(feature: store.Feature, column: pa.ChunkedArray) -> np.ndarray:
+    if feature.dtype == "string" and feature.shape == ():
+        encoded = column.dictionary_encode().combine_chunks()  # One object per distinct label.
+        return encoded.dictionary.to_numpy(zero_copy_only=False)[encoded.indices.to_numpy()]
+    return store.to_arrays(feature, pa.record_batch({"values": column.combine_chunks()}))
+
+
+def repartition(
+    data: ClientData,
+    partitioner: Any,
+    *,
+    path: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    memory_limit: int | None = None,
+) -> ArrowClientData:
+    """Does `ClientData.repartition`."""
+    batches = (rows.batch for rows in data._rows(np.arange(len(data))))
+    return write(data._element, batches, partitioner, store.Target(path, overwrite, memory_limit))

@@ -1,0 +1,109 @@
+"""The files of a store: writing, mapping and checksumming them."""
+
+import dataclasses
+import os
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from tff_clientdata.errors import StoreError
+
+
+@dataclasses.dataclass(frozen=True)
+class File:
+    """A manifest's record of a file. The checksum is that of its `chunk_checksums`."""
+
+    name: str
+    size: int
+    checksum: int
+
+
+class MappedFile:
+    """A file mapped into memory, which holds no file descriptor and outlives its deletion."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        with pa.memory_map(path) as source:
+            self.buffer = source.read_buffer()
+
+    def offset_of(self, array: np.ndarray) -> int | None:
+        """Returns where `array` starts in the file, or `None` if it is no view of it."""
+        offset = array.ctypes.data - self.buffer.address
+        return offset if 0 <= offset < self.buffer.size else None
+
+    def batches(self) -> pa.ipc.RecordBatchFileReader:
+        """Opens the file as Arrow."""
+        return pa.ipc.open_file(self.buffer)
+
+
+def buffer_offsets(column: pa.Array, base: int) -> Iterator[int]:
+    """Yields where a mapped column's buffers start: list offsets, string offsets, then data."""
+    kind = column.type
+    if pa.types.is_struct(kind):
+        for child in column.flatten():
+            yield from buffer_offsets(child, base)
+        return
+    own = [] if pa.types.is_fixed_size_list(kind) else column.buffers()[1 : kind.num_buffers]
+    for buffer in own:
+        yield buffer.address - base if buffer is not None and buffer.size else 0
+    if pa.types.is_nested(kind):
+        yield from buffer_offsets(column.values, base)
+
+
+def chunk_size(file_size: int) -> int:
+    """Returns how many bytes each checksum covers: few enough to tell which clients they are."""
+    return max(64, 1 << (file_size >> 12).bit_length())
+
+
+def chunk_checksums(path: str) -> np.ndarray:
+    """Returns the XXH3 checksum of each chunk of a file."""
+    size = chunk_size(os.path.getsize(path))
+    buffer = memoryview(bytearray(max(size, 1 << 18)))
+    sums: list[int] = []
+    with open(path, "rb") as file:
+        while count := file.readinto(buffer):
+            chunks = (buffer[at : min(at + size, count)] for at in range(0, count, size))
+            sums.extend(map(xxhash.xxh3_64_intdigest, chunks))
+    return np.array(sums, np.uint64)
+
+
+def describe(path: str, checksums: np.ndarray) -> File:
+    """Returns the record of a finished file."""
+    digest = xxhash.xxh3_64_intdigest(checksums.tobytes())
+    return File(os.path.basename(path), os.path.getsize(path), digest)
+
+
+def write_table(path: str, columns: dict[str, object]) -> File:
+    """Writes columns as an Arrow file of one batch."""
+    batch = pa.record_batch(columns)
+    with pa.OSFile(path, "wb") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return describe(path, chunk_checksums(path))
+
+
+def sync(path: str) -> None:
+    """Flushes a file or a folder to disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def check_size(folder: str, file: File) -> str:
+    """Returns the file's path, after checking that it is there with the size on record."""
+    path = os.path.join(folder, file.name)
+    try:
+        size = os.stat(path).st_size
+    except FileNotFoundError:
+        raise StoreError(
+            f"{path} is missing. If the store was overwritten since it was opened, load it again; "
+            "otherwise restore it from a copy."
+        ) from None
+    if size != file.size:
+        raise StoreError(
+            f"{path} has {size:,} bytes instead of {file.size:,}: restore it from a copy."
+        )
+    return path

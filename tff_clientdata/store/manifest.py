@@ -1,0 +1,111 @@
+"""The manifest: the one file that says what a store holds, and so what makes it a store."""
+
+import dataclasses
+import json
+import os
+import re
+from typing import Any
+
+import xxhash
+
+from tff_clientdata import limits
+from tff_clientdata.errors import MissingStoreError, StoreError
+from tff_clientdata.store.feature import element_from_json, element_to_json
+from tff_clientdata.store.files import File
+
+NAME = "manifest.json"
+FORMAT = "tff_clientdata"
+VERSION = 1
+
+OWN_NAME = re.compile(r"(shard|clients|blocks|checksums|manifest|scratch)-[0-9a-f]{32}(\.arrow)?")
+"""The names that a writer gives its files. Each is random, and so never used twice."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    """What a store holds. `docs/format.md` describes each field."""
+
+    element: Any
+    num_clients: int
+    num_examples: int
+    max_client_examples: int
+    splits_clients: bool
+    id_salt: int
+    max_id_bytes: int
+    origin: dict[str, Any]
+    clients: File
+    blocks: File
+    checksums: File
+    shards: tuple[File, ...]
+
+    @property
+    def files(self) -> list[File]:
+        """Every file of the store but the manifest."""
+        return [self.clients, self.blocks, self.checksums, *self.shards]
+
+    def to_bytes(self) -> bytes:
+        """Returns the manifest's file."""
+        fields = dataclasses.asdict(dataclasses.replace(self, element=None))
+        body = {"format": FORMAT, "version": VERSION, **fields}
+        body["element"] = element_to_json(self.element)
+        return json.dumps({**body, "checksum": _checksum(body)}, indent=1).encode() + b"\n"
+
+
+def _checksum(body: dict[str, Any]) -> int:
+    return xxhash.xxh3_64_intdigest(json.dumps(body, separators=(",", ":")).encode())
+
+
+def _file(record: dict[str, Any]) -> File:
+    if not OWN_NAME.fullmatch(record["name"]):
+        raise ValueError(f"{record['name']!r} is not the name of a store's file")
+    return File(record["name"], int(record["size"]), int(record["checksum"]))
+
+
+def parse(text: bytes, path: str) -> Manifest:
+    """Returns the manifest in `text`, which was read from `path`."""
+    try:
+        body = json.loads(text)
+        if body["format"] != FORMAT:
+            raise ValueError(f"its format is {body['format']!r}")
+        if body["version"] > VERSION:
+            raise StoreError(
+                f"{path} has format version {body['version']}, and this release reads up to "
+                f"{VERSION}: upgrade tff_clientdata."
+            )
+        if body.pop("checksum") != _checksum(body):
+            raise ValueError("its checksum is wrong")
+        numbers = "num_clients", "num_examples", "max_client_examples", "id_salt", "max_id_bytes"
+        manifest = Manifest(
+            element=element_from_json(body["element"]),
+            origin=dict(body["origin"]),
+            splits_clients=bool(body["splits_clients"]),
+            shards=tuple(map(_file, body["shards"])),
+            **{name: _file(body[name]) for name in ("clients", "blocks", "checksums")},
+            **{name: int(body[name]) for name in numbers},  # type: ignore[arg-type]
+        )
+        if not 0 <= manifest.max_id_bytes <= limits.MAX_ID_BYTES:
+            raise ValueError("its ids are too long")
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as e:
+        raise StoreError(
+            f"{path} is damaged, or is no store's manifest ({e!r}): restore it from a copy."
+        ) from e
+    return manifest
+
+
+def read_bytes(folder: str) -> bytes:
+    """Returns the manifest's file from a store's folder."""
+    path = os.path.join(folder, NAME)
+    if not os.path.isfile(path):
+        raise MissingStoreError(
+            f"There is no store at {folder}: it has no {NAME}. Check the path, or make a store "
+            "there with save() or from_table(..., path=)."
+        )
+    with open(path, "rb") as file:
+        if os.fstat(file.fileno()).st_size > limits.MAX_MANIFEST_BYTES:
+            raise StoreError(f"{path} is over the limit of {limits.MAX_MANIFEST_BYTES:,} bytes.")
+        return file.read()
+
+
+def read(folder: str) -> Manifest:
+    """Returns the manifest of the store in `folder`."""
+    return parse(read_bytes(folder), os.path.join(folder, NAME))

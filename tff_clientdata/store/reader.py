@@ -1,0 +1,261 @@
+"""An open store, read through memory maps."""
+
+import bisect
+import contextlib
+import functools
+import os
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tff_clientdata import nested
+from tff_clientdata.errors import StoreError
+from tff_clientdata.store import feature, files, manifest
+from tff_clientdata.store.decode import ColumnReader
+from tff_clientdata.store.ids import IdIndex
+from tff_clientdata.store.shards import BLOCK_BYTES
+from tff_clientdata.store.temporary import TemporaryFolder
+from tff_clientdata.store.values import cuts, ranges
+
+# These are mapped on opening, so that NumPy reads outlive an overwrite; others when first read.
+_SHARDS_MAPPED_AT_ONCE = 128
+_CACHED_COLUMNS = 1 << 16
+
+
+class Rows(NamedTuple):
+    """The rows of consecutive clients, as `Writer.append` takes them."""
+
+    batch: pa.RecordBatch
+    sizes: Any
+    continued: bool = False
+
+
+class Block(NamedTuple):
+    """One record batch of a shard, with its readers."""
+
+    batch: pa.RecordBatch
+    readers: list[ColumnReader]
+    sources: list[Any]
+
+
+class Store:
+    """One version of a store. Opening costs the same whatever the number of clients.
+
+    Rows are numbered through all blocks of all shards, and a client is a range of them.
+
+    Attributes:
+        folder: Its absolute path.
+        manifest: What it holds.
+        temporary: What keeps it on disk, if it is temporary.
+        ids: The clients.
+        starts: Each client's first row.
+        sizes: Each client's number of rows.
+        block_shards: Each block's shard.
+        block_ends: The row at which each block ends.
+        block_buffers: For each block, where each of its buffers starts in its shard.
+    """
+
+    def __init__(
+        self, folder: str, contents: manifest.Manifest, temporary: TemporaryFolder | None = None
+    ) -> None:
+        self.folder, self.manifest, self.temporary = folder, contents, temporary
+        for file in contents.files:
+            files.check_size(folder, file)
+        self.features: list[feature.Feature] = nested.leaves(contents.element)
+        self._blocks: dict[int, Block] = {}
+        self._shards = {
+            number: self._map(file)
+            for number, file in enumerate(contents.shards[:_SHARDS_MAPPED_AT_ONCE])
+        }
+        self.clients_file, self.blocks_file = (
+            self._map(contents.clients),
+            self._map(contents.blocks),
+        )
+        with self.reporting_damage(contents.clients):
+            clients = _checked(self.clients_file.batches().get_batch(0), contents.num_clients)
+            self.starts, self.sizes, *index = (
+                _integers(clients[name])
+                for name in ("start", "size", "hash", "hash_position", "bucket_end")
+            )
+            ids = clients["client_id"].view(pa.large_string())
+            self.ids = IdIndex(
+                ids, index[0], index[1], index[2], contents.id_salt, contents.max_id_bytes
+            )
+        with self.reporting_damage(contents.blocks):
+            blocks = _checked(self.blocks_file.batches().get_batch(0))
+            self.block_shards, self.block_ends = (
+                _integers(blocks["shard"]),
+                _integers(blocks["end"]),
+            )
+            self.block_buffers = _integers(blocks["buffers"].values).reshape(len(blocks), -1)
+            self._bounds = [0, *self.block_ends.tolist()]
+            if self._bounds[-1] != contents.num_examples:
+                raise ValueError("its rows do not add up")
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> "Store":
+        """Opens the store in a folder, checking that every file is there with its size."""
+        folder = os.path.abspath(os.path.expanduser(path))
+        contents = manifest.read(folder)
+        while True:
+            try:
+                return cls(folder, contents)
+            except StoreError:
+                opened, contents = contents, manifest.read(folder)
+                if opened.clients == contents.clients:  # It was not an overwrite in between.
+                    raise
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (self.folder, self.manifest, self.temporary)
+
+    @functools.cached_property
+    def schema(self) -> pa.Schema:
+        """The schema of every shard."""
+        return feature.schema(self.manifest.element)
+
+    @functools.cached_property
+    def row_bytes(self) -> int:
+        """The mean size of an example on disk, rounded up."""
+        size = sum(shard.size for shard in self.manifest.shards)
+        return size // max(1, self.manifest.num_examples) + 1
+
+    @functools.cached_property
+    def piece_rows(self) -> int:
+        """How many rows are read at a time where not all of them should be in memory."""
+        return max(1, BLOCK_BYTES // (self.row_bytes + 24))
+
+    @functools.cached_property
+    def has_large_clients(self) -> bool:
+        """Whether some client has more than `piece_rows`, or lies in more than one block."""
+        return self.manifest.splits_clients or self.manifest.max_client_examples > self.piece_rows
+
+    @contextlib.contextmanager
+    def reporting_damage(self, file: files.File | None = None) -> Iterator[None]:
+        """Turns what reading damaged bytes raises into a `StoreError`."""
+        try:
+            yield
+        except (pa.ArrowException, OSError, ValueError, LookupError, AttributeError) as error:
+            raise self._damaged(error, file) from error
+
+    def _damaged(self, cause: object, file: files.File | None = None) -> StoreError:
+        path = os.path.join(self.folder, file.name) if file else self.folder
+        return StoreError(
+            f"{path} is damaged ({cause}). `tff-clientdata verify` tells which clients are "
+            "affected; restore the store from a copy."
+        )
+
+    def _map(self, file: files.File) -> files.MappedFile:
+        try:
+            return files.MappedFile(os.path.join(self.folder, file.name))
+        except OSError as error:
+            files.check_size(self.folder, file)
+            raise StoreError(f"Cannot read {file.name} in {self.folder}: {error}") from error
+
+    def block(self, number: int) -> Block:
+        """Returns a block, opening it if it was not read lately."""
+        block = self._blocks.get(number)
+        if block is None:
+            if len(self._blocks) * len(self.features) > _CACHED_COLUMNS:
+                self._blocks.clear()
+            block = self._blocks[number] = self._open_block(number)
+        return block
+
+    def _open_block(self, number: int) -> Block:
+        with self.reporting_damage(self.manifest.blocks):
+            shard = int(self.block_shards[number])
+            file = self.manifest.shards[shard]
+        if shard not in self._shards:
+            files.check_size(self.folder, file)
+            self._shards[shard] = self._map(file)
+        with self.reporting_damage(file):
+            reader = self._shards[shard].batches()
+            batch = reader.get_batch(number - int(self.block_shards.searchsorted(shard)))
+            if batch.schema != self.schema:
+                raise ValueError("its columns are not the manifest's")
+            _checked(batch, self._bounds[number + 1] - self._bounds[number])
+            readers = [ColumnReader(*p) for p in zip(self.features, batch.columns, strict=True)]
+        return Block(batch, readers, [column.source() for column in readers])
+
+    def spans(self, position: int) -> list[tuple[Block, int, int]]:
+        """Returns the blocks that hold a client, usually one, each with its rows there."""
+        start = self.starts.item(position)
+        stop = start + self.sizes.item(position)
+        bounds = self._bounds
+        if not 0 <= start <= stop <= bounds[-1]:
+            raise self._damaged("a client's rows are out of range", self.manifest.clients)
+        number = bisect.bisect_right(bounds, start, 0, len(bounds) - 1) - 1
+        spans = []
+        while True:
+            first, end = bounds[number], bounds[number + 1]
+            spans.append((self.block(number), max(start - first, 0), min(stop, end) - first))
+            if stop <= end:
+                return spans
+            number += 1
+
+    def arrays(self, position: int, columns: list[int]) -> list[np.ndarray]:
+        """Returns some columns of a client's examples, in their NumPy form."""
+        try:
+            pieces = [
+                [block.sources[column][start:stop] for column in columns]
+                for block, start, stop in self.spans(position)
+            ]
+        except ValueError as error:
+            raise self._damaged(error) from error
+        return pieces[0] if len(pieces) == 1 else [*map(np.concatenate, zip(*pieces, strict=True))]
+
+    def rows(self, positions: np.ndarray, columns: list[int]) -> Iterator[Rows]:
+        """Yields the rows of many clients in this order, in batches of bounded size."""
+        sizes = self.sizes[positions]
+        for first, last in cuts(sizes, self.piece_rows):
+            with self.reporting_damage():
+                if last - first > 1:
+                    own = sizes[first:last]
+                    indices = ranges(self.starts[positions[first:last]], own)
+                    pieces = [Rows(self._take(indices, columns), own)]
+                else:
+                    pieces = [
+                        Rows(_slice(block, start, stop, columns), [stop - start], number > 0)
+                        for number, (block, start, stop) in enumerate(self.spans(positions[first]))
+                    ]
+            yield from pieces
+
+    def _take(self, indices: np.ndarray, columns: list[int]) -> pa.RecordBatch:
+        if not len(indices):
+            return _slice(self.block(0), 0, 0, columns)
+        order = None if (indices[1:] > indices[:-1]).all() else indices.argsort(kind="stable")
+        indices = indices if order is None else indices[order]
+        limits = indices.searchsorted(self._bounds)
+        if limits[0] or limits[-1] < len(indices):
+            raise ValueError("a client's rows are out of range")
+        pieces = []
+        for number in np.flatnonzero(np.diff(limits)).tolist():
+            own = indices[limits[number] : limits[number + 1]] - self._bounds[number]
+            piece = _slice(self.block(number), own[0], own[-1] + 1, columns)
+            pieces.append(piece if len(piece) == len(own) else piece.take(own - own[0]))
+        batch = pieces[0] if len(pieces) == 1 else pa.concat_batches(pieces)
+        if order is None:
+            return batch
+        inverse = np.empty_like(order)
+        inverse[order] = np.arange(len(order))
+        return batch.take(inverse)
+
+
+def _slice(block: Block, start: int, stop: int, columns: list[int]) -> pa.RecordBatch:
+    batch = block.batch.select(columns).slice(start, stop - start)
+    batch.validate(full=True)  # Damaged offsets would crash Arrow's kernels.
+    return batch
+
+
+def _checked(batch: pa.RecordBatch, rows: int | None = None) -> pa.RecordBatch:
+    batch.validate()
+    if rows is not None and len(batch) != rows:
+        raise ValueError(f"it has {len(batch)} rows instead of {rows}")
+    return batch
+
+
+def _integers(column: pa.Array) -> np.ndarray:
+    if column.type != pa.int64():
+        raise ValueError(f"a column is {column.type}")
+    return column.to_numpy()

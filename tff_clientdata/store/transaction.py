@@ -1,0 +1,180 @@
+"""One write to a store's folder: all of it happens, or none."""
+
+import contextlib
+import dataclasses
+import fcntl
+import os
+import secrets
+import shutil
+from typing import Any
+
+from absl import logging
+
+from tff_clientdata import limits
+from tff_clientdata.errors import InputError, StoreError, StoreExistsError
+from tff_clientdata.store import files, manifest
+from tff_clientdata.store.temporary import TemporaryFolder
+
+_LOCK = ".tff_clientdata.lock"
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """Where and how to write a store.
+
+    Attributes:
+        path: Its folder, or `None` for a temporary store.
+        overwrite: Whether to replace a store that is there.
+        memory_limit: Bytes of examples to hold in memory; `None` for 1 GiB.
+        origin: Plain data to record in the manifest, such as the partitioner.
+    """
+
+    path: str | os.PathLike[str] | None = None
+    overwrite: bool = False
+    memory_limit: int | None = None
+    origin: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        limit = self.memory_limit
+        if limit is not None and (not isinstance(limit, int | float) or not limit >= 1 << 16):
+            raise InputError(
+                f"memory_limit must be a number of bytes, at least 65,536, not {limit!r}. "
+                "For 2 GiB pass 2 * 2**30."
+            )
+        if self.path is not None and "://" in os.fspath(self.path):
+            raise InputError(
+                f"A store is written to a local folder, not to {self.path}. Copy it there after."
+            )
+
+    @property
+    def memory(self) -> int:
+        """The memory limit in force."""
+        return int(self.memory_limit or limits.DEFAULT_MEMORY_LIMIT)
+
+
+def new_name(kind: str, suffix: str = ".arrow") -> str:
+    """Returns a name for a store's file that was never used before."""
+    return f"{kind}-{secrets.token_hex(16)}{suffix}"
+
+
+class Transaction:
+    """A context in which new files are written beside the old store, if any, until `commit`.
+
+    Leaving it removes every file of ours that the manifest then in place does not name: the old
+    store's after a commit, the new ones otherwise, and the debris of killed writers in both cases.
+    """
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.temporary = TemporaryFolder() if target.path is None else None
+        path = self.temporary.path if self.temporary else os.fspath(target.path or "")
+        self.folder = os.path.abspath(os.path.expanduser(path))
+        self._lock = os.path.join(self.folder, _LOCK)
+        self._created = not os.path.lexists(self.folder)
+
+    def __enter__(self) -> "Transaction":
+        self._check_folder()
+        try:
+            os.makedirs(self.folder, exist_ok=True)
+            self._descriptor = os.open(self._lock, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        except OSError as error:
+            raise StoreError(f"Cannot write a store at {self.folder}: {error}") from error
+        try:
+            self._acquire()
+            self._check_folder()  # Another writer may have finished meanwhile.
+            self._clear_debris()
+        except BaseException:
+            os.close(self._descriptor)
+            raise
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        try:
+            self._clear_debris()
+            os.remove(self._lock)
+            if self._created:
+                with contextlib.suppress(OSError):
+                    os.rmdir(self.folder)  # Succeeds only if nothing was committed.
+        finally:
+            os.close(self._descriptor)
+            if error is not None and self.temporary:
+                self.temporary.release()
+
+    def scratch(self) -> str:
+        """Makes a folder for spill files beside the store, which is removed with the debris."""
+        path = os.path.join(self.folder, new_name("scratch", ""))
+        os.mkdir(path)
+        return path
+
+    def commit(self, new: manifest.Manifest) -> None:
+        """Flushes the files that `new` names, then puts it in place."""
+        text = new.to_bytes()
+        if len(text) > limits.MAX_MANIFEST_BYTES:
+            raise StoreError(
+                f"The manifest is over the limit of {limits.MAX_MANIFEST_BYTES:,} bytes."
+            )
+        draft = os.path.join(self.folder, new_name("manifest", ""))
+        with open(draft, "xb") as file:
+            file.write(text)
+        self._sync(
+            *(os.path.join(self.folder, file.name) for file in new.files), draft, self.folder
+        )
+        os.replace(draft, os.path.join(self.folder, manifest.NAME))
+        self._sync(self.folder, *([os.path.dirname(self.folder)] if self._created else []))
+        logging.vlog(1, "Wrote %d clients to %s", new.num_clients, self.folder)
+
+    def _sync(self, *paths: str) -> None:
+        if not self.temporary:
+            for path in paths:
+                files.sync(path)
+
+    def _acquire(self) -> None:
+        with contextlib.suppress(BlockingIOError, FileNotFoundError):
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # A writer that just finished has removed the file that we locked.
+            if os.path.samestat(os.fstat(self._descriptor), os.stat(self._lock)):
+                return
+        raise StoreError(
+            f"Another writer is using {self.folder}: wait for it, or use another path."
+        )
+
+    def _check_folder(self) -> None:
+        if self.temporary or not os.path.lexists(self.folder):
+            return
+        if os.path.isdir(self.folder):
+            names = os.listdir(self.folder)
+            if manifest.NAME not in names:
+                if all(name == _LOCK or manifest.OWN_NAME.fullmatch(name) for name in names):
+                    return
+            elif self._named_files() is not None:
+                if self.target.overwrite:
+                    return
+                raise StoreExistsError(
+                    f"There is a store at {self.folder}: pass overwrite=True to replace it."
+                )
+        raise StoreExistsError(
+            f"{self.folder} exists and is not a store that this release can open, so it is never "
+            "overwritten. Choose another path, or remove it yourself."
+        )
+
+    def _named_files(self) -> set[str] | None:
+        """Returns the files that the manifest names, or `None` if it cannot be understood."""
+        try:
+            return {file.name for file in manifest.read(self.folder).files}
+        except FileNotFoundError:
+            return set()
+        except StoreError:
+            return None
+
+    def _clear_debris(self) -> None:
+        named = self._named_files()
+        for entry in list(os.scandir(self.folder)):
+            if (
+                named is not None
+                and entry.name not in named
+                and manifest.OWN_NAME.fullmatch(entry.name)
+            ):
+                if entry.is_dir(follow_symlinks=False):
+                    shutil.rmtree(entry.path, ignore_errors=True)
+                else:
+                    os.remove(entry.path)

@@ -1,0 +1,134 @@
+"""The one writer: every store is made here, from rows that arrive client by client."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tff_clientdata import progress
+from tff_clientdata.errors import StoreError
+from tff_clientdata.store import files
+from tff_clientdata.store.ids import IdIndex, as_text
+from tff_clientdata.store.manifest import Manifest
+from tff_clientdata.store.reader import Store
+from tff_clientdata.store.shards import Shard, ShardWriter
+from tff_clientdata.store.transaction import Target, Transaction, new_name
+from tff_clientdata.store.values import offsets_of
+
+
+class Writer:
+    """A context that writes a store. Leaving it without `commit` leaves the folder as it was.
+
+    Example:
+        with Writer(element, Target(path)) as writer:
+            writer.append(to_batch(element, arrays), sizes=[2, 0, 3])
+            store = writer.commit(["b", "a", "c"], sort=True)
+
+    Attributes:
+        transaction: The write to the folder.
+        shards: What the rows go through.
+    """
+
+    def __init__(self, element: Any, target: Target) -> None:
+        self._element, self._target = element, target
+
+    def __enter__(self) -> "Writer":
+        with contextlib.ExitStack() as stack:
+            self.transaction = stack.enter_context(Transaction(self._target))
+            folder, sync = self.transaction.folder, not self.transaction.temporary
+            shards = ShardWriter(folder, self._element, self._target.memory, sync)
+            self.shards = stack.enter_context(shards)
+            self._bar = stack.enter_context(progress.bar(label="Writing", unit=" examples"))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        self._stack.__exit__(kind, error, traceback)
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise StoreError(
+                f"There is no room for the store at {self.transaction.folder} ({error}). Nothing "
+                "was changed: free some space, or choose another path."
+            ) from error
+
+    def append(self, batch: pa.RecordBatch, sizes: Any, continued: bool = False) -> None:
+        """Adds the next clients; see `ShardWriter.append`."""
+        self.shards.append(batch, sizes, continued)
+        self._bar.update(len(batch))
+
+    def commit(self, ids: Any, sort: bool = False) -> Store:
+        """Finishes the store and opens it; see `commit_shards`."""
+        shards, sizes = self.shards.finish()
+        return commit_shards(self.transaction, self._element, shards, ids, sizes, sort)
+
+
+def commit_shards(
+    transaction: Transaction,
+    element: Any,
+    shards: Sequence[Shard],
+    ids: Any,
+    sizes: np.ndarray,
+    sort: bool = False,
+) -> Store:
+    """Writes the index and the manifest of finished shards, and opens the store.
+
+    Args:
+        transaction: The write to the folder that holds the shards.
+        element: What an example holds.
+        shards: The shards, in any order that `ids` follows.
+        ids: The clients, in the order of their rows in the shards.
+        sizes: The rows of each.
+        sort: Whether the store lists its clients sorted as text, instead of in this order.
+    """
+    ids, starts = as_text(ids), offsets_of(sizes)
+    block_rows = np.concatenate([shard.block_rows for shard in shards])
+    if len(ids) != len(sizes) or starts[-1] != block_rows.sum():
+        raise ValueError(f"{len(ids)} ids do not match the {len(sizes)} clients in the shards.")
+    block_ends = np.cumsum(block_rows)
+    splits_clients = bool((starts[starts.searchsorted(block_ends)] != block_ends).any())
+    starts = starts[:-1]
+    if sort:
+        order = pc.sort_indices(ids).to_numpy()
+        ids, starts, sizes = ids.take(order), starts[order], sizes[order]
+    index = IdIndex.build(ids)
+    buffers = np.concatenate([shard.block_buffers for shard in shards])
+    counts = [len(shard.block_rows) for shard in shards]
+    tables: dict[str, dict[str, object]] = {
+        "clients": {
+            "client_id": ids,
+            "start": starts,
+            "size": sizes,
+            "hash": index.hashes,
+            "hash_position": index.positions,
+            "bucket_end": index.bucket_ends,
+        },
+        "blocks": {
+            "shard": np.repeat(np.arange(len(shards)), counts),
+            "end": block_ends,
+            "buffers": pa.FixedSizeListArray.from_arrays(buffers.reshape(-1), buffers.shape[1]),
+        },
+        "checksums": {
+            "checksums": pa.array([shard.checksums for shard in shards], pa.large_list(pa.uint64()))
+        },
+    }
+    manifest = Manifest(
+        element=element,
+        num_clients=len(ids),
+        num_examples=int(block_rows.sum()),
+        max_client_examples=int(sizes.max()),
+        splits_clients=splits_clients,
+        id_salt=index.salt,
+        max_id_bytes=index.max_bytes,
+        origin=transaction.target.origin,
+        shards=tuple(shard.file for shard in shards),
+        **{
+            kind: files.write_table(os.path.join(transaction.folder, new_name(kind)), columns)
+            for kind, columns in tables.items()
+        },
+    )
+    transaction.commit(manifest)
+    return Store(transaction.folder, manifest, transaction.temporary)
