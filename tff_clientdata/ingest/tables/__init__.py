@@ -1,0 +1,1 @@
+"""Readers of tables: one module per format, and the rules that turn columns into features."""
