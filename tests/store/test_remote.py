@@ -1,0 +1,210 @@
+import base64
+import collections
+import concurrent.futures
+import functools
+import http.server
+import json
+import os
+import subprocess
+import sys
+import threading
+import traceback
+
+import fsspec
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import tff_clientdata as cd
+from tff_clientdata import store
+from tff_clientdata.store import manifest, remote, shards
+
+pytest.importorskip("aiohttp")
+
+
+def write(path, first=0):
+    rows = np.arange(first, first + 6000)
+    keyed = [(pa.array(rows % 3), pa.record_batch({"x": rows}))]
+    target = store.Target(path, overwrite=True, memory_limit=1 << 16)
+    return store.write_rows({"x": store.Feature("int64")}, keyed, target)
+
+
+def assert_holds(data, first=0):
+    assert data.client_ids == ["0", "1", "2"]
+    for n in range(3):
+        assert data.arrays(str(n))["x"].tolist() == list(range(first + n, first + 6000, 3))
+
+
+class Handler(http.server.SimpleHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        if not self.server.intercept(self):
+            super().do_GET()
+
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv(remote.CACHE_VARIABLE, str(tmp_path / "cache"))
+    monkeypatch.setattr(shards, "SHARD_BYTES", 1 << 12)
+    return tmp_path / "cache" / "stores"
+
+
+@pytest.fixture
+def server(tmp_path):
+    handler = functools.partial(Handler, directory=tmp_path / "site")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.requests, server.intercept = [], lambda request: False
+        server.folder = tmp_path / "site" / "s"
+        server.url = f"http://127.0.0.1:{server.server_port}/s"
+        server.shard = server.folder / write(server.folder).manifest.shards[1].name
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def copies(cache):
+    return [path for path in cache.glob("*") if path.suffix != ".lock"]
+
+
+def test_a_store_is_downloaded_once_and_only_its_own_files(server, cache):
+    (server.folder / "notes.txt").write_text("not the store's")
+    data = cd.load(server.url)
+    assert_holds(data)
+    assert set(os.listdir(data.path)) == set(os.listdir(server.folder)) - {"notes.txt"}
+    cd.verify(data.path)
+    server.requests.clear()
+    assert cd.load(server.url + "/").path == data.path == str(*copies(cache))
+    assert server.requests == ["/s/manifest.json"]
+
+
+def test_four_processes_cause_one_download(server):
+    everyone = threading.Barrier(4)
+
+    def start_together(request):
+        if request.path.endswith(manifest.NAME):
+            everyone.wait(120)
+
+    server.intercept = start_together
+    code = "import sys, tff_clientdata as cd; print(cd.load(sys.argv[1]).arrays('0')['x'].sum())"
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        outputs = pool.map(subprocess.check_output, [[sys.executable, "-c", code, server.url]] * 4)
+    assert list(map(int, outputs)) == [sum(range(0, 6000, 3))] * 4
+    expected = {f"/s/{name}": 1 for name in os.listdir(server.folder)} | {"/s/manifest.json": 4}
+    assert collections.Counter(server.requests) == expected
+
+
+def test_an_overwritten_store_is_picked_up_and_the_old_one_still_reads(server):
+    old = cd.load(server.url)
+    write(server.folder, 300)
+    assert_holds(cd.load(server.url), 300)
+    assert_holds(old)
+
+
+def test_a_store_overwritten_during_the_download_is_not_mixed(server, cache):
+    def overwrite(request):
+        if request.path.endswith(server.shard.name):
+            write(server.folder, 300)
+
+    server.intercept = overwrite
+    assert_holds(cd.load(server.url), 300)
+    assert len(copies(cache)) == 1
+
+
+@pytest.mark.parametrize("fault", ["flipped", "short", "long", "missing", "dropped", "refused"])
+def test_a_bad_download_leaves_nothing_and_a_retry_succeeds(server, cache, fault):
+    good = server.shard.read_bytes()
+    flipped = good[:900] + bytes([good[900] ^ 1]) + good[901:]
+    body = {"flipped": flipped, "long": good * 9}.get(fault, good[:-9])
+
+    def spoil(request):
+        if not request.path.endswith(server.shard.name):
+            return False
+        request.send_response({"missing": 404, "refused": 503}.get(fault, 200))
+        request.send_header("Content-Length", len(good if fault == "dropped" else body))
+        request.end_headers()
+        request.wfile.write(body)
+        return True
+
+    server.intercept = spoil
+    with pytest.raises(cd.StoreError, match=server.shard.name):
+        cd.load(server.url)
+    assert not copies(cache)
+    server.intercept = lambda request: False
+    assert_holds(cd.load(server.url))
+
+
+def test_a_copy_that_lost_a_file_or_was_left_unfinished_is_fetched_again(server, cache):
+    folder = remote.fetch(server.url)
+    os.remove(os.path.join(folder, server.shard.name))
+    assert_holds(cd.load(server.url))
+    os.rename(folder, folder + ".partial")
+    assert_holds(cd.load(server.url))
+    assert list(map(str, copies(cache))) == [folder]
+
+
+def test_a_manifest_that_names_other_files_is_refused(server):
+    path = server.folder / manifest.NAME
+    body = json.loads(path.read_text())
+    del body["checksum"]
+    body["shards"][0]["name"] = "../elsewhere.arrow"
+    path.write_text(json.dumps({**body, "checksum": manifest._checksum(body)}))
+    with pytest.raises(cd.StoreError, match="not the name of a store's file"):
+        cd.load(server.url)
+    assert set(server.requests) == {"/s/manifest.json"}
+
+
+def test_credentials_reach_the_server_but_no_file_or_error(server, cache):
+    secret = "opensesame"
+    header = "Basic " + base64.b64encode(f"me:{secret}".encode()).decode()
+
+    def check(request):
+        if request.headers["Authorization"] != header and not request.path.endswith(f"={secret}"):
+            request.send_error(403)
+            return True
+
+    server.intercept = check
+    with_password = server.url.replace("://", f"://me:{secret}@")
+    for url in (with_password, f"{server.url}?token={secret}"):
+        assert_holds(cd.load(url))
+    assert_holds(cd.load(server.url, storage_options={"headers": {"Authorization": header}}))
+    for path in cache.rglob("*"):
+        assert secret not in str(path)
+        assert path.is_dir() or secret.encode() not in path.read_bytes()
+
+    for url, cause in [
+        (with_password.replace("me:", "you:"), "403"),
+        (f"{server.url}?token={secret}2", "403"),
+        (with_password + "-misspelt", "no store at http://127.0.0.1"),
+        (f"unheardof://me:{secret}?@host/s", "Cannot copy"),
+    ]:
+        with pytest.raises(cd.StoreError, match=cause) as caught:
+            cd.load(url)
+        assert secret not in "".join(traceback.format_exception(caught.value))
+
+
+def test_other_filesystems(tmp_path, cache):
+    write(tmp_path / "s")
+    assert cd.load(f"file://{tmp_path}/s").path == str(tmp_path / "s")
+    assert not copies(cache)
+    memory = fsspec.filesystem("memory")
+    memory.put(str(tmp_path / "s"), "/bucket/s", recursive=True)
+    assert_holds(cd.load("memory://bucket/s"))
+    memory.rm("/bucket", recursive=True)
+    with pytest.raises(FileNotFoundError, match="no store at memory://bucket/s"):
+        cd.load("memory://bucket/s")
+
+
+def test_a_missing_package_is_named(monkeypatch):
+    entry = {"class": "absentfs.FileSystem", "err": "Install absentfs to access it"}
+    monkeypatch.setitem(sys.modules["fsspec.registry"].known_implementations, "absent", entry)
+    with pytest.raises(ImportError, match=r"absent://bucket/s needs .* Install absentfs"):
+        cd.load("absent://bucket/s")
+
+
+def test_a_cache_that_cannot_be_written_names_the_variable(server, cache):
+    cache.parent.write_text("a file")
+    with pytest.raises(cd.StoreError, match=remote.CACHE_VARIABLE):
+        cd.load(server.url)
