@@ -40,6 +40,18 @@ def generator(seed: int, *keys: int | str) -> np.random.Generator:
     return np.random.default_rng(derive(seed, *keys))
 
 
+def mix(values: np.ndarray) -> np.ndarray:
+    """Scrambles uint64 values with the SplitMix64 finaliser (Steele, Lea and Flood, 2014)."""
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))
+
+
+def noise(keys: np.ndarray | np.uint64, counters: np.ndarray) -> np.ndarray:
+    """Returns the SplitMix64 output at each int64 counter of the stream that each key starts."""
+    return mix(keys + counters.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15))
+
+
 def check_numpy_random_seed(seed: Any) -> None:
     """Checks that `seed` is `None`, an integer in [0, 2**32), or a sequence of such integers.
 

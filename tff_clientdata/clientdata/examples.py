@@ -118,7 +118,9 @@ def split_examples(
         if ordered:
             chunk = _ordered_parts(own, counts, gap)
         else:
-            client_keys = _mix(hash_ids(data._ids.text(positions)).view(np.uint64) ^ np.uint64(key))
+            client_keys = seeds.mix(
+                hash_ids(data._ids.text(positions)).view(np.uint64) ^ np.uint64(key)
+            )
             codes = None if labels is None else _label_codes(labels, positions)
             chunk = _random_parts(own, counts, client_keys, codes)
         parts[offsets[first] : offsets[last]] = chunk
@@ -148,13 +150,6 @@ def _label_codes(labels: ClientData, positions: np.ndarray) -> np.ndarray:
     return distinct.argsort().argsort()[encoded.indices.to_numpy()]
 
 
-def _mix(values: np.ndarray) -> np.ndarray:
-    """The SplitMix64 finaliser (Steele, Lea and Flood, 2014)."""
-    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> np.uint64(31))
-
-
 def _within(sizes: np.ndarray) -> np.ndarray:
     """Returns each example's index in its client."""
     return ranges(np.zeros(len(sizes), np.int64), sizes)
@@ -164,8 +159,7 @@ def _random_parts(
     sizes: np.ndarray, counts: np.ndarray, client_keys: np.ndarray, labels: np.ndarray | None
 ) -> np.ndarray:
     """Lines a client's examples up by label, then at random, and takes evenly spaced ones."""
-    steps = (_within(sizes) + 1).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    noise = _mix(np.repeat(client_keys, sizes) + steps)
+    noise = seeds.noise(np.repeat(client_keys, sizes), _within(sizes) + 1)
     # A chunk has at most 2**18 clients, so the client and 46 bits of noise fit in one sort key.
     clients = np.repeat(np.arange(len(sizes), dtype=np.uint64), sizes)
     line = (clients << np.uint64(46) | noise >> np.uint64(18)).argsort()
@@ -177,9 +171,9 @@ def _random_parts(
         ]
     parts = np.zeros(len(line), np.int8)
     for part, count in enumerate(counts.T, 1):
-        phase = (_mix(client_keys ^ np.uint64(part)) % np.maximum(sizes, 1).view(np.uint64)).view(
-            np.int64
-        )
+        phase = (
+            seeds.mix(client_keys ^ np.uint64(part)) % np.maximum(sizes, 1).view(np.uint64)
+        ).view(np.int64)
         size, wanted = np.repeat(sizes, sizes), np.repeat(count, sizes)
         taken = (_within(sizes) * wanted + np.repeat(phase, sizes)) % size < wanted
         parts[line[taken]] = part

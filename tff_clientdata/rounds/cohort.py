@@ -1,0 +1,189 @@
+"""One round's clients and their batches."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tff_clientdata import nested
+from tff_clientdata.lazy import tf
+from tff_clientdata.partition import checks
+from tff_clientdata.rounds import columns, describe, orders, padding, workers
+from tff_clientdata.rounds.datasets import DatasetMaker
+from tff_clientdata.rounds.loader import Loader
+from tff_clientdata.store.values import offsets_of
+
+
+class Cohort:
+    """The clients of one round, with their batches. `cohorts` makes them.
+
+    Iterating yields `(client_id, batches)`, in the sampler's order. A batch is NumPy arrays in the
+    element's structure, as in `ClientData.arrays`. They are copies: changing one in place does not
+    change the data, though this cohort's other forms may show it. A cohort stays valid for as long
+    as it is kept.
+
+    Attributes:
+        round_num: The round.
+    """
+
+    def __init__(
+        self,
+        loader: Loader,
+        round_num: int,
+        ids: list[Any],
+        positions: np.ndarray,
+        sizes: np.ndarray,
+        ready: list[list[Any]],
+    ) -> None:
+        self.round_num = round_num
+        self._loader, self._ids, self._positions = loader, ids, positions
+        self._sizes, self._ready = sizes, ready
+
+    @property
+    def client_ids(self) -> list[Any]:
+        """The clients, in the sampler's order."""
+        return list(self._ids)
+
+    @property
+    def num_examples(self) -> np.ndarray:
+        """Each client's size, at most `max_examples`, as int64: the weights of FedAvg."""
+        return self._loader.schedule.counts(self._sizes).usable.copy()
+
+    @property
+    def num_steps(self) -> np.ndarray:
+        """Each client's number of batches, as int64."""
+        return self._loader.schedule.counts(self._sizes).steps
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __iter__(self) -> Iterator[tuple[Any, list[Any]]]:
+        clients: Iterator[list[Any]] = map(list, self._ready)
+        if (done := len(self._ready)) < len(self):
+            rest = self._ids[done:], self._positions[done:], self._sizes[done:]
+            clients = itertools.chain(clients, self._loader.batches(self.round_num, *rest))
+        return zip(self._ids, clients, strict=True)
+
+    def __repr__(self) -> str:
+        examples = int(self.num_examples.sum())
+        return f"<Cohort: round {self.round_num}, {len(self):,} clients, {examples:,} examples>"
+
+    def stacked(
+        self,
+        *,
+        clients: int | None = None,
+        steps: int | None = None,
+        bucket: bool = False,
+        shapes: Mapping[str, Sequence[int | None]] | None = None,
+        fill: Mapping[str, Any] | None = None,
+    ) -> tuple[Any, np.ndarray]:
+        """Returns the batches as arrays `[clients, steps, batch, ...]`, and which entries are real.
+
+        Padding is zeros, or `b""` for strings. An axis is as long as this cohort needs, unless it
+        is fixed or bucketed so that `jit` sees few shapes. Nothing is ever cut off. A feature whose
+        shape varies (ragged and sparse ones too) is made dense, padded at the end of each axis.
+
+        Args:
+            clients: The length of the first axis.
+            steps: The length of the second axis.
+            bucket: Whether to round every axis that varies and is not fixed up to a power of two.
+            shapes: For features whose shape varies, by name (`"meta/0"` if nested): the shape of
+                one example, with `None` for an axis to leave as it is.
+            fill: For features whose shape varies, by name: the value to pad with.
+
+        Returns:
+            The features, in the batches' structure, and a bool mask `[clients, steps, batch]`.
+
+        Raises:
+            InputError: If a fixed length is too small.
+        """
+        element, by_feature, num_steps, sizes = self._by_feature()
+        shapes, fill = shapes or {}, fill or {}
+        names = [nested.path_name(path) for path, _ in nested.items(element)]
+        padding.check_names("shapes", shapes, names)
+        padding.check_names("fill", fill, names)
+        lengths = np.zeros(
+            (
+                padding.extent("clients", len(self), clients, bucket),
+                padding.extent("steps", int(num_steps.max(initial=0)), steps, bucket),
+            ),
+            np.int64,
+        )
+        lengths[np.arange(len(self)).repeat(num_steps), orders.within(num_steps)] = sizes
+        batch = padding.extent("", int(sizes.max(initial=0)), None, bucket)
+        mask = np.arange(self._loader.schedule.batch_size or batch) < lengths[..., None]
+        stacks = []
+        for name, feature, arrays in zip(names, nested.leaves(element), by_feature, strict=True):
+            if arrays and feature.is_fixed and name not in shapes and name not in fill:
+                stacks.append(padding.stack_fixed(arrays, mask, self._loader.buffers))
+                continue
+            examples = [example for array in arrays for example in array]
+            fixed = shapes.get(name, feature.shape)
+            if fixed is None and not examples:
+                fixed = ()
+            like = np.empty([0] * len(fixed or ()), feature.numpy_dtype)
+            stacks.append(
+                padding.stack_varying(name, examples, mask, like, fixed, fill.get(name), bucket)
+            )
+        return nested.pack(element, stacks), mask
+
+    def padded(self, buckets: int = 1) -> Iterator[tuple[Any, list[tuple[Any, np.ndarray]]]]:
+        """Yields each client's id and its `(batch, mask)` pairs, with short batches filled up.
+
+        Args:
+            buckets: How many sizes a batch may have: `batch_size`, its half, its quarter and so
+                on. A short batch is padded to the least that fits.
+        """
+        buckets, size = checks.integer("buckets", buckets), self._loader.schedule.batch_size
+        if size is None:
+            raise checks.refusal("batch_size", "an integer for batches to be padded", size)
+        return ((i, [padding.pad_batch(b, size, buckets) for b in own]) for i, own in self)
+
+    def datasets(self) -> list[tf.data.Dataset]:
+        """Returns a dataset of each client's batches, in order. This imports TensorFlow.
+
+        A dense feature whose shape varies becomes a `tf.RaggedTensor`, as in `ragged_batch`.
+        """
+        element, by_feature, num_steps, _ = self._by_feature()
+        ragged = any(
+            feature.kind in ("dense", "image")
+            and not feature.is_fixed
+            and (self._loader.transform is None or not arrays or padding.is_varying(arrays[0]))
+            for feature, arrays in zip(nested.leaves(element), by_feature, strict=True)
+        )
+        make = DatasetMaker(element, ragged)
+        bounds = itertools.pairwise(offsets_of(num_steps).tolist())
+        return [make([arrays[start:stop] for arrays in by_feature]) for start, stop in bounds]
+
+    def split(self, num_workers: int) -> list[Cohort]:
+        """Returns cohorts that together have these clients, with their work as even as it goes.
+
+        Each keeps the sampler's order, and a client's batches are the same as in the whole.
+        """
+        loads = self._loader.schedule.counts(self._sizes).total
+        owners = workers.assign(loads, checks.integer("num_workers", num_workers))
+        return [self._part(np.flatnonzero(owners == worker)) for worker in range(num_workers)]
+
+    def _part(self, indices: np.ndarray) -> Cohort:
+        ids = [self._ids[index] for index in indices]
+        ready = [self._ready[index] for index in indices if index < len(self._ready)]
+        return Cohort(
+            self._loader, self.round_num, ids, self._positions[indices], self._sizes[indices], ready
+        )
+
+    def _by_feature(self) -> tuple[Any, list[Sequence[Any]], np.ndarray, np.ndarray]:
+        """Returns the element, each feature's arrays, each client's steps and each batch's size."""
+        loader = self._loader
+        counts = loader.schedule.counts(self._sizes)
+        sizes = loader.schedule.batch_sizes(counts)
+        batches = [batch for _, own in self for batch in own]
+        element = loader.element
+        if loader.transform is not None:
+            if batches:
+                return *describe.transformed(batches, sizes.tolist()), counts.steps, sizes
+            specimen = loader.specimen
+            element, _ = describe.transformed([specimen], [len(nested.leaves(specimen)[0])])
+        return element, columns.to_columns(element, batches), counts.steps, sizes

@@ -1,0 +1,102 @@
+"""The simulation loop: a cohort for each round."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Generator, Iterable
+from typing import Any
+
+import numpy as np
+
+from tff_clientdata import seeds
+from tff_clientdata.clientdata.backend import check_is_client_data
+from tff_clientdata.clientdata.base import ClientData
+from tff_clientdata.clientdata.ids import list_ids
+from tff_clientdata.partition import checks
+from tff_clientdata.rounds import workers
+from tff_clientdata.rounds.cohort import Cohort
+from tff_clientdata.rounds.loader import Loader, Transform
+from tff_clientdata.rounds.prefetch import ahead
+from tff_clientdata.rounds.schedule import Schedule
+
+
+def cohorts(
+    data: ClientData,
+    sampler: Callable[[int], Iterable[Any]],
+    rounds: int | Iterable[int] | None,
+    batch_size: int | None,
+    epochs: int | None = 1,
+    seed: seeds.Seed = 0,
+    *,
+    max_steps: int | None = None,
+    max_examples: int | None = None,
+    drop_remainder: bool = False,
+    wrap: bool = False,
+    shuffle: bool = True,
+    transform: Transform | None = None,
+    prefetch: int = 1,
+    worker: int = 0,
+    num_workers: int = 1,
+) -> Generator[Cohort, None, None]:
+    """Yields a `Cohort` for each round, with each client's shuffled NumPy batches.
+
+    A client's batches depend only on the seed, the round, its id and its examples. So a run that
+    starts at round k gives what an unbroken one gives from there, and a client sampled twice in a
+    round gets the same batches twice. Each epoch visits each example once, in a new order, and its
+    last batch may be short. An empty client has no batch. On a store, TensorFlow is not imported.
+
+    Args:
+        data: The clients.
+        sampler: A function from a round number to ids, such as those of `sampling`.
+        rounds: The round numbers, such as `range(k, 100)`; a count; or `None` for no end.
+        batch_size: Examples in a batch, or `None` for all of a client's.
+        epochs: Passes over each client, or `None` for as many as `max_steps` takes.
+        seed: What the shuffles and the transform's generators depend on.
+        max_steps: The most batches for a client: the first of those it would have had.
+        max_examples: The most examples of a client that a round uses, the same in every epoch.
+            They are drawn anew each round, or are the first ones if `shuffle` is off.
+        drop_remainder: Whether to drop short batches. A client smaller than a batch then has none.
+        wrap: Whether every batch is full, running on into the next epoch. There are
+            `examples * epochs / batch_size` of them, rounded up, or down with `drop_remainder`.
+        shuffle: Whether to shuffle.
+        transform: `transform(batch, rng)` returns the batch to use. `rng` is a NumPy generator of
+            the client's own in this round, and its batches come in order.
+        prefetch: How many rounds a thread prepares ahead. The sampler and the transform run that
+            much early, so pass 0 if either depends on the training so far.
+        worker: Which share of each cohort to read and yield, from 0.
+        num_workers: How many shares there are. They are balanced by the examples to visit.
+
+    Raises:
+        UnknownClientError: In a round for which the sampler returns an id that `data` lacks.
+    """
+    check_is_client_data(data, "data")
+    if not callable(sampler):
+        raise checks.refusal("sampler", "a function from a round number to ids", sampler)
+    if transform is not None and not callable(transform):
+        raise checks.refusal("transform", "a function of a batch and a generator", transform)
+    if rounds is None:
+        rounds = itertools.count()
+    elif not isinstance(rounds, Iterable):
+        rounds = range(checks.integer("rounds", rounds, minimum=0))
+    checks.integer("worker", worker, 0, checks.integer("num_workers", num_workers) - 1)
+    schedule = Schedule(batch_size, epochs, max_steps, max_examples, drop_remainder, shuffle, wrap)
+    loader = Loader(data, schedule, seeds.check_seed(seed), transform)
+
+    def job(round_num: int) -> Callable[[], Cohort]:
+        round_num = checks.integer("A round number", round_num, minimum=0)
+        ids = list_ids(sampler(round_num))
+        positions = np.array([*map(data._ids.position, ids)], np.int64)
+        if {*map(type, ids)} - {data._ids.kind}:
+            ids = data._ids.take(positions)
+        if num_workers > 1:
+            loads = schedule.counts(workers.agreed_sizes(data, ids)).total
+            own = np.flatnonzero(workers.assign(loads, num_workers) == worker)
+            ids, positions = [ids[index] for index in own], positions[own]
+        return functools.partial(_prepared, loader, round_num, ids, positions)
+
+    return ahead(map(job, rounds), checks.integer("prefetch", prefetch, minimum=0))
+
+
+def _prepared(loader: Loader, round_num: int, ids: list[Any], positions: np.ndarray) -> Cohort:
+    return Cohort(loader, round_num, ids, positions, *loader.prepare(round_num, ids, positions))

@@ -1,0 +1,144 @@
+"""Batches of uneven sizes and shapes as rectangular arrays, with a mask."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tff_clientdata import nested
+from tff_clientdata.errors import InputError
+from tff_clientdata.partition import checks
+from tff_clientdata.rounds import orders
+from tff_clientdata.rounds.buffers import Buffers
+from tff_clientdata.store import RaggedValue, SparseValue
+
+MAX_PADDED_BYTES = 8 << 30
+"""Size of one feature of varying shape, once padded."""
+
+_WIDE_BYTES = 256  # From this size of an example, batches are copied one by one.
+
+
+def extent(name: str, needed: int, fixed: int | None, bucket: bool) -> int:
+    """Returns the length of an axis: the one fixed, or that needed, or the next power of two."""
+    if fixed is None:
+        return 1 << max(needed - 1, 0).bit_length() if bucket else needed
+    if checks.integer(name, fixed, minimum=0) < needed:
+        raise InputError(
+            f"{name}={fixed} is too small: this cohort needs {needed}. Nothing is cut off, so "
+            "raise it, or limit the data (max_steps, max_examples, a transform)."
+        )
+    return int(fixed)
+
+
+def is_varying(array: np.ndarray) -> bool:
+    """Tells whether a batch's array is a vector of examples that each have their own shape."""
+    return array.dtype.hasobject and array.size > 0 and not isinstance(array.flat[0], bytes | str)
+
+
+def _blank(dtype: np.dtype) -> Any:
+    return b"" if dtype.hasobject else np.zeros((), dtype)
+
+
+def stack_fixed(arrays: Sequence[np.ndarray], mask: np.ndarray, buffers: Buffers) -> np.ndarray:
+    """Places batches whose examples share a shape at the mask's true entries."""
+    like = arrays[0]
+    out = buffers.empty((*mask.shape, *like.shape[1:]), like.dtype)
+    out[~mask] = _blank(like.dtype)
+    if like[:1].nbytes < _WIDE_BYTES:
+        out[mask] = np.concatenate(arrays)
+    else:
+        for client, step, array in zip(*mask[:, :, 0].nonzero(), arrays, strict=True):
+            out[client, step, : len(array)] = array
+    return out
+
+
+def stack_varying(
+    name: str,
+    examples: Sequence[Any],
+    mask: np.ndarray,
+    like: np.ndarray,
+    fixed: Sequence[int | None] | None,
+    fill: Any,
+    bucket: bool,
+) -> np.ndarray:
+    """Places examples, each padded at the end of every axis, at the mask's true entries.
+
+    Args:
+        name: The feature's.
+        examples: Arrays, `RaggedValue`s or `SparseValue`s.
+        mask: Where they go.
+        like: Has their dtype, and the least shape of one.
+        fixed: The shape of one, with `None` for an axis that is as long as needed.
+        fill: What to pad with, or `None` for zeros.
+        bucket: Whether axes that are not fixed are rounded up to a power of two.
+    """
+    placed = [_placement(example) for example in examples]
+    shapes = [shape for shape, _, _ in placed] or [like.shape]
+    ranks = {len(shape) for shape in ([*shapes] if fixed is None else [*shapes, fixed])}
+    if len(ranks) > 1:
+        raise InputError(
+            f"The feature {name!r} cannot be padded to one shape: its examples and `shapes` have "
+            f"the ranks {sorted(ranks)}. Give them one rank."
+        )
+    needed = [int(max(lengths)) for lengths in zip(*shapes, strict=True)]
+    wanted = zip(needed, fixed or [None] * len(needed), strict=True)
+    shape = [extent(f"shapes[{name!r}][{i}]", *pair, bucket) for i, pair in enumerate(wanted)]
+    if np.prod([mask.size, like.itemsize, *shape], dtype=float) > MAX_PADDED_BYTES:
+        raise InputError(
+            f"The feature {name!r} would be padded to {[*mask.shape, *shape]}, past the limit of "
+            f"{MAX_PADDED_BYTES >> 30} GiB. Leave it out with select, or shrink it in a transform."
+        )
+    out = np.full((mask.size, *shape), _blank(like.dtype) if fill is None else fill, like.dtype)
+    for slot, (_, where, values) in zip(np.flatnonzero(mask).tolist(), placed, strict=True):
+        out[(slot, *where, ...)] = values
+    return out.reshape(*mask.shape, *shape)
+
+
+def values_of(example: Any) -> np.ndarray:
+    """Returns the array that holds an example's values."""
+    if isinstance(example, RaggedValue):
+        return example.flat_values
+    return example.values if isinstance(example, SparseValue) else np.asarray(example)
+
+
+def _placement(example: Any) -> tuple[Sequence[int], Sequence[Any], np.ndarray]:
+    """Returns an example's dense shape, an index into that, and the values that go there."""
+    values = values_of(example)
+    if isinstance(example, SparseValue):
+        return example.dense_shape.tolist(), tuple(example.indices.T), values
+    if not isinstance(example, RaggedValue):
+        return values.shape, tuple(map(slice, values.shape)), values
+    levels = example.nested_row_lengths
+    where = [np.arange(len(levels[0]))]
+    for lengths in levels:
+        where = [*(axis.repeat(lengths) for axis in where), orders.within(lengths)]
+    shape = (len(levels[0]), *(lengths.max(initial=0) for lengths in levels), *values.shape[1:])
+    return shape, (*where, *map(slice, values.shape[1:])), values
+
+
+def check_names(argument: str, given: Mapping[str, Any], names: Sequence[str]) -> None:
+    """Checks that an argument that is keyed by feature names no other."""
+    for name in given:
+        if name not in names:
+            raise InputError(f"{argument} names {name!r}, but the features are {list(names)}.")
+
+
+def pad_batch(batch: Any, batch_size: int, buckets: int) -> tuple[Any, np.ndarray]:
+    """Returns a batch with blank examples added, and which are real.
+
+    Its size is the least that fits among `batch_size` and its first `buckets - 1` halvings. A
+    feature of varying shape has no blank example, and repeats its first.
+    """
+    count = len(nested.leaves(batch)[0])
+    size = batch_size
+    for _ in range(min(buckets - 1, size.bit_length())):
+        size = size // 2 if size // 2 >= count else size
+
+    def pad(array: Any) -> np.ndarray:
+        array = np.asarray(array)
+        if is_varying(array):
+            return np.concatenate([array, array[:1].repeat(size - count)])
+        blanks = np.full((size - count, *array.shape[1:]), _blank(array.dtype), array.dtype)
+        return np.concatenate([array, blanks])
+
+    return nested.map_leaves(pad, batch) if size > count else batch, np.arange(size) < count

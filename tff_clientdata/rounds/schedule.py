@@ -1,0 +1,103 @@
+"""Which of a client's examples go in which batch, worked out for many clients at once."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from tff_clientdata import seeds
+from tff_clientdata.errors import InputError
+from tff_clientdata.partition import checks
+from tff_clientdata.rounds import orders
+from tff_clientdata.store.values import offsets_of, ranges
+
+_MAX_COUNT = 1 << 30  # Of epochs, steps, or examples in a batch, so that products fit in int64.
+
+
+class Counts(NamedTuple):
+    """For each client: examples that it has, may use, and visits in an epoch and in all."""
+
+    sizes: np.ndarray
+    usable: np.ndarray
+    per_epoch: np.ndarray
+    total: np.ndarray
+    steps: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """The batching arguments of `cohorts`, which describes them."""
+
+    batch_size: int | None
+    epochs: int | None
+    max_steps: int | None
+    max_examples: int | None
+    drop_remainder: bool
+    shuffle: bool
+    wrap: bool
+
+    def __post_init__(self) -> None:
+        for name in ("batch_size", "epochs", "max_steps", "max_examples"):
+            if (value := getattr(self, name)) is not None:
+                limit = 2**62 if name == "max_examples" else _MAX_COUNT
+                object.__setattr__(self, name, checks.integer(name, value, maximum=limit))
+        for name in ("drop_remainder", "shuffle", "wrap"):
+            checks.flag(name, getattr(self, name))
+        if self.epochs is None and self.max_steps is None:
+            raise InputError("epochs=None repeats without end: pass max_steps too.")
+
+    def counts(self, sizes: np.ndarray) -> Counts:
+        """Returns how much clients of these sizes do in a round."""
+        usable = sizes if self.max_examples is None else np.minimum(sizes, self.max_examples)
+        batch = self.batch_size or np.maximum(usable, 1)
+        per_epoch = usable - usable % batch if self.drop_remainder and not self.wrap else usable
+        epoch_steps = -(-per_epoch // batch)
+        if self.epochs is None:
+            steps = (per_epoch > 0) * np.int64(self.max_steps or 0)
+        elif self.wrap:
+            steps = (usable * self.epochs + (0 if self.drop_remainder else batch - 1)) // batch
+        else:
+            steps = epoch_steps * self.epochs
+        if self.max_steps is None and not self.wrap:
+            return Counts(sizes, usable, per_epoch, per_epoch * (self.epochs or 0), steps)
+        steps = steps if self.max_steps is None else np.minimum(steps, self.max_steps)
+        epochs, rest = np.divmod(steps, np.maximum(epoch_steps, 1))
+        total = steps * batch if self.wrap else epochs * per_epoch + rest * batch
+        return Counts(sizes, usable, per_epoch, total, steps)
+
+    def batch_sizes(self, counts: Counts) -> np.ndarray:
+        """Returns the size of every batch, client after client."""
+        per_epoch, batch = counts.per_epoch.repeat(counts.steps), self.batch_size
+        if batch is None:
+            return per_epoch
+        if self.wrap:
+            return np.full(len(per_epoch), batch)
+        step = orders.within(counts.steps) % -(-per_epoch // batch)
+        return np.minimum(per_epoch - step * batch, batch)
+
+    def rows(self, counts: Counts, keys: np.ndarray) -> np.ndarray:
+        """Returns the index of every example visited, client after client.
+
+        A client's part depends only on its own size and key.
+        """
+        if self.epochs == 1 and not self.wrap:
+            epoch_keys, usable, visited = keys, counts.usable, counts.total
+        else:
+            epochs = -(-counts.total // np.maximum(counts.per_epoch, 1))
+            epoch, length = orders.within(epochs), counts.per_epoch.repeat(epochs)
+            visited = np.minimum(counts.total.repeat(epochs) - epoch * length, length)
+            epoch_keys, usable = keys.repeat(epochs), counts.usable.repeat(epochs)
+            epoch_keys = np.where(epoch > 0, seeds.noise(~epoch_keys, epoch), epoch_keys)
+        if not self.shuffle or counts.sizes.max() <= 1:
+            return orders.within(visited)
+        rows = orders.prefixes(epoch_keys, usable, visited)
+        if self.max_examples is not None and len(
+            capped := np.flatnonzero(counts.sizes > self.max_examples)
+        ):
+            chosen = orders.prefixes(
+                seeds.mix(~keys[capped]), counts.sizes[capped], counts.usable[capped]
+            )
+            own = ranges(offsets_of(counts.total)[capped], counts.total[capped])
+            starts = np.arange(len(capped)) * self.max_examples
+            rows[own] = chosen[rows[own] + starts.repeat(counts.total[capped])]
+        return rows
