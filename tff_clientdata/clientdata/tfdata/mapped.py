@@ -25,11 +25,15 @@ def map_file(path: str, size: int, dtype: tf.DType, owner: Any) -> tf.Tensor:
     # has this private attribute, and an empty list has no other effect.
     empty_list = tf.compat.v1.AttrValue(list=tf.compat.v1.AttrValue.ListValue())
     tensor.op._set_attr("_scoped_allocator", empty_list)
-    graph = tensor.graph
-    while owner is not None and graph.building_function:
-        vars(graph).setdefault("_tff_clientdata_files", set()).add(owner)
-        graph = graph.outer_graph
+    keep_alive(tensor.graph, owner)
     return tensor
+
+
+def keep_alive(graph: Any, owner: Any) -> None:
+    """Makes a function being traced, and those that call it, keep a temporary folder alive."""
+    while owner is not None and graph.building_function:
+        graph._tff_clientdata_files = {owner, *getattr(graph, "_tff_clientdata_files", ())}
+        graph = graph.outer_graph
 
 
 def window(vector: tf.Tensor, start: Any, count: Any) -> tf.Tensor:
