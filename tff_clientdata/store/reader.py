@@ -17,7 +17,7 @@ from tff_clientdata.store.decode import ColumnReader
 from tff_clientdata.store.ids import IdIndex
 from tff_clientdata.store.shards import BLOCK_BYTES
 from tff_clientdata.store.temporary import TemporaryFolder
-from tff_clientdata.store.values import cuts, ranges
+from tff_clientdata.store.values import cuts, offsets_of, ranges
 
 # These are mapped on opening, so that NumPy reads outlive an overwrite; others when first read.
 _SHARDS_MAPPED_AT_ONCE = 128
@@ -208,7 +208,7 @@ class Store:
     def rows(self, positions: np.ndarray, columns: list[int]) -> Iterator[Rows]:
         """Yields the rows of many clients in this order, in batches of bounded size."""
         sizes = self.sizes[positions]
-        for first, last in cuts(sizes, self.piece_rows):
+        for first, last in cuts(np.maximum(sizes, self._mean_rows(positions)), self.piece_rows):
             with self.reporting_damage():
                 if last - first > 1:
                     own = sizes[first:last]
@@ -220,6 +220,20 @@ class Store:
                         for number, (block, start, stop) in enumerate(self.spans(positions[first]))
                     ]
             yield from pieces
+
+    def _mean_rows(self, positions: np.ndarray) -> np.ndarray:
+        """Estimates clients' bytes from those of their blocks, in rows of the mean size."""
+        starts = self.starts[positions]
+        size = np.interp(starts + self.sizes[positions], *self._block_starts)
+        size -= np.interp(starts, *self._block_starts)
+        return size.astype(np.int64) // (self.row_bytes + 24)
+
+    @functools.cached_property
+    def _block_starts(self) -> tuple[np.ndarray, np.ndarray]:
+        """The row and the byte, through all shards, at which each block starts, then the ends."""
+        shards = offsets_of([shard.size for shard in self.manifest.shards])
+        starts = shards.take(self.block_shards, mode="clip") + self.block_buffers[:, 0]
+        return np.array(self._bounds, float), np.append(starts, shards[-1]).astype(float)
 
     def _take(self, indices: np.ndarray, columns: list[int]) -> pa.RecordBatch:
         if not len(indices):
