@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from tff_clientdata import ArrowClientData, errors, store
-from tff_clientdata.store import shards
+from tff_clientdata.store import shards, sort
 
 ELEMENT = collections.OrderedDict(row=store.Feature("int64"), note=store.Feature("string"))
 
@@ -79,3 +79,71 @@ def test_bad_rows_leave_nothing(tmp_path, ids, values, message):
     with pytest.raises(errors.InputError, match=message):
         store.write_rows({"x": store.Feature("int8")}, rows, store.Target(tmp_path / "s"))
     assert not os.listdir(tmp_path)
+
+
+def encoded(keys, way, number):
+    """The same ids, as sources hand them over."""
+    text = keys.cast(pa.string())
+    if way == "unused and repeated entries":
+        words = pa.array([None, *map(str, range(2000)), *map(str, range(2000))])
+        return pa.DictionaryArray.from_arrays(
+            keys.to_numpy() + 1 + np.arange(len(keys)) % 2 * 2000, words
+        )
+    ways = {"own dictionary": text.dictionary_encode(), "integers": keys, "text": text}
+    return ways[way] if way in ways else list(ways.values())[number % 3]
+
+
+@pytest.mark.parametrize("memory_limit", [None, 1 << 16])
+@pytest.mark.parametrize("way", ["own dictionary", "text", "mixed", "unused and repeated entries"])
+def test_ids_may_come_in_any_encoding(way, memory_limit):
+    keys = np.random.default_rng(0).integers(0, 1500, 5000)
+    rows = [(encoded(k, way, n), batch) for n, (k, batch) in enumerate(batches(keys, 150))]
+    assert_grouped(store.write_rows(ELEMENT, rows, store.Target(memory_limit=memory_limit)), keys)
+
+
+@pytest.mark.parametrize("at_once", [2, 3, 7])
+def test_many_runs_merge_in_passes_that_give_their_space_back(tmp_path, monkeypatch, at_once):
+    monkeypatch.setattr(sort, "_RUNS_AT_ONCE", at_once)
+    keys = np.random.default_rng(0).zipf(1.3, 9000) % 2000
+    spills = []
+    append = store.Writer.append
+
+    def counting(*arguments):
+        spills.append(len(list(tmp_path.glob("s/scratch-*/*"))))
+        append(*arguments)
+
+    monkeypatch.setattr(store.Writer, "append", counting)
+    target = store.Target(tmp_path / "s", memory_limit=1 << 16)
+    assert_grouped(store.write_rows(ELEMENT, batches(keys, 9000), target), keys)
+    assert set(spills) == {3 * at_once}
+    assert not list(tmp_path.glob("s/scratch-*"))
+
+
+def test_clients_without_rows_take_their_place_among_spilled_ones():
+    keys = np.random.default_rng(0).integers(0, 600, 5000) * 2
+    ids = [str(n) for n in [*range(1300, 0, -1), 7]]
+    written = store.write_rows(ELEMENT, batches(keys, 500), store.Target(memory_limit=1 << 16), ids)
+    assert written.ids.ids.to_pylist() == sorted(map(str, range(1301)))
+    for position, client_id in enumerate(written.ids.ids.to_pylist()):
+        rows = written.arrays(position, [0])[0]
+        assert rows.tolist() == np.flatnonzero(keys == int(client_id)).tolist()
+
+
+@pytest.mark.parametrize("memory_limit", [1 << 16, 1 << 22])
+@pytest.mark.parametrize("kind", ["strings", "lists", "pairs of strings", "ragged"])
+def test_blocks_stay_within_the_limit_when_a_few_clients_have_large_rows(kind, memory_limit):
+    keys = np.random.default_rng(0).integers(0, 100, 3000)
+    lengths = np.where(keys < 3, min(memory_limit // 32, 9000), 1).tolist()
+    feature, column = {
+        "strings": (store.Feature("string"), [b"x" * n for n in lengths]),
+        "lists": (store.Feature("int8", (None,)), [[1] * n for n in lengths]),
+        "pairs of strings": (store.Feature("string", (2,)), [[b"", b"x" * n] for n in lengths]),
+        "ragged": (store.Feature("int8", (None, None), "ragged", 1), [[[1] * n] for n in lengths]),
+    }[kind]
+    rows = [(pa.array(keys), pa.record_batch({"x": column}))]
+    written = store.write_rows(feature, rows, store.Target(memory_limit=memory_limit))
+    assert sorted(written.sizes) == sorted(np.bincount(keys))
+    for number in range(len(written.block_ends)):
+        block = written.block(number).batch
+        several = np.isin(written.starts, written.block_ends[number] - np.arange(1, len(block)))
+        assert block.nbytes <= 1.01 * memory_limit / (16 if several.any() else 4)

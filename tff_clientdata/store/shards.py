@@ -1,5 +1,6 @@
 """Writing shards. Any number of writers, on any machines, may each write their own."""
 
+import array
 import concurrent.futures
 import dataclasses
 import os
@@ -11,6 +12,7 @@ import pyarrow as pa
 from tff_clientdata.store import encode, feature, files
 from tff_clientdata.store.transaction import new_name
 from tff_clientdata.store.values import cuts, offsets_of
+from tff_clientdata.store.weights import COLUMN_OVERHEAD, Weights
 
 BLOCK_BYTES = 16 << 20
 SHARD_BYTES = 256 << 20
@@ -51,9 +53,10 @@ class ShardWriter:
         self._folder, self._sync = folder, sync
         self._max_block_bytes = min(memory // 4, 1 << 30)
         self._shard_bytes = shard_bytes or SHARD_BYTES
-        self._sizes: list[np.ndarray] = []
+        self._sizes = array.array("q")
         self._pending: list[pa.RecordBatch] = []
-        self._pending_bytes = self._written_bytes = 0
+        self._pending_bytes = self._written_bytes = self._joined = 0
+        self._max_loose = max(16, self.block_bytes // (COLUMN_OVERHEAD * len(self.schema)))
         self._sink: Any = None
         self._shards: list[concurrent.futures.Future[Shard]] = []
         self._background = concurrent.futures.ThreadPoolExecutor(2)
@@ -79,19 +82,20 @@ class ShardWriter:
         if sizes.sum() != len(batch):
             raise ValueError(f"The sizes add up to {sizes.sum()}, but there are {len(batch)} rows.")
         batch = encode.conform(self.element, self.schema, batch)
-        if len(batch):
-            row_bytes = -(-batch.nbytes // len(batch)) or 1
+        weights = Weights(batch)
+        size = weights.between(0, len(batch))
+        if size > self.block_bytes:
             offsets = offsets_of(sizes)
-            step = max(1, self._max_block_bytes // row_bytes)
-            for first, last in cuts(sizes, self.block_bytes // row_bytes):
-                for start in range(offsets[first], offsets[last], step):
-                    piece = batch.slice(start, min(step, offsets[last] - start))
-                    within_client = start > offsets[first] or (continued and first == 0)
-                    self._add(piece, len(piece) * row_bytes, within_client)
+            for first, last in cuts(np.diff(weights.starts(offsets)), self.block_bytes):
+                begin, end = offsets.item(first), offsets.item(last)
+                for start, stop in weights.spans(begin, end, self._max_block_bytes):
+                    within_client = start > begin or (continued and first == 0)
+                    self._add(batch[start:stop], weights.between(start, stop), within_client)
+        else:
+            self._add(batch, size, continued)
         if continued:
-            self._sizes[-1][-1] += sizes[0]
-        if len(sizes) > continued:
-            self._sizes.append(sizes[int(continued) :])
+            self._sizes[-1] += sizes.item(0)
+        self._sizes.frombytes(sizes[int(continued) :].tobytes())
 
     def finish(self) -> tuple[list[Shard], np.ndarray]:
         """Returns the shards, of which there is at least one, and the size of each client."""
@@ -101,15 +105,20 @@ class ShardWriter:
             self._close_shard()
         for flush in self._flushes:
             flush.result()
-        sizes = np.concatenate([np.empty(0, np.int64), *self._sizes])
+        sizes = np.frombuffer(self._sizes, np.int64)
         return [shard.result() for shard in self._shards], sizes
 
     def _add(self, batch: pa.RecordBatch, size: int, within_client: bool) -> None:
+        if not len(batch):
+            return
         limit = self._max_block_bytes if within_client else self.block_bytes
         if self._pending and self._pending_bytes + size > limit:
             self._write_block()
         self._pending.append(batch)
         self._pending_bytes += size
+        if len(self._pending) - self._joined > self._max_loose:  # They outweigh their rows.
+            self._pending[self._joined :] = [pa.concat_batches(self._pending[self._joined :])]
+            self._joined += 1
 
     def _write_block(self) -> None:
         if self._sink is None:
@@ -118,7 +127,7 @@ class ShardWriter:
             self._writer = pa.ipc.new_file(self._sink, self.schema)
         pending = self._pending or [pa.RecordBatch.from_pylist([], self.schema)]
         self._writer.write_batch(pending[0] if len(pending) == 1 else pa.concat_batches(pending))
-        self._pending, self._pending_bytes = [], 0
+        self._pending, self._pending_bytes, self._joined = [], 0, 0
         if self._sink.tell() >= max(self._shard_bytes, self._written_bytes // _GROWTH):
             self._close_shard()
         elif self._sync and (not self._flushes or self._flushes[-1].done()):
@@ -138,9 +147,11 @@ class ShardWriter:
 def _describe(path: str) -> Shard:
     mapped = files.MappedFile(path)
     reader = mapped.batches()
-    blocks = [reader.get_batch(number) for number in range(reader.num_record_batches)]
     base = mapped.buffer.address
-    buffers = [[at for c in b.columns for at in files.buffer_offsets(c, base)] for b in blocks]
+    rows, buffers = [], []
+    for block in map(reader.get_batch, range(reader.num_record_batches)):
+        rows.append(len(block))
+        offsets = (at for column in block.columns for at in files.buffer_offsets(column, base))
+        buffers.append(np.fromiter(offsets, np.int64))
     checksums = files.chunk_checksums(path)
-    rows = np.array([len(block) for block in blocks], np.int64)
-    return Shard(files.describe(path, checksums), checksums, rows, np.array(buffers, np.int64))
+    return Shard(files.describe(path, checksums), checksums, np.array(rows), np.stack(buffers))

@@ -1,29 +1,33 @@
 """Grouping rows by client, within a memory limit, keeping each client's rows in order.
 
-Rows gather into *runs* that fit in memory, and each run is sorted by client. With more than one,
-runs go to disk, and each output batch joins one slice of every run, so all reading is sequential.
-Memory beyond the limit is a few numbers and an id per client.
+Rows gather into runs that fit in memory, and each run is sorted by client. With more than one,
+runs go to disk and are merged, so all reading is sequential. Memory beyond the limit is a few
+numbers and an id per client.
 """
 
+import functools
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tff_clientdata.errors import InputError
-from tff_clientdata.store import encode, files
+from tff_clientdata.store import encode, ranks, runs
 from tff_clientdata.store.ids import as_text
 from tff_clientdata.store.reader import Store
 from tff_clientdata.store.shards import ShardWriter
 from tff_clientdata.store.transaction import Target, new_name
-from tff_clientdata.store.values import cuts, offsets_of, ranges
+from tff_clientdata.store.weights import COLUMN_OVERHEAD, Weights
 from tff_clientdata.store.writer import Writer
 
 Keyed = tuple[pa.Array, pa.RecordBatch]
-_SORT_BYTES_PER_ROW = 24
+# Each piece of a merge visits every run, so merging any number at once would take quadratic time.
+_RUNS_AT_ONCE = 64
+# Joining a run's batches copies them, and the source needs room too.
+_RUNS_IN_MEMORY = 3
 
 
 def write_rows(element: Any, rows: Iterable[Keyed], target: Target, ids: Any = ()) -> Store:
@@ -56,27 +60,43 @@ def write_partitioned(
         target: Where to write.
     """
     with Writer(element, target) as writer:
-        held: list[pa.RecordBatch] = []
-        fresh = size = 0
-        for batch in batches:
-            if size > target.memory // 2:
-                held[fresh:] = _spill(writer.transaction.scratch(), held[fresh:])
-                fresh, size = len(held), 0
-            held.append(encode.conform(element, writer.shards.schema, batch))
-            size += held[-1].nbytes
-        if not any(map(len, held)):
+        held = _hold((encode.conform(element, writer.shards.schema, b) for b in batches), writer)
+        if not held:
             raise InputError("The source has no rows.")
         names, clients = assign(pa.Table.from_batches(held))
-        ids = as_text(names)
+        ids, clients = as_text(names), clients.astype(np.int32, copy=False)
+        used = np.zeros(len(ids) + 1, bool)
+        used[clients] = True
 
         def keyed() -> Iterator[Keyed]:
-            for batch, start in zip(held, offsets_of(list(map(len, held))), strict=False):
+            start = 0
+            held.reverse()
+            while held:
+                batch = held.pop()
                 own = clients[start : start + len(batch)]
-                if len(own) and own.min() < 0:
+                start += len(batch)
+                if own.min() < 0:
                     batch, own = batch.filter(own >= 0), own[own >= 0]
-                yield pa.DictionaryArray.from_arrays(own.astype(np.int32, copy=False), ids), batch
+                yield pa.DictionaryArray.from_arrays(own, ids), batch
 
-        return writer.commit(_sort_into(writer, keyed(), ids))
+        return writer.commit(_sort_into(writer, keyed(), ids.filter(~used[:-1])))
+
+
+def _hold(batches: Iterable[pa.RecordBatch], writer: Writer) -> list[pa.RecordBatch]:
+    """Returns the batches that have rows: as they are if they fit in memory, otherwise mapped."""
+    batches = filter(len, batches)
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for batch in batches:
+        if size > writer.transaction.target.memory // 2:
+            held.append(batch)
+            first = (held.pop(0) for _ in range(len(held)))
+            path = os.path.join(writer.transaction.scratch(), new_name("scratch"))
+            file = runs.spill(path, itertools.chain(first, batches))
+            return [file.get_batch(number) for number in range(file.num_record_batches)]
+        held.append(batch)
+        size += batch.nbytes
+    return held
 
 
 def _sort_into(writer: Writer, rows: Iterable[Keyed], ids: Any) -> pa.Array:
@@ -94,10 +114,52 @@ def sort_rows(
     scratch: Callable[[], str],
     extra_ids: Any = (),
 ) -> pa.Array:
-    """Gives `append` the rows client by client, and returns the clients, sorted as text."""
-    runs: list[_Run] = []
-    pending: list[Keyed] = []
-    size = 0
+    """Gives `append` the rows client by client, and returns the clients, sorted as text.
+
+    Args:
+        rows: As `write_rows` takes them.
+        shards: The writer whose element and block size the rows get.
+        append: Its `append`, or a function that calls that.
+        memory: The bytes to stay within.
+        scratch: Makes a folder for spill files, which the caller removes.
+        extra_ids: Clients to include even if they have no row.
+    """
+    scratch = functools.cache(scratch)
+    merge = functools.partial(runs.merge, schema=shards.schema, budget=shards.block_bytes)
+    parts: list[Any] = []
+    for keys, batches, is_last in _gather(rows, shards, memory // _RUNS_IN_MEMORY):
+        if is_last and not parts:
+            parts.append(runs.MemoryRun(keys, batches))
+        else:
+            parts.append(runs.DiskRun(merge([runs.MemoryRun(keys, batches)]), scratch()))
+            pa.default_memory_pool().release_unused()
+    at = 0
+    while len(parts) > _RUNS_AT_ONCE:
+        at = at if at + _RUNS_AT_ONCE <= len(parts) else 0
+        group = parts[at : at + min(_RUNS_AT_ONCE, len(parts) - _RUNS_AT_ONCE + 1)]
+        parts[at : at + len(group)] = [runs.DiskRun(merge(group), scratch())]
+        while group:
+            group.pop().remove()
+        at += 1
+    if len(extra_ids := as_text(extra_ids)):
+        parts.append(runs.EmptyRun(extra_ids))
+    if not parts:
+        raise InputError("The source has no rows.")
+    ids = []
+    for piece in merge(parts):
+        append(piece.batch, piece.sizes, piece.continued)
+        if not piece.continued:
+            ids.append(piece.ids)
+    return pa.concat_arrays(ids)
+
+
+def _gather(
+    rows: Iterable[Keyed], shards: ShardWriter, budget: int
+) -> Iterator[tuple[list[pa.Array], list[pa.RecordBatch], bool]]:
+    """Yields the ids and rows of each run, in lists to be emptied, and whether it is the last."""
+    held_keys: list[pa.Array] = []
+    held: list[pa.RecordBatch] = []
+    size, dictionary = 0, None
     for keys, batch in rows:
         if len(keys) != len(batch):
             raise ValueError(f"There are {len(keys)} ids for {len(batch)} rows.")
@@ -105,138 +167,21 @@ def sort_rows(
             raise InputError("A row has no client id: give it one, or remove the row.")
         if not len(batch):
             continue
-        if size > memory // 3:  # Joining the batches of a run copies them.
-            runs.append(_Run.of(pending).spilled(scratch(), shards.block_bytes))
-            size = 0
-        pending.append((keys, encode.conform(shards.element, shards.schema, batch)))
-        key_bytes = 0 if pa.types.is_dictionary(keys.type) else keys.nbytes
-        size += pending[-1][1].nbytes + key_bytes + _SORT_BYTES_PER_ROW * len(batch)
-    if pending:
-        last = _Run.of(pending)
-        runs.append(last.spilled(scratch(), shards.block_bytes) if runs else last)
-        del last
-    ids, ranks = _union([run.ids for run in runs], as_text(extra_ids))
-    if not len(ids):
-        raise InputError("The source has no rows.")
-    for piece in _merge(runs, ranks, len(ids), shards):
-        append(*piece)
-    return ids
-
-
-class _Run(NamedTuple):
-    """Rows by client: client `i` has those from `offsets[i]` to `offsets[i + 1]` of `order`."""
-
-    ids: pa.Array
-    offsets: np.ndarray
-    rows: pa.Table
-    order: np.ndarray | None
-
-    @classmethod
-    def of(cls, pending: list[Keyed]) -> "_Run":
-        """Sorts the rows, emptying the list so that their memory can go."""
-        keys = pa.chunked_array([keys for keys, _ in pending])
-        batches = [batch for _, batch in pending]
-        pending.clear()
-        keys = keys.dictionary_encode().combine_chunks()
-        ids = as_text(keys.dictionary)
-        by_text = pc.sort_indices(ids).to_numpy()
-        rank = np.empty(len(ids), np.int32)
-        rank[by_text] = np.arange(len(ids), dtype=np.int32)
-        clients = rank[keys.indices.to_numpy()]
-        sizes = np.bincount(clients, minlength=len(ids))
-        order = _stable_order(clients, len(ids))
-        if order is not None and len(batches) > 1:
-            batches = [pa.concat_batches(batches)]
-        used = sizes > 0
-        rows = pa.Table.from_batches(batches)
-        return cls(ids.take(by_text[used]), offsets_of(sizes[used]), rows, order)
-
-    def read(self, start: int, stop: int) -> list[pa.RecordBatch]:
-        if self.order is None:
-            return self.rows.slice(start, stop - start).to_batches()
-        return [pc.take(self.rows.to_batches()[0], self.order[start:stop], boundscheck=False)]
-
-    def spilled(self, folder: str, block_bytes: int) -> "_Run":
-        count = len(self.rows)
-        step = max(1, block_bytes * count // max(1, self.rows.nbytes))
-        pieces = (b for at in range(0, count, step) for b in self.read(at, at + step))
-        rows = pa.Table.from_batches(_spill(folder, pieces))
-        (index,) = _spill(folder, [pa.record_batch({"id": self.ids})])
-        (offsets,) = _spill(folder, [pa.record_batch({"offset": self.offsets})])
-        return _Run(index.column(0), offsets.column(0).to_numpy(), rows, None)
-
-
-def _stable_order(clients: np.ndarray, num_clients: int) -> np.ndarray | None:
-    """Returns the stable sort order, or `None` if the rows are in it already."""
-    if (clients[1:] >= clients[:-1]).all():
-        return None
-    # Sorting (client, row) pairs packed in one integer is several times faster than an argsort.
-    bits = (len(clients) - 1).bit_length()
-    dtype = np.uint32 if bits + (num_clients - 1).bit_length() <= 32 else np.uint64
-    packed = clients.astype(dtype)
-    packed <<= dtype(bits)
-    packed |= np.arange(len(clients), dtype=dtype)
-    packed.sort()
-    packed &= dtype((1 << bits) - 1)
-    return packed
-
-
-def _spill(folder: str, batches: Iterable[pa.RecordBatch]) -> list[pa.RecordBatch]:
-    """Moves batches, of which there is at least one, from memory to a mapped file."""
-    path = os.path.join(folder, new_name("scratch"))
-    with pa.OSFile(path, "wb") as sink:
-        writer = None
-        for batch in batches:
-            writer = writer or pa.ipc.new_file(sink, batch.schema)
-            writer.write_batch(batch)
-        writer.close()  # type: ignore[union-attr]
-    reader = files.MappedFile(path).batches()
-    return [reader.get_batch(number) for number in range(reader.num_record_batches)]
-
-
-def _union(id_sets: list[pa.Array], extra: pa.Array) -> tuple[pa.Array, list[np.ndarray]]:
-    """Returns the sorted union of sorted sets and `extra`, and where each set's ids are in it."""
-    if len(id_sets) == 1 and not len(extra):
-        return id_sets[0], [np.arange(len(id_sets[0]))]
-    encoded = pa.chunked_array([*id_sets, extra]).dictionary_encode().combine_chunks()
-    by_text = pc.sort_indices(encoded.dictionary).to_numpy()
-    rank = np.empty(len(by_text), np.int32)
-    rank[by_text] = np.arange(len(by_text), dtype=np.int32)
-    bounds = np.cumsum([len(ids) for ids in id_sets], dtype=np.int64)
-    ranks = np.split(rank[encoded.indices.to_numpy()], bounds)[:-1]
-    return encoded.dictionary.take(by_text), ranks
-
-
-def _merge(
-    runs: list[_Run], ranks: list[np.ndarray], num_clients: int, shards: ShardWriter
-) -> Iterator[tuple[pa.RecordBatch, Any, bool]]:
-    sizes = np.zeros(num_clients, np.int64)
-    for run, rank in zip(runs, ranks, strict=True):
-        sizes[rank] += np.diff(run.offsets)
-    total_bytes = sum(run.rows.nbytes for run in runs)
-    step = max(1, shards.block_bytes * int(sizes.sum()) // max(1, total_bytes))
-    for first, last in cuts(sizes, step):
-        spans = []
-        for run, rank in zip(runs, ranks, strict=True):
-            a, b = rank.searchsorted(np.array([first, last], rank.dtype))
-            if a < b:
-                spans.append((run, run.offsets[a : b + 1], rank[a:b]))
-        if not spans:
-            yield pa.RecordBatch.from_pylist([], shards.schema), sizes[first:last], False
-        elif last - first == 1:  # One client, of any size.
-            pieces = (
-                piece
-                for run, (start, stop), _ in spans
-                for at in range(start, stop, step)
-                for piece in run.read(at, min(at + step, stop))
-            )
-            for number, piece in enumerate(pieces):
-                yield piece, [len(piece)], number > 0
+        batch = encode.conform(shards.element, shards.schema, batch)
+        weights, overhead = Weights(batch), COLUMN_OVERHEAD * batch.num_columns
+        if pa.types.is_dictionary(keys.type):
+            extra = runs.INDEX_BYTES + keys.type.index_type.byte_width
+            if dictionary != (dictionary := ranks.dictionary_identity(keys)):
+                overhead += keys.dictionary.nbytes
         else:
-            batches = [b for run, offsets, _ in spans for b in run.read(offsets[0], offsets[-1])]
-            batch = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
-            if len(spans) > 1:
-                lengths = np.concatenate([np.diff(offsets) for _, offsets, _ in spans])
-                order = np.concatenate([rank for *_, rank in spans]).argsort(kind="stable")
-                batch = batch.take(ranges(offsets_of(lengths)[order], lengths[order]))
-            yield batch, sizes[first:last], False
+            extra = runs.INDEX_BYTES + keys.nbytes // len(keys)
+        for start, stop in weights.spans(0, len(batch), budget, extra):
+            weight = weights.between(start, stop) + extra * (stop - start)
+            if held and size + weight > budget:
+                yield held_keys, held, False
+                size = 0
+            held_keys.append(keys[start:stop])
+            held.append(batch[start:stop])
+            size, overhead = size + weight + overhead, 0
+    if held:
+        yield held_keys, held, True
