@@ -32,7 +32,9 @@ _NAMES = {
     "clientdata.transforming": "TransformingClientData",
     "clientdata.arrow": "ArrowClientData load",
     "clientdata.combine": "zip concatenate",
-    "clientdata.sql": "SqlClientData save_to_sql_client_data load_and_parse_sql_client_data",
+    "clientdata.sql": "SqlClientData",
+    "clientdata.sql_parsed": "load_and_parse_sql_client_data",
+    "clientdata.sql_writer": "save_to_sql_client_data",
     "clientdata.builders": "build_dataset_mixture build_single_label_dataset "
     "build_synthethic_iid_datasets",
     "importers.tables": "from_table from_table_per_client",

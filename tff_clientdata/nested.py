@@ -71,19 +71,21 @@ def path_name(path: Path) -> str:
     return "/".join(map(str, path)) or "value"
 
 
-def check_nested_equal(x: Any, y: Any, eq_fn: Callable[[Any, Any], Any] = operator.eq) -> None:
+def check_nested_equal(
+    nested_x: Any, nested_y: Any, eq_fn: Callable[[Any, Any], Any] = operator.eq
+) -> None:
     """Checks that two nests of dicts, lists and tuples are equal. Key order does not matter.
 
     Args:
-        x: A nest.
-        y: Another.
+        nested_x: A nest.
+        nested_y: Another.
         eq_fn: Compares two leaves; where it returns an array, all of it must be true.
 
     Raises:
         TypeError: If the types of two containers differ.
         ValueError: If the structures, or two leaves, differ.
     """
-    _check_equal(x, y, eq_fn, ())
+    _check_equal(nested_x, nested_y, eq_fn, ())
 
 
 def _check_equal(x: Any, y: Any, eq_fn: Callable[[Any, Any], Any], path: Path) -> None:

@@ -16,7 +16,7 @@ from tff_clientdata.clientdata.tfdata.convert import (
 )
 from tff_clientdata.clientdata.tfdata.fast import wrap
 from tff_clientdata.clientdata.tfdata.lookup import GraphIds, GraphSubset, check_found
-from tff_clientdata.clientdata.tfdata.mapped import GraphArray, GraphStrings
+from tff_clientdata.clientdata.tfdata.mapped import GraphArray, GraphStrings, keep_alive
 from tff_clientdata.clientdata.tfdata.pooled import pooled
 from tff_clientdata.clientdata.tfdata.serving import (
     call_traced,
@@ -46,6 +46,7 @@ __all__ = [
     "from_runs",
     "is_empty",
     "joined",
+    "keep_alive",
     "layout_of",
     "masked",
     "picked",
