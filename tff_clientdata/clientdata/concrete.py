@@ -53,3 +53,12 @@ def declared_or_first_spec(data: Backend, declared: Any) -> Any:
     if declared is not None:
         return tfdata.layout_of(declared).spec
     return tfdata.first_spec(map(data._read, range(len(data._own_ids))))
+
+
+def sorted_ids(ids: list[Any]) -> tuple[IndexedIds, list[int]]:
+    """Returns a user's ids, sorted and indexed, and where in the list each one was."""
+    try:
+        order = sorted(range(len(ids)), key=ids.__getitem__)
+    except TypeError:
+        order = list(range(len(ids)))  # Their types are mixed, which the index reports better.
+    return IndexedIds.of([ids[i] for i in order]), order

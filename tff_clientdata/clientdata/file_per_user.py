@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from tff_clientdata import seeds
 from tff_clientdata.clientdata.backend import Backend
-from tff_clientdata.clientdata.concrete import check_is_function, declared_or_first_spec
-from tff_clientdata.clientdata.ids import IndexedIds, list_ids, tfdata
+from tff_clientdata.clientdata.concrete import check_is_function, declared_or_first_spec, sorted_ids
+from tff_clientdata.clientdata.ids import list_ids, tfdata
 from tff_clientdata.errors import InputError
 from tff_clientdata.lazy import tf
 from tff_clientdata.store.ids import text_buffers
@@ -37,10 +37,9 @@ class FilePerUserClientData(Backend):
             found = type(client_ids_to_files).__name__
             raise TypeError(f"Expected collections.abc.Mapping, found {found}: pass {{id: path}}.")
         check_is_function(dataset_fn, "dataset_fn")
-        IndexedIds.of(client_ids_to_files)  # Refuses what could not be sorted.
-        ids = sorted(list_ids(client_ids_to_files))
-        self._own_ids, self._fn = IndexedIds.of(ids), dataset_fn
-        self._paths = [_absolute(client_ids_to_files[client_id]) for client_id in ids]
+        self._own_ids, order = sorted_ids(list_ids(client_ids_to_files))
+        paths = [_absolute(*item) for item in client_ids_to_files.items()]
+        self._paths, self._fn = [paths[i] for i in order], dataset_fn
         self._spec = declared_or_first_spec(self, element_type_structure)
 
     @classmethod
@@ -85,11 +84,13 @@ class FilePerUserClientData(Backend):
         return tfdata.call_traced(self._fn, self._graph_paths[position], "the path")
 
 
-def _absolute(path: Any) -> str:
+def _absolute(client_id: Any, path: Any) -> str:
     """Resolves a path now, since TFF's workers run in a folder of their own.
 
     A value that names nothing here is left as it is: it may be a URL, or a key of the function's.
     """
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise TypeError(f"Client {client_id!r} has {path!r}, but each client needs one path.")
     text = os.fsdecode(path)
     is_local = not os.path.isabs(text) and (
         os.path.lexists(text) or os.path.isdir(os.path.dirname(text))

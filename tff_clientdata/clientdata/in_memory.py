@@ -18,7 +18,7 @@ from tff_clientdata.store.decode import Run
 from tff_clientdata.store.values import objects
 
 
-class _NoClientsError(InputError, IndexError):
+class NoClientsError(InputError, IndexError):
     """No clients at all, which TFF reports as an `IndexError`."""
 
 
@@ -67,18 +67,16 @@ class TestClientData(Backend):
         value, client_id = self._given[position], self._own_ids.at(position)
         features = dict(nested.items(self._declared_element)) if self._is_declared else {}
         items = list(nested.items(value))
-        if not self._is_declared and (
-            not items or any(isinstance(v, list) and not v for _, v in items)
-        ):
+        if not items or (value == [] and not self._is_declared):
             raise InputError(
-                f"No data found for client {client_id!r}. An empty list has no dtype: pass "
-                "element_type_structure=, or empty NumPy arrays."
+                f"No data found for client {client_id!r}. For an empty client, give each feature "
+                "an empty list, or pass element_type_structure=."
             )
         arrays = []
         for path, leaf in items:
             try:
                 arrays.append(_to_array(leaf, features.get(path)))
-            except (TypeError, ValueError) as error:
+            except (OverflowError, TypeError, ValueError) as error:
                 raise SpecMismatchError(
                     f"Client {client_id!r} has values at {nested.path_name(path)!r} that do not "
                     f"form a tensor of {features.get(path, 'one dtype and shape')}: {error}"
@@ -146,7 +144,7 @@ def _check_values(clients: Any) -> None:
     if not isinstance(clients, dict):
         raise TypeError(f"Expected dict, found {type(clients).__name__}: pass {{id: examples}}.")
     if not clients:
-        raise _NoClientsError("At least one client_id is needed, but the dict is empty.")
+        raise NoClientsError("At least one client_id is needed, but the dict is empty.")
     first = next(iter(clients.values()))
     if nested.is_namedtuple(first) or not isinstance(first, list | tuple | dict):
         raise TypeError(

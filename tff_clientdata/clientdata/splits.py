@@ -73,6 +73,12 @@ def train_test_client_split(
             f"The client_data has only {len(data)} clients, but {num_test_clients} test clients "
             "were asked for; at least one must be left to train on."
         )
+    if num_test_clients % 1:
+        raise InputError(
+            f"num_test_clients must be a whole number, not {num_test_clients}. For a fraction of "
+            f"the clients, use split_clients({num_test_clients})."
+        )
+    num_test_clients = int(num_test_clients)
     order = seeds.legacy_order(len(data), seed)
     max_empty = 5 * num_test_clients + 10
     candidates = order[::-1][: num_test_clients + max_empty]

@@ -1,0 +1,175 @@
+"""Writes clients in TFF's SQLite layout, exactly or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tff_clientdata import progress
+from tff_clientdata.clientdata.concrete import ConcreteClientData
+from tff_clientdata.clientdata.ids import list_ids, tfdata
+from tff_clientdata.clientdata.in_memory import NoClientsError
+from tff_clientdata.clientdata.sql import check_path, is_remote
+from tff_clientdata.clientdata.sql_parsed import USE_SAVE, decoder_of
+from tff_clientdata.errors import ElementSpecCompatibilityError, InputError, SpecMismatchError
+from tff_clientdata.lazy import tf
+from tff_clientdata.store import tff_layout
+
+_DEFAULT_SPLIT = "default_split"
+_INDEXES = {
+    "idx_examples_client_id_split": "examples (client_id, split_name)",
+    "idx_metadata_client_id": "client_metadata (client_id)",
+}
+
+
+class _MixedSpecsError(ElementSpecCompatibilityError, SpecMismatchError):
+    """A client unlike the first, which TFF's writer reports as a `TypeError`."""
+
+
+def save_to_sql_client_data(
+    client_ids: Iterable[Any],
+    dataset_fn: Callable[[Any], tf.data.Dataset],
+    database_filepath: str | os.PathLike[str],
+    allow_overwrite: bool = False,
+    split_names_by_client_id: Mapping[Any, str] | None = None,
+) -> None:
+    """Writes an indexed database that `load_and_parse_sql_client_data` and TFF can read.
+
+    The file appears only when it is complete, and a failed write leaves an old one as it was.
+    The layout stores floats as float32 and integers as int64; a value that would change is refused.
+
+    Args:
+        client_ids: Distinct ids. Integers are written in decimal.
+        dataset_fn: From an id to its dataset, whose elements are flat dicts of integers, floats
+            and strings, each with at most one unknown dimension.
+        database_filepath: The file, or a URL that `tf.io.gfile` writes. Folders are made as needed.
+        allow_overwrite: Whether to replace a file that is there.
+        split_names_by_client_id: Each client's split; `"default_split"` for all by default.
+
+    Raises:
+        FileExistsError: If the file exists, without `allow_overwrite`.
+        ElementSpecCompatibilityError: If the clients' specs differ, or the layout cannot hold
+            their examples exactly.
+        InputError: If a client has no split.
+    """
+    path, ids = check_path(database_filepath), list_ids(client_ids)
+    _check_is_free(path, allow_overwrite)
+    if not ids:
+        raise NoClientsError("At least one client_id is needed, but client_ids is empty.")
+    data = ConcreteClientData(ids, dataset_fn)
+    decoder_of(data.element_type_structure)
+    splits = [_split_of(client_id, split_names_by_client_id) for client_id in ids]
+    with _staged(path, allow_overwrite) as staged:
+        try:
+            with contextlib.closing(sqlite3.connect(staged)) as connection, connection:
+                _write(connection, data, splits)
+        except SpecMismatchError as error:
+            raise _MixedSpecsError(f"All clients must have the same spec. {error}") from None
+
+
+def _check_is_free(path: str, allow_overwrite: bool) -> None:
+    if tf.io.gfile.exists(path) and not allow_overwrite:
+        raise FileExistsError(f"File already exists at {path}: pass allow_overwrite=True.")
+    if tf.io.gfile.isdir(path):
+        raise IsADirectoryError(f"{path} is a folder: give database_filepath a file's name.")
+
+
+def _split_of(client_id: Any, names: Mapping[Any, str] | None) -> str:
+    name = _DEFAULT_SPLIT if names is None else names.get(client_id)
+    if name is None:
+        raise InputError(
+            f"No split defined for client {client_id!r}: add it to split_names_by_client_id."
+        )
+    return name.decode() if isinstance(name, bytes) else str(name)
+
+
+@contextlib.contextmanager
+def _staged(path: str, allow_overwrite: bool) -> Iterator[str]:
+    """Yields a local path to write, and then gives that file the name `path` in one step."""
+    remote = is_remote(path)
+    path = path if remote else os.path.realpath(path)
+    folder = os.path.dirname(path)
+    tf.io.gfile.makedirs(folder)
+    partial = os.path.join(folder, f".{secrets.token_hex(8)}.partial")
+    try:
+        if remote:
+            with tempfile.TemporaryDirectory() as local:
+                yield (built := os.path.join(local, "database"))
+                tf.io.gfile.copy(built, partial)
+        else:
+            yield partial
+        _check_is_free(path, allow_overwrite)
+        for suffix in tff_layout.JOURNALS:  # SQLite would apply an old file's to the new one.
+            _remove(path + suffix)
+        tf.io.gfile.rename(partial, path, overwrite=True)
+    finally:
+        _remove(partial)
+
+
+def _remove(path: str) -> None:
+    if tf.io.gfile.exists(path):
+        tf.io.gfile.remove(path)
+
+
+def _write(connection: sqlite3.Connection, data: ConcreteClientData, splits: list[str]) -> None:
+    connection.execute("PRAGMA journal_mode = OFF")  # A failed write is discarded whole.
+    connection.execute("BEGIN")
+    for table, columns in tff_layout.COLUMNS.items():
+        declared = ", ".join(f"{name} {kind} NOT NULL" for name, kind in columns.items())
+        connection.execute(f"CREATE TABLE {table} ({declared})")
+    ids = data._ids.text().to_pylist()
+    for position in progress.bar(range(len(ids)), label="Writing", unit="client"):
+        client_id, split, size = ids[position], splits[position], 0
+        for chunk in tfdata.to_chunks(data._dataset_at(position), data._element):
+            rows = [(split, client_id, record) for record in _serialize(chunk, client_id)]
+            connection.executemany("INSERT INTO examples VALUES (?, ?, ?)", rows)
+            size += len(rows)
+        connection.execute("INSERT INTO client_metadata VALUES (?, ?, ?)", (client_id, split, size))
+    for name, columns_of in _INDEXES.items():
+        connection.execute(f"CREATE INDEX {name} ON {columns_of}")
+
+
+def _serialize(chunk: Mapping[str, np.ndarray], client_id: str) -> Iterator[bytes]:
+    """Yields a `tf.train.Example` for each example in the NumPy form of some."""
+    columns = {name: _lists(array, name, client_id) for name, array in chunk.items()}
+    for lists in zip(*columns.values(), strict=True):
+        example = tf.train.Example()
+        for name, (kind, values) in zip(columns, lists, strict=True):
+            stored = getattr(example.features.feature[name], kind)
+            stored.SetInParent()
+            stored.value.extend(values.tolist())
+        yield example.SerializeToString(deterministic=True)
+
+
+def _lists(array: np.ndarray, name: str, client_id: str) -> Iterator[tuple[str, np.ndarray]]:
+    """Yields the kind of list and the flat values of one feature, for each example."""
+    if not len(array):
+        return
+    if array.dtype.hasobject and array.ndim == 1 and isinstance(array[0], np.ndarray):
+        for example in array:  # Their shapes vary.
+            yield from _lists(example[None], name, client_id)
+        return
+    kind, stored = "bytes_list", array
+    if not array.dtype.hasobject:
+        is_integer = array.dtype.kind in "iu"
+        kind = "int64_list" if is_integer else "float_list"
+        with np.errstate(over="ignore"):
+            stored = array.astype(np.int64 if is_integer else np.float32, copy=False)
+        changed = (
+            (stored < 0) != (array < 0) if is_integer else (stored != array) & (array == array)
+        )
+        if changed.any():
+            raise ElementSpecCompatibilityError(
+                f"Client {client_id!r} has the {array.dtype} value {array[changed][0]} in the "
+                f"feature {name!r}, which would change: this layout stores it as {stored.dtype}. "
+                f"Cast it first. {USE_SAVE}"
+            )
+    for values in stored.reshape(len(stored), -1):
+        yield kind, values
