@@ -64,7 +64,7 @@ def test_shuffled_batches_are_those_of_a_saved_copy(case, tmp_path):
 
 def test_a_cap_picks_real_examples(case, monkeypatch):
     whole = [flat(batches) for _, batches in everyone(case, max_examples=1)]
-    monkeypatch.setattr("tff_clientdata.rounds.loader._PICKED_ROWS", 0)
+    monkeypatch.setattr("tff_clientdata.rounds.gather._PICKED_ROWS", 0)
     assert [flat(batches) for _, batches in everyone(case, max_examples=1)] == whole
     for own, expected in zip(whole, case.expected.values(), strict=True):
         assert len(own) == min(1, len(expected)) and all(example in expected for example in own)

@@ -11,10 +11,10 @@ import numpy as np
 from tff_clientdata import nested
 from tff_clientdata.lazy import tf
 from tff_clientdata.partition import checks
-from tff_clientdata.rounds import columns, describe, orders, padding, workers
-from tff_clientdata.rounds.datasets import DatasetMaker
-from tff_clientdata.rounds.loader import Loader
-from tff_clientdata.store.values import offsets_of
+from tff_clientdata.rounds import describe, orders, padding, workers
+from tff_clientdata.rounds.datasets import to_datasets
+from tff_clientdata.rounds.loader import Loaded, Loader
+from tff_clientdata.rounds.schedule import Counts
 
 
 class Cohort:
@@ -35,12 +35,12 @@ class Cohort:
         round_num: int,
         ids: list[Any],
         positions: np.ndarray,
-        sizes: np.ndarray,
-        ready: list[list[Any]],
+        counts: Counts,
+        ready: list[Loaded],
     ) -> None:
         self.round_num = round_num
         self._loader, self._ids, self._positions = loader, ids, positions
-        self._sizes, self._ready = sizes, ready
+        self._counts, self._ready = counts, ready
 
     @property
     def client_ids(self) -> list[Any]:
@@ -50,22 +50,18 @@ class Cohort:
     @property
     def num_examples(self) -> np.ndarray:
         """Each client's size, at most `max_examples`, as int64: the weights of FedAvg."""
-        return self._loader.schedule.counts(self._sizes).usable.copy()
+        return self._counts.usable.copy()
 
     @property
     def num_steps(self) -> np.ndarray:
         """Each client's number of batches, as int64."""
-        return self._loader.schedule.counts(self._sizes).steps
+        return self._counts.steps.copy()
 
     def __len__(self) -> int:
         return len(self._ids)
 
     def __iter__(self) -> Iterator[tuple[Any, list[Any]]]:
-        clients: Iterator[list[Any]] = map(list, self._ready)
-        if (done := len(self._ready)) < len(self):
-            rest = self._ids[done:], self._positions[done:], self._sizes[done:]
-            clients = itertools.chain(clients, self._loader.batches(self.round_num, *rest))
-        return zip(self._ids, clients, strict=True)
+        return zip(self._ids, map(self._loader.batches, self._clients()), strict=True)
 
     def __repr__(self) -> str:
         examples = int(self.num_examples.sum())
@@ -100,7 +96,8 @@ class Cohort:
         Raises:
             InputError: If a fixed length is too small.
         """
-        element, by_feature, num_steps, sizes = self._by_feature()
+        num_steps, sizes = self._counts.steps, self._loader.schedule.batch_sizes(self._counts)
+        element, by_feature, _ = self._examples(sizes)
         shapes, fill = shapes or {}, fill or {}
         names = [nested.path_name(path) for path, _ in nested.items(element)]
         padding.check_names("shapes", shapes, names)
@@ -115,18 +112,15 @@ class Cohort:
         lengths[np.arange(len(self)).repeat(num_steps), orders.within(num_steps)] = sizes
         batch = padding.extent("", int(sizes.max(initial=0)), None, bucket)
         mask = np.arange(self._loader.schedule.batch_size or batch) < lengths[..., None]
-        stacks = []
+        stacks, slots, blanks = [], np.flatnonzero(mask), np.flatnonzero(~mask)
         for name, feature, arrays in zip(names, nested.leaves(element), by_feature, strict=True):
             if arrays and feature.is_fixed and name not in shapes and name not in fill:
-                stacks.append(padding.stack_fixed(arrays, mask, self._loader.buffers))
+                stacks.append(padding.stack_fixed(arrays, mask.shape, slots, blanks))
                 continue
             examples = [example for array in arrays for example in array]
-            fixed = shapes.get(name, feature.shape)
-            if fixed is None and not examples:
-                fixed = ()
-            like = np.empty([0] * len(fixed or ()), feature.numpy_dtype)
+            fixed, dtype = shapes.get(name, feature.shape), feature.numpy_dtype
             stacks.append(
-                padding.stack_varying(name, examples, mask, like, fixed, fill.get(name), bucket)
+                padding.stack_varying(name, examples, mask, dtype, fixed, fill.get(name), bucket)
             )
         return nested.pack(element, stacks), mask
 
@@ -147,43 +141,43 @@ class Cohort:
 
         A dense feature whose shape varies becomes a `tf.RaggedTensor`, as in `ragged_batch`.
         """
-        element, by_feature, num_steps, _ = self._by_feature()
-        ragged = any(
-            feature.kind in ("dense", "image")
-            and not feature.is_fixed
-            and (self._loader.transform is None or not arrays or padding.is_varying(arrays[0]))
-            for feature, arrays in zip(nested.leaves(element), by_feature, strict=True)
-        )
-        make = DatasetMaker(element, ragged)
-        bounds = itertools.pairwise(offsets_of(num_steps).tolist())
-        return [make([arrays[start:stop] for arrays in by_feature]) for start, stop in bounds]
+        sizes = self._loader.schedule.batch_sizes(self._counts)
+        return to_datasets(self._examples(sizes), self._counts.steps, sizes) if self._ids else []
 
     def split(self, num_workers: int) -> list[Cohort]:
         """Returns cohorts that together have these clients, with their work as even as it goes.
 
         Each keeps the sampler's order, and a client's batches are the same as in the whole.
         """
-        loads = self._loader.schedule.counts(self._sizes).total
-        owners = workers.assign(loads, checks.integer("num_workers", num_workers))
+        owners = workers.assign(self._counts.total, checks.integer("num_workers", num_workers))
         return [self._part(np.flatnonzero(owners == worker)) for worker in range(num_workers)]
 
     def _part(self, indices: np.ndarray) -> Cohort:
         ids = [self._ids[index] for index in indices]
         ready = [self._ready[index] for index in indices if index < len(self._ready)]
         return Cohort(
-            self._loader, self.round_num, ids, self._positions[indices], self._sizes[indices], ready
+            self._loader,
+            self.round_num,
+            ids,
+            self._positions[indices],
+            self._counts.of(indices),
+            ready,
         )
 
-    def _by_feature(self) -> tuple[Any, list[Sequence[Any]], np.ndarray, np.ndarray]:
-        """Returns the element, each feature's arrays, each client's steps and each batch's size."""
+    def _clients(self) -> Iterator[Loaded]:
+        if len(self._ready) == len(self):
+            return iter(self._ready)
+        rest = slice(len(self._ready), None)
+        unread = self._ids[rest], self._positions[rest], self._counts.of(rest)
+        return itertools.chain(self._ready, self._loader.load(self.round_num, *unread))
+
+    def _examples(self, batch_sizes: np.ndarray) -> describe.Examples:
         loader = self._loader
-        counts = loader.schedule.counts(self._sizes)
-        sizes = loader.schedule.batch_sizes(counts)
-        batches = [batch for _, own in self for batch in own]
-        element = loader.element
-        if loader.transform is not None:
-            if batches:
-                return *describe.transformed(batches, sizes.tolist()), counts.steps, sizes
-            specimen = loader.specimen
-            element, _ = describe.transformed([specimen], [len(nested.leaves(specimen)[0])])
-        return element, columns.to_columns(element, batches), counts.steps, sizes
+        if loader.transform is None:
+            return describe.as_read(loader.element, self._clients())
+        if len(batch_sizes):
+            batches = [batch for _, own in self for batch in own]
+            return describe.transformed(batches, batch_sizes.tolist())
+        specimen = loader.specimen(loader.transform)
+        like = describe.transformed([specimen], [len(nested.leaves(specimen)[0])])
+        return like._replace(chunks=[[] for _ in like.chunks])

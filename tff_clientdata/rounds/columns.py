@@ -1,15 +1,18 @@
 """Between batches and their features' arrays, without walking the structure for each batch."""
 
+import collections
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tff_clientdata import nested
 from tff_clientdata.store import Feature
+
+Cutter = Callable[[Sequence[np.ndarray], Sequence[int]], list[Any]]
 
 
 def to_columns(structure: Any, batches: Sequence[Any]) -> list[Sequence[Any]]:
@@ -24,21 +27,26 @@ def to_columns(structure: Any, batches: Sequence[Any]) -> list[Sequence[Any]]:
     ]
 
 
-def to_batches(structure: Any, arrays: Iterable[np.ndarray], bounds: Sequence[int]) -> list[Any]:
-    """Cuts an array for each leaf at `bounds`, and returns the batches, which hold views."""
-    slices, remaining = list(map(slice, bounds, bounds[1:])), iter(arrays)
+def cutter(structure: Any) -> Cutter:
+    """Returns a function that cuts an array for each leaf at some bounds, into batches of views."""
+    pack = nested.packer(structure)
+    kind: Any = type(structure)
+    keys = list(structure) if kind in (dict, collections.OrderedDict) else []
+    is_flat = [path for path, _ in nested.items(structure)] == [(key,) for key in keys]
 
-    def build(node: Any) -> Iterable[Any]:
-        pairs = nested.children(node)
-        if pairs is None:
-            return map(next(remaining).__getitem__, slices)
-        children = [build(child) for _, child in pairs]
-        rows = zip(*children, strict=True) if children else [()] * len(slices)
-        if isinstance(node, tuple):
-            return map(type(node)._make, rows) if nested.is_namedtuple(node) else rows  # type: ignore[attr-defined]
-        return map(type(nested.rebuild(node, children)), map(zip, itertools.repeat([*node]), rows))
+    def cut(arrays: Sequence[np.ndarray], bounds: Sequence[int]) -> list[Any]:
+        spans = itertools.pairwise(bounds)
+        return [pack(iter([array[start:stop] for array in arrays])) for start, stop in spans]
 
-    return list(build(structure))
+    def cut_flat(arrays: Sequence[np.ndarray], bounds: Sequence[int]) -> list[Any]:
+        pairs, batches = [*zip(keys, arrays)], []  # noqa: B905  `strict` would double a call's cost.
+        for span in map(slice, bounds, bounds[1:]):
+            batches.append(batch := kind())
+            for key, array in pairs:
+                batch[key] = array[span]
+        return batches
+
+    return cut_flat if is_flat else cut
 
 
 def example_bytes(feature: Feature) -> int:

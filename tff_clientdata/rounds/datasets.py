@@ -1,9 +1,10 @@
-"""A client's NumPy batches as a `tf.data.Dataset`."""
+"""Clients' NumPy batches as `tf.data.Dataset`s."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,39 +13,29 @@ import numpy as np
 from tff_clientdata import nested, store
 from tff_clientdata.clientdata.ids import tfdata
 from tff_clientdata.lazy import tf
-from tff_clientdata.store.values import objects
+from tff_clientdata.rounds.describe import Examples
+from tff_clientdata.store.values import objects, offsets_of
 
 
-class DatasetMaker:
-    """Makes datasets of batches of one element.
+def to_datasets(examples: Examples, steps: np.ndarray, sizes: np.ndarray) -> list[tf.data.Dataset]:
+    """Returns a dataset for each client, given its number of batches and every batch's size."""
+    element = nested.map_leaves(_decoded, examples.element)
+    features, layout = tuple(nested.leaves(element)), tfdata.layout_of(tfdata.spec_of(element))
+    rows = store.to_batch(element, nested.pack(element, map(_joined, features, examples.chunks)))
+    bounds = offsets_of(sizes).tolist()
 
-    Args:
-        element: The structure of `Feature`s.
-        ragged: Whether examples of one batch may differ in shape.
-    """
+    def batched(first: int, last: int) -> tf.data.Dataset:
+        own = tfdata.from_batches(features, layout, [rows[bounds[first] : bounds[last]]])
+        size = bounds[first + 1] - bounds[first] if last > first else 1
+        return own.ragged_batch(size) if examples.is_ragged else own.batch(size)
 
-    def __init__(self, element: Any, ragged: bool) -> None:
-        self._element, self._ragged = nested.map_leaves(_decoded, element), ragged
-        self._features = tuple(nested.leaves(self._element))
-        self._layout = tfdata.layout_of(tfdata.spec_of(self._element))
-
-    def __call__(self, by_feature: Sequence[Sequence[np.ndarray]]) -> tf.data.Dataset:
-        """Returns the dataset of some batches, given each feature's array in each batch."""
-        sizes = [len(array) for array in by_feature[0]]
-        size = max(sizes, default=1)
+    def dataset(first: int, last: int) -> tf.data.Dataset:
         # `batch` allows one short batch, at the end, so each epoch that has one is made apart.
-        stops = [index for index, own in enumerate(sizes[:-1], 1) if own < size]
-        parts = [
-            self._batched([arrays[start:stop] for arrays in by_feature], size)
-            for start, stop in zip([0, *stops], [*stops, len(sizes)], strict=True)
-        ]
-        return functools.reduce(lambda first, second: first.concatenate(second), parts)
+        ends = [index for index in range(first + 1, last) if sizes[index - 1] < sizes[first]]
+        epochs = itertools.starmap(batched, itertools.pairwise([first, *ends, last]))
+        return functools.reduce(lambda head, tail: head.concatenate(tail), epochs)
 
-    def _batched(self, by_feature: Sequence[Sequence[np.ndarray]], size: int) -> tf.data.Dataset:
-        arrays = nested.pack(self._element, map(_joined, self._features, by_feature))
-        batch = store.to_batch(self._element, arrays)
-        examples = tfdata.from_batches(self._features, self._layout, [batch])
-        return examples.ragged_batch(size) if self._ragged else examples.batch(size)
+    return [*itertools.starmap(dataset, itertools.pairwise(offsets_of(steps).tolist()))]
 
 
 def _decoded(feature: store.Feature) -> store.Feature:
@@ -52,7 +43,9 @@ def _decoded(feature: store.Feature) -> store.Feature:
     return dataclasses.replace(feature, kind=kind, text=False)
 
 
-def _joined(feature: store.Feature, arrays: Sequence[np.ndarray]) -> np.ndarray:
+def _joined(feature: store.Feature, chunks: Sequence[Any]) -> np.ndarray:
     if not feature.is_fixed:
-        return objects(example for array in arrays for example in array)
-    return np.concatenate([np.empty((0, *(feature.shape or ())), feature.numpy_dtype), *arrays])
+        return objects(example for chunk in chunks for example in chunk)
+    if len(chunks) == 1:
+        return chunks[0]
+    return np.concatenate([np.empty((0, *(feature.shape or ())), feature.numpy_dtype), *chunks])

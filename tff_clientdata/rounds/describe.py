@@ -1,18 +1,50 @@
-"""What batches hold, where a transform has made them and no spec says so."""
+"""All the examples of a cohort's batches, feature by feature, and what they are."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tff_clientdata import nested
 from tff_clientdata.errors import InputError
 from tff_clientdata.rounds import columns, padding
+from tff_clientdata.rounds.loader import Loaded
 from tff_clientdata.store import Feature, RaggedValue, SparseValue
 
 
-def transformed(batches: Sequence[Any], sizes: Sequence[int]) -> tuple[Any, list[Sequence[Any]]]:
-    """Returns the structure of `Feature`s of batches, and each feature's array in each batch.
+class Examples(NamedTuple):
+    """Examples in order.
+
+    Attributes:
+        element: Their structure of `Feature`s.
+        chunks: For each feature, arrays that hold them one after another.
+        is_ragged: Whether a dense feature may have several shapes within a batch.
+    """
+
+    element: Any
+    chunks: list[Sequence[np.ndarray]]
+    is_ragged: bool
+
+
+def as_read(element: Any, clients: Iterable[Loaded]) -> Examples:
+    """Returns the examples of clients that went through no transform, without copying them."""
+    spans: list[list[Any]] = []
+    for arrays, bounds in clients:
+        if spans and bounds and spans[-1][0] is arrays and spans[-1][2] == bounds[0]:
+            spans[-1][2] = bounds[-1]
+        elif bounds and bounds[-1] > bounds[0]:
+            spans.append([arrays, bounds[0], bounds[-1]])
+    features = nested.leaves(element)
+    chunks = [[arrays[index][a:b] for arrays, a, b in spans] for index in range(len(features))]
+    return Examples(element, [*chunks], any(map(_is_uneven, features)))
+
+
+def _is_uneven(feature: Feature) -> bool:
+    return feature.kind in ("dense", "image") and not feature.is_fixed
+
+
+def transformed(batches: Sequence[Any], sizes: Sequence[int]) -> Examples:
+    """Returns the examples of batches that a transform made, which no spec describes.
 
     Raises:
         InputError: If batches differ in structure or dtype, or do not have these sizes.
@@ -32,7 +64,9 @@ def transformed(batches: Sequence[Any], sizes: Sequence[int]) -> tuple[Any, list
                 )
         arrays[:] = [_with_bytes(array) for array in arrays]
         features.append(_feature(name, arrays))
-    return nested.pack(batches[0], features), [*by_feature]
+    pairs = zip(features, by_feature, strict=True)
+    is_ragged = any(_is_uneven(f) and padding.is_varying(arrays[0]) for f, arrays in pairs)
+    return Examples(nested.pack(batches[0], features), [*by_feature], is_ragged)
 
 
 def _with_bytes(array: np.ndarray) -> np.ndarray:

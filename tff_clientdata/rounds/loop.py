@@ -95,7 +95,8 @@ def cohorts(
             ids, positions = [ids[index] for index in own], positions[own]
         return functools.partial(_prepared, loader, round_num, ids, positions)
 
-    return ahead(map(job, rounds), checks.integer("prefetch", prefetch, minimum=0))
+    jobs = (job(round_num) for round_num in rounds)
+    return ahead(jobs, checks.integer("prefetch", prefetch, minimum=0))
 
 
 def _prepared(loader: Loader, round_num: int, ids: list[Any], positions: np.ndarray) -> Cohort:

@@ -8,14 +8,13 @@ import numpy as np
 from tff_clientdata import nested
 from tff_clientdata.errors import InputError
 from tff_clientdata.partition import checks
-from tff_clientdata.rounds import orders
-from tff_clientdata.rounds.buffers import Buffers
+from tff_clientdata.rounds import buffers, orders
 from tff_clientdata.store import RaggedValue, SparseValue
 
 MAX_PADDED_BYTES = 8 << 30
 """Size of one feature of varying shape, once padded."""
 
-_WIDE_BYTES = 256  # From this size of an example, batches are copied one by one.
+_WIDE_BYTES = 256  # From this size of an example, chunks are not joined first.
 
 
 def extent(name: str, needed: int, fixed: int | None, bucket: bool) -> int:
@@ -39,24 +38,27 @@ def _blank(dtype: np.dtype) -> Any:
     return b"" if dtype.hasobject else np.zeros((), dtype)
 
 
-def stack_fixed(arrays: Sequence[np.ndarray], mask: np.ndarray, buffers: Buffers) -> np.ndarray:
-    """Places batches whose examples share a shape at the mask's true entries."""
-    like = arrays[0]
-    out = buffers.empty((*mask.shape, *like.shape[1:]), like.dtype)
-    out[~mask] = _blank(like.dtype)
-    if like[:1].nbytes < _WIDE_BYTES:
-        out[mask] = np.concatenate(arrays)
-    else:
-        for client, step, array in zip(*mask[:, :, 0].nonzero(), arrays, strict=True):
-            out[client, step, : len(array)] = array
-    return out
+def stack_fixed(
+    chunks: Sequence[np.ndarray], shape: tuple[int, ...], slots: np.ndarray, blanks: np.ndarray
+) -> np.ndarray:
+    """Places examples of one shape at the flat indices `slots` of `shape`, and pads `blanks`."""
+    like = chunks[0]
+    out = buffers.empty((len(slots) + len(blanks), *like.shape[1:]), like.dtype)
+    out[blanks] = _blank(like.dtype)
+    if len(chunks) > 1 and like[:1].nbytes < _WIDE_BYTES:
+        chunks = [np.concatenate(chunks)]
+    start = 0
+    for chunk in chunks:
+        out[slots[start : start + len(chunk)]] = chunk
+        start += len(chunk)
+    return out.reshape(*shape, *like.shape[1:])
 
 
 def stack_varying(
     name: str,
     examples: Sequence[Any],
     mask: np.ndarray,
-    like: np.ndarray,
+    dtype: np.dtype,
     fixed: Sequence[int | None] | None,
     fill: Any,
     bucket: bool,
@@ -67,13 +69,13 @@ def stack_varying(
         name: The feature's.
         examples: Arrays, `RaggedValue`s or `SparseValue`s.
         mask: Where they go.
-        like: Has their dtype, and the least shape of one.
+        dtype: Their values'.
         fixed: The shape of one, with `None` for an axis that is as long as needed.
         fill: What to pad with, or `None` for zeros.
         bucket: Whether axes that are not fixed are rounded up to a power of two.
     """
     placed = [_placement(example) for example in examples]
-    shapes = [shape for shape, _, _ in placed] or [like.shape]
+    shapes = [shape for shape, _, _ in placed] or [[0] * len(fixed or ())]
     ranks = {len(shape) for shape in ([*shapes] if fixed is None else [*shapes, fixed])}
     if len(ranks) > 1:
         raise InputError(
@@ -83,15 +85,24 @@ def stack_varying(
     needed = [int(max(lengths)) for lengths in zip(*shapes, strict=True)]
     wanted = zip(needed, fixed or [None] * len(needed), strict=True)
     shape = [extent(f"shapes[{name!r}][{i}]", *pair, bucket) for i, pair in enumerate(wanted)]
-    if np.prod([mask.size, like.itemsize, *shape], dtype=float) > MAX_PADDED_BYTES:
+    if np.prod([mask.size, dtype.itemsize, *shape], dtype=float) > MAX_PADDED_BYTES:
         raise InputError(
             f"The feature {name!r} would be padded to {[*mask.shape, *shape]}, past the limit of "
             f"{MAX_PADDED_BYTES >> 30} GiB. Leave it out with select, or shrink it in a transform."
         )
-    out = np.full((mask.size, *shape), _blank(like.dtype) if fill is None else fill, like.dtype)
+    out = np.full((mask.size, *shape), _filler(name, fill, dtype), dtype)
     for slot, (_, where, values) in zip(np.flatnonzero(mask).tolist(), placed, strict=True):
         out[(slot, *where, ...)] = values
     return out.reshape(*mask.shape, *shape)
+
+
+def _filler(name: str, fill: Any, dtype: np.dtype) -> Any:
+    if fill is None:
+        return _blank(dtype)
+    is_text = isinstance(fill, str | bytes)
+    if is_text != dtype.hasobject or (dtype.kind in "biu" and np.array(fill).astype(dtype) != fill):
+        raise checks.refusal(f"fill[{name!r}]", f"a value that fits the feature's {dtype}", fill)
+    return fill.encode() if isinstance(fill, str) else fill
 
 
 def values_of(example: Any) -> np.ndarray:
@@ -130,7 +141,7 @@ def pad_batch(batch: Any, batch_size: int, buckets: int) -> tuple[Any, np.ndarra
     feature of varying shape has no blank example, and repeats its first.
     """
     count = len(nested.leaves(batch)[0])
-    size = batch_size
+    size = max(batch_size, count)
     for _ in range(min(buckets - 1, size.bit_length())):
         size = size // 2 if size // 2 >= count else size
 

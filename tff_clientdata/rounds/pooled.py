@@ -113,9 +113,10 @@ def _regrouped(
 def _cut(
     element: Any, chunks: Iterable[pa.RecordBatch], batch_size: int, drop_remainder: bool
 ) -> Iterator[Any]:
+    cut = columns.cutter(element)
     for chunk in chunks:
         bounds = [*range(0, len(chunk) + 1, batch_size)]
         if bounds[-1] < len(chunk) and not drop_remainder:
             bounds.append(len(chunk))
         arrays = nested.leaves(store.to_arrays(element, chunk))
-        yield from columns.to_batches(element, (np.require(a, None, "W") for a in arrays), bounds)
+        yield from cut([np.require(array, None, "W") for array in arrays], bounds)

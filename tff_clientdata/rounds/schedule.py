@@ -15,13 +15,17 @@ _MAX_COUNT = 1 << 30  # Of epochs, steps, or examples in a batch, so that produc
 
 
 class Counts(NamedTuple):
-    """For each client: examples that it has, may use, and visits in an epoch and in all."""
+    """For each client: examples that it has, may use, visits in an epoch and in all; batches."""
 
     sizes: np.ndarray
     usable: np.ndarray
     per_epoch: np.ndarray
     total: np.ndarray
     steps: np.ndarray
+
+    def of(self, clients: slice | np.ndarray) -> "Counts":
+        """Returns the counts of some of the clients."""
+        return Counts(*[values[clients] for values in self])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,8 +74,10 @@ class Schedule:
         per_epoch, batch = counts.per_epoch.repeat(counts.steps), self.batch_size
         if batch is None:
             return per_epoch
-        if self.wrap:
+        if self.wrap or self.drop_remainder:
             return np.full(len(per_epoch), batch)
+        if per_epoch.max(initial=0) <= batch:
+            return per_epoch
         step = orders.within(counts.steps) % -(-per_epoch // batch)
         return np.minimum(per_epoch - step * batch, batch)
 
@@ -91,13 +97,12 @@ class Schedule:
         if not self.shuffle or counts.sizes.max() <= 1:
             return orders.within(visited)
         rows = orders.prefixes(epoch_keys, usable, visited)
-        if self.max_examples is not None and len(
-            capped := np.flatnonzero(counts.sizes > self.max_examples)
-        ):
-            chosen = orders.prefixes(
-                seeds.mix(~keys[capped]), counts.sizes[capped], counts.usable[capped]
-            )
-            own = ranges(offsets_of(counts.total)[capped], counts.total[capped])
-            starts = np.arange(len(capped)) * self.max_examples
-            rows[own] = chosen[rows[own] + starts.repeat(counts.total[capped])]
+        if self.max_examples is None or counts.sizes.max() <= self.max_examples:
+            return rows
+        # So far a capped client's rows index the examples that it uses this round. Choose those.
+        capped = np.flatnonzero(counts.sizes > self.max_examples)
+        own = counts.of(capped)
+        chosen = orders.prefixes(seeds.mix(~keys[capped]), own.sizes, own.usable)
+        slots = ranges(offsets_of(counts.total)[capped], own.total)
+        rows[slots] = chosen[rows[slots] + offsets_of(own.usable)[:-1].repeat(own.total)]
         return rows

@@ -1,0 +1,169 @@
+"""Copies chosen examples of many clients into one array for each feature."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tff_clientdata import nested, store
+from tff_clientdata.clientdata.arrow import ArrowClientData
+from tff_clientdata.clientdata.base import ClientData
+from tff_clientdata.clientdata.subset import SubsetClientData
+from tff_clientdata.rounds import buffers, columns
+from tff_clientdata.store.values import offsets_of
+
+_CALL_BYTES = 4 << 10  # Copying this much costs about as much as a call to NumPy.
+_PICKED_ROWS, _PICKED_BYTES = 4096, 1 << 20  # Above either, unwanted examples are not decoded.
+
+
+class Wanted(NamedTuple):
+    """Clients, their sizes, how many examples of each to copy, and those examples' indices."""
+
+    positions: np.ndarray
+    sizes: np.ndarray
+    counts: np.ndarray
+    rows: np.ndarray
+
+
+class Gatherer:
+    """Reads static data. A store's numbers come straight from its blocks, not client by client."""
+
+    def __init__(self, data: ClientData) -> None:
+        self._data, self._positions = data, None
+        if type(data) is SubsetClientData:
+            self._data, self._positions = data._parent, data._positions
+        self._element = data._element
+        self._features = nested.leaves(self._element)
+        self._is_store = type(self._data) is ArrowClientData
+        self._others = [
+            index
+            for index, feature in enumerate(self._features)
+            if not (self._is_store and _is_mapped(feature))
+        ]
+        self._mapped = sorted({*range(len(self._features))} - {*self._others})
+        decoded = [self._features[index] for index in self._others]
+        self._picked_rows = min(
+            _PICKED_ROWS * all(feature.kind != "image" for feature in decoded),
+            _PICKED_BYTES // (sum(map(columns.example_bytes, decoded)) + 1),
+        )
+
+    def __call__(self, wanted: Wanted) -> list[np.ndarray]:
+        """Returns new arrays, one for each feature."""
+        if self._positions is not None:
+            wanted = wanted._replace(positions=self._positions[wanted.positions])
+        arrays = dict(zip(self._mapped, self._from_blocks(wanted), strict=True))
+        if self._others:
+            arrays.update(zip(self._others, self._from_clients(wanted), strict=True))
+        return [arrays[index] for index in range(len(arrays))]
+
+    def _from_blocks(self, wanted: Wanted) -> Iterator[np.ndarray]:
+        if not self._mapped:
+            return
+        data: Any = self._data
+        source, starts = data._store, data._store.starts[wanted.positions]
+        ends = source.block_ends
+        for position in wanted.positions[(starts < 0) | (starts + wanted.sizes > ends[-1])]:
+            source.spans(position)  # Reports the damage.
+        rows = wanted.rows + starts.repeat(wanted.counts)
+        if source.manifest.splits_clients:
+            numbers = ends.searchsorted(rows, "right")
+        else:
+            numbers = ends.searchsorted(starts, "right").repeat(wanted.counts)
+        rows -= np.concatenate([[0], ends])[numbers]
+        in_order = _Runs(source, numbers, rows)
+        by_block = None
+        for index in self._mapped:
+            feature, column = self._features[index], data._columns[index]
+            out = buffers.empty((len(rows), *feature.shape), feature.numpy_dtype)
+            if len(in_order.bounds) <= 3 or out.nbytes > _CALL_BYTES * len(in_order.bounds):
+                yield in_order.take(column, out)
+                continue
+            if by_block is None:  # Fewer calls, for a second copy that restores the order.
+                order = numbers.argsort(kind="stable")
+                by_block, back = _Runs(source, numbers[order], rows[order]), np.empty_like(order)
+                back[order] = np.arange(len(order))
+            yield by_block.take(column, out).take(back, 0)
+
+    def _from_clients(self, wanted: Wanted) -> list[np.ndarray]:
+        picks = (wanted.sizes > self._picked_rows) & (wanted.sizes > 2 * wanted.counts)
+        sizes, rows, bounds = wanted.sizes.copy(), wanted.rows.copy(), offsets_of(wanted.counts)
+        picked = {}
+        for index in np.flatnonzero(picks).tolist():
+            own = rows[bounds[index] : bounds[index + 1]]
+            distinct, own[:] = np.unique(own, return_inverse=True)
+            picked[index], sizes[index] = (
+                self._pick(wanted.positions[index], distinct),
+                len(distinct),
+            )
+        data: Any = self._data
+        positions = enumerate(wanted.positions.tolist())
+        if self._is_store:
+            read, stored = data._store.arrays, [data._columns[index] for index in self._others]
+            clients = [picked[i] if i in picked else read(p, stored) for i, p in positions]
+            by_feature: Sequence[Any] = [*zip(*clients, strict=True)]
+        else:
+            clients = [
+                nested.pack(self._element, picked[i]) if i in picked else data._arrays_at(p)
+                for i, p in positions
+            ]
+            by_feature = columns.to_columns(self._element, clients)
+        return from_arrays(by_feature, wanted._replace(sizes=sizes, rows=rows))
+
+    def _pick(self, position: int, rows: np.ndarray) -> list[np.ndarray]:
+        """Returns some of a client's examples, in ascending order, decoding no others."""
+        pieces, start = [], 0
+        for batch, _, _ in self._data._rows(np.array([position])):
+            first, last = rows.searchsorted([start, start + len(batch)])
+            if last > first or not pieces:
+                pieces.append(batch.select(self._others).take(rows[first:last] - start))
+            start += len(batch)
+            if last == len(rows):
+                break
+        features = tuple(self._features[index] for index in self._others)
+        return list(store.to_arrays(features, pa.concat_batches(pieces)))
+
+
+def _is_mapped(feature: store.Feature) -> bool:
+    return feature.is_fixed and feature.kind == "dense" and feature.dtype != "string"
+
+
+class _Runs:
+    """Rows of a store, given by block and row in it, cut wherever the block changes."""
+
+    def __init__(self, source: store.Store, numbers: np.ndarray, rows: np.ndarray) -> None:
+        changes = np.flatnonzero(numbers[1:] != numbers[:-1]) + 1
+        self.bounds = [0, *changes.tolist(), len(rows)] if len(rows) else [0]
+        self._source, self._numbers, self._rows = source, numbers, rows
+        self._runs: list[tuple[list[Any], np.ndarray, slice]] = []
+
+    def take(self, column: int, out: np.ndarray) -> np.ndarray:
+        self._runs = self._runs or [
+            (self._source.block(self._numbers.item(a)).sources, self._rows[a:b], slice(a, b))
+            for a, b in itertools.pairwise(self.bounds)
+        ]
+        for sources, rows, span in self._runs:
+            # The rows are in range, and `take` buffers its output unless told to clip them.
+            sources[column].take(rows, 0, out[span], "clip")
+        return out
+
+
+def from_arrays(by_feature: Sequence[Sequence[np.ndarray]], wanted: Wanted) -> list[np.ndarray]:
+    """Does what a `Gatherer` does, given each feature's array of each client."""
+    starts, bounds = offsets_of(wanted.sizes), offsets_of(wanted.counts).tolist()
+    rows, total = wanted.rows, int(starts[-1])
+    joined_rows = rows + starts[:-1].repeat(wanted.counts)
+    gathered = []
+    for arrays in by_feature:
+        like = arrays[0]
+        out = buffers.empty((len(rows), *like.shape[1:]), like.dtype)
+        if total * out[:1].nbytes < _CALL_BYTES * len(arrays) and len(rows):
+            np.concatenate(arrays).take(joined_rows, 0, out, "clip")
+        else:
+            for array, (start, stop) in zip(arrays, itertools.pairwise(bounds), strict=True):
+                array.take(rows[start:stop], 0, out[start:stop], "clip")
+        gathered.append(out)
+    return gathered
