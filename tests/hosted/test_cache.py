@@ -1,0 +1,177 @@
+import dataclasses
+import lzma
+import pathlib
+import subprocess
+import sys
+
+import pytest
+import tensorflow as tf
+
+import tff_clientdata as cd
+from tests.contract.model import plain, unstack
+from tests.hosted.mirror import database, emnist_example, splits_of
+from tff_clientdata.hosted.download import DownloadError
+from tff_clientdata.ingest import tff_sqlite
+
+SPLITS = splits_of(["digits_only_train", "digits_only_test"], emnist_example)
+DATABASE = database(SPLITS)
+PACKED = lzma.compress(DATABASE)
+NAME = "emnist_all.sqlite.lzma"
+ROOT = pathlib.Path(__file__).parents[2]
+
+
+@pytest.fixture
+def cache(mirror, tmp_path):
+    mirror.files[NAME] = PACKED
+    return tmp_path / "cache"
+
+
+def assert_loads(cache):
+    for data, split in zip(cd.emnist.load_data(cache_dir=cache), SPLITS.values(), strict=True):
+        assert isinstance(data, cd.ArrowClientData)
+        got = {i: unstack(data.arrays(i)) for i in data.client_ids}
+        assert got == {i: [plain(example) for example in own] for i, own in split.items()}
+
+
+def files(cache):
+    return {p.name for p in cache.rglob("*") if p.is_file()} - {"lock"}
+
+
+def start_loader(cache):
+    program = f"""
+import sys, tff_clientdata as cd
+module = cd.emnist
+print(flush=True)
+train, _ = module.load_data(cache_dir={str(cache)!r})
+print(train.arrays("9")["label"].tolist(), "tensorflow" in sys.modules)
+"""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([sys.executable, "-c", program], cwd=ROOT, text=True, **pipes)
+
+
+@pytest.mark.parametrize("container", [lzma.FORMAT_XZ, lzma.FORMAT_ALONE])
+def test_both_lzma_containers_load_and_the_database_is_not_kept(container, cache, mirror):
+    mirror.files[NAME] = lzma.compress(DATABASE, container)
+    assert_loads(cache)
+    assert not any(name.endswith(".sqlite") for name in files(cache))
+
+
+def test_the_default_cache_is_tffs_and_a_relative_one_stays_readable(cache, tmp_path, monkeypatch):
+    assert_loads(None)
+    assert NAME in files(tmp_path / "home/.tff")
+    monkeypatch.chdir(tmp_path)
+    train, _ = cd.emnist.load_data(cache_dir="relative")
+    monkeypatch.chdir("/")
+    assert len(list(train.create_tf_dataset_from_all_clients())) == 6
+
+
+@pytest.mark.parametrize("declares_length", [True, False])
+def test_a_download_cut_short_leaves_nothing_and_a_retry_succeeds(declares_length, cache, mirror):
+    mirror.cut, mirror.declares_length = True, declares_length
+    with pytest.raises(DownloadError, match=NAME):
+        cd.emnist.load_data(cache_dir=cache)
+    assert not files(cache)
+    mirror.cut = False
+    assert_loads(cache)
+
+
+@pytest.mark.parametrize("name", ["shakespeare", "cifar100"])
+def test_a_wrong_hash_leaves_nothing(name, cache, mirror):
+    module = getattr(cd, name)
+    mirror.files[f"{name}.sqlite.lzma"] = PACKED
+    with pytest.raises(DownloadError, match=f"does not match.*{module._ARCHIVE.sha256}"):
+        module.load_data(cache_dir=cache)
+    assert not files(cache)
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        (None, "404.*\n.*TFF_CLIENTDATA_MIRROR"),
+        (b"<html>Please sign in</html>", "Could not unpack"),
+        (lzma.compress(b"text"), "not hold an SQLite database"),
+        (lzma.compress(DATABASE[:-4096]), "cut short"),
+    ],
+    ids=["missing", "page", "text", "short"],
+)
+def test_a_file_that_is_not_the_database_leaves_nothing(content, problem, cache, mirror):
+    mirror.files = {NAME: content} if content else {}
+    with pytest.raises(DownloadError, match=problem):
+        cd.emnist.load_data(cache_dir=cache)
+    assert not files(cache)
+
+
+@pytest.mark.parametrize(("limit", "padding"), [(len(DATABASE) - 1, 0), (2 << 20, 8 << 20)])
+def test_unpacking_stops_at_the_limit(limit, padding, cache, mirror, monkeypatch):
+    mirror.files[NAME] = lzma.compress(DATABASE + bytes(padding), preset=0)
+    small = dataclasses.replace(cd.emnist._ARCHIVE, max_bytes=limit)
+    monkeypatch.setattr(cd.emnist, "_ARCHIVE", small)
+    with pytest.raises(DownloadError, match=f"limit of {limit:,} bytes"):
+        cd.emnist.load_data(cache_dir=cache)
+    assert not files(cache)
+
+
+@pytest.mark.parametrize("missing", [0, 1, 4096, len(DATABASE)])
+def test_tffs_cache_is_reused_only_if_whole_and_never_changed(missing, cache, mirror):
+    cache.mkdir()
+    left, content = cache / "emnist_all.sqlite", DATABASE[: len(DATABASE) - missing]
+    left.write_bytes(content)
+    assert_loads(cache)
+    assert len(mirror.requests) == (missing > 0)
+    assert left.read_bytes() == content
+
+
+def test_an_archive_put_in_the_cache_by_hand_is_used(cache, mirror):
+    folder = cache / "tff_clientdata/emnist_all"
+    folder.mkdir(parents=True)
+    (folder / NAME).write_bytes(PACKED)
+    assert_loads(cache)
+    assert not mirror.requests
+
+
+def test_a_store_that_lost_a_file_is_made_again_without_a_download(cache, mirror):
+    assert_loads(cache)
+    next(cache.rglob("shard-*")).unlink()
+    assert_loads(cache)
+    assert len(mirror.requests) == 1
+
+
+def test_an_interrupted_conversion_does_not_look_finished(cache, monkeypatch):
+    def interrupted(*arguments):
+        yield from rows(*arguments)
+        raise KeyboardInterrupt
+
+    rows = tff_sqlite.rows
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(tff_sqlite, "rows", interrupted)
+        cd.emnist.load_data(cache_dir=cache)
+    assert files(cache) == {NAME}
+    assert_loads(cache)
+
+
+def test_a_killed_loader_blocks_nobody_and_its_files_are_removed(cache, mirror):
+    mirror.gate.clear()
+    with start_loader(cache) as loader:
+        assert mirror.asked.wait(120)
+        loader.kill()
+    assert files(cache)
+    mirror.gate.set()
+    assert_loads(cache)
+    assert not list(cache.rglob("partial"))
+
+
+def test_four_loaders_cause_one_download_and_only_one_imports_tensorflow(cache, mirror):
+    mirror.gate.clear()
+    loaders = [start_loader(cache) for _ in range(4)]
+    for loader in loaders:
+        loader.stdout.readline()  # All are loading before any can finish.
+    mirror.gate.set()
+    outputs = [loader.communicate(timeout=300) for loader in loaders]
+    labels = [int(example["label"]) for example in SPLITS["digits_only_train"]["9"]]
+    assert sorted(out for out, _ in outputs) == [f"{labels} False\n"] * 3 + [f"{labels} True\n"]
+    assert mirror.requests == [NAME]
+
+
+def test_a_first_load_works_while_a_function_is_traced(cache):
+    count = tf.function(lambda: len(cd.emnist.load_data(cache_dir=cache)[0]), autograph=False)
+    assert count() == 4

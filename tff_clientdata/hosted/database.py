@@ -1,0 +1,127 @@
+"""From a hosted database in TFF's SQLite layout to stores in the cache."""
+
+from __future__ import annotations
+
+import collections
+import lzma
+import pathlib
+import struct
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+from absl import logging
+
+from tff_clientdata import lazy, progress, store
+from tff_clientdata.clientdata.arrow import ArrowClientData
+from tff_clientdata.clientdata.ids import tfdata
+from tff_clientdata.errors import StoreError
+from tff_clientdata.hosted import download
+from tff_clientdata.ingest import tff_sqlite
+
+_protos = lazy.module("tff_clientdata.protos")
+
+Element = collections.OrderedDict[str, store.Feature]
+
+# SQLite's header: its signature, the size of a page at byte 16, and the number of pages at 28.
+_HEADER = struct.Struct(">16sH10xI")
+
+
+def load_splits(
+    archive: download.Archive,
+    element: Element,
+    split_names: Sequence[str],
+    cache_dir: download.CacheDir,
+) -> list[ArrowClientData]:
+    """Opens each split's store, first making those that the cache lacks.
+
+    Args:
+        archive: The compressed database.
+        element: What its records hold.
+        split_names: As in the database.
+        cache_dir: The cache, which may hold the database already, as TFF leaves it.
+    """
+    folder = download.own_folder(cache_dir, archive)
+    paths = {name: folder / f"{name}.clients" for name in split_names}
+    if not all(map(_opens, paths.values())):
+        with download.working_in(folder) as scratch:
+            if missing := [name for name, path in paths.items() if not _opens(path)]:
+                database = _left_by_tff(archive, cache_dir) or _unpack(archive, scratch)
+                for name in missing:
+                    _convert(database, name, element, paths[name], archive)
+    return [ArrowClientData(path) for path in paths.values()]
+
+
+def _opens(path: pathlib.Path) -> bool:
+    try:
+        store.Store.open(path)
+    except StoreError:
+        return False
+    return True
+
+
+def _declared_size(start: bytes) -> int | None:
+    """Returns the size that the start of a database gives for the whole file."""
+    signature, page_bytes, pages = _HEADER.unpack_from(start.ljust(_HEADER.size, b"\0"))
+    if signature != b"SQLite format 3\0":
+        return None
+    return pages * (1 << 16 if page_bytes == 1 else page_bytes)
+
+
+def _is_whole(database: pathlib.Path) -> bool:
+    with database.open("rb") as file:
+        declared = _declared_size(file.read(_HEADER.size))
+    return declared is not None and 0 < declared <= database.stat().st_size
+
+
+def _left_by_tff(archive: download.Archive, cache_dir: download.CacheDir) -> pathlib.Path | None:
+    database = download.cache_root(cache_dir) / archive.name.removesuffix(".lzma")
+    if not database.is_file():
+        return None
+    if _is_whole(database):
+        return database
+    logging.warning("%s is not a whole database, so it is not used. You can remove it.", database)
+    return None
+
+
+def _unpack(archive: download.Archive, scratch: pathlib.Path) -> pathlib.Path:
+    path, database = download.fetch(archive, scratch), scratch / "database.sqlite"
+    try:
+        with lzma.open(path) as packed, database.open("wb") as file:
+            chunk = packed.read(1 << 20)
+            size = _declared_size(chunk)
+            if size is None:
+                raise ValueError("it does not hold an SQLite database")
+            with progress.bar(label=f"Unpacking {archive.name}", unit="B", total=size) as bar:
+                while chunk:
+                    if max(size, file.tell() + len(chunk)) > archive.max_bytes:
+                        raise archive.too_large()
+                    bar.update(file.write(chunk))
+                    chunk = packed.read(1 << 20)
+        if not _is_whole(database):
+            raise ValueError("its database is cut short")
+    except (lzma.LZMAError, EOFError, ValueError) as error:
+        raise download.discard(path, error) from error
+    return database
+
+
+def _convert(
+    database: pathlib.Path,
+    split_name: str,
+    element: Element,
+    path: pathlib.Path,
+    archive: download.Archive,
+) -> None:
+    ids = tff_sqlite.client_ids(database, split_name)
+    decode = _protos.example_decoder(tfdata.spec_of(element))
+
+    def rows() -> Iterator[tuple[pa.Array, pa.RecordBatch]]:
+        for keys, records in progress.bar(
+            tff_sqlite.rows(database, split_name), label=f"Reading {split_name}", unit=" batches"
+        ):
+            tensors = decode(records.to_numpy(zero_copy_only=False))
+            yield keys, store.to_batch(element, {k: t.numpy() for k, t in tensors.items()})
+
+    origin = {"hosted": archive.name, "split": split_name}
+    # `init_scope` keeps this eager when a dataset is first loaded inside a function being traced.
+    with lazy.tf.init_scope(), lazy.tf.device("/CPU:0"):
+        store.write_rows(element, rows(), store.Target(path, overwrite=True, origin=origin), ids)
