@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import functools
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -77,20 +78,36 @@ class ClientData(Cached, abc.ABC):
             client_id = self._ids.at(position)
         return self._checked(self.serializable_dataset_fn(client_id), client_id)
 
-    def create_tf_dataset_from_all_clients(self, seed: seeds.LegacySeed = None) -> tf.data.Dataset:
+    def create_tf_dataset_from_all_clients(
+        self, seed: seeds.LegacySeed = None, *, num_shards: int = 1, shard_index: int = 0
+    ) -> tf.data.Dataset:
         """Returns all examples: clients in a shuffled order, each one's examples together.
 
         Every pass over the result has the same order, which under a seed is TFF's. Its iterator
         can be saved in a `tf.train.Checkpoint`, and resumes exactly, seeded or not.
+
+        Args:
+            seed: What the order depends on; `None` for a fresh one.
+            num_shards: How many hosts share the clients, each reading only its own.
+            shard_index: Which of them this is.
         """
         seeds.check_numpy_random_seed(seed)
-        return tfdata.pooled(self, seed)
+        if not 0 <= shard_index < num_shards <= len(self):
+            raise InputError(
+                f"shard_index={shard_index} must be below num_shards={num_shards}, and that at most "
+                f"the {len(self):,} clients."
+            )
+        if num_shards == 1:
+            return tfdata.pooled(self, seed)
+        own = _subset.SubsetClientData(self, np.arange(shard_index, len(self), num_shards))
+        return tfdata.pooled(own, seed, is_shard=True)
 
     def datasets(
         self, limit_count: int | None = None, seed: seeds.LegacySeed = None
     ) -> Iterator[tf.data.Dataset]:
         """Yields the datasets of at most `limit_count` clients, shuffled; under a seed, as in TFF."""
         count = len(self) if limit_count is None else min(max(limit_count, 0), len(self))
+        count = math.ceil(count)
         if seed is None:
             order = np.random.default_rng().choice(len(self), count, replace=False)
         else:

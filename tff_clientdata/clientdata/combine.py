@@ -108,11 +108,10 @@ class ZipClientData(_Combined):
         datasets = nested.map_leaves(lambda part: part._dataset_at(position), self._structure)
         if self._is_static:
             return tfdata.joined(datasets, self._layout)
-        try:
-            return tfdata.joined(datasets, self._layout, str(self._own_ids.at(position)))
-        except tf.errors.InvalidArgumentError:
+        if tf.executing_eagerly():
             self._equal_sizes(np.array([position]))
-            raise
+        # Checked again while reading, since a part with a random filter has no fixed size.
+        return tfdata.joined(datasets, self._layout, str(self._own_ids.at(position)))
 
     def _trace(self, position: tf.Tensor) -> tf.data.Dataset:
         datasets = nested.map_leaves(lambda part: part._graph_at(position), self._structure)

@@ -1,3 +1,5 @@
+import dataclasses
+
 import tensorflow as tf
 
 import tff_clientdata as cd
@@ -99,7 +101,7 @@ def keep_all(dataset):
 
 def case_zip_of_unknown_lengths(folder):
     data = stored(folder)
-    return _zipped(data, data.preprocess(keep_all))
+    return dataclasses.replace(_zipped(data, data.preprocess(keep_all)), sized=False)
 
 
 def case_concatenate(folder):

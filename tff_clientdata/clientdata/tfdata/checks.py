@@ -9,6 +9,7 @@ import tensorflow as tf
 from tff_clientdata import nested
 from tff_clientdata.clientdata.tfdata.fast import FastDataset, wrap
 from tff_clientdata.clientdata.tfdata.specs import Layout, layout_of
+from tff_clientdata.clientdata.tfdata.traits import Traits
 from tff_clientdata.errors import InputError, SpecMismatchError
 
 
@@ -104,12 +105,17 @@ def empty(layout: Layout) -> FastDataset:
     types = layout.attributes["output_types"]
     variant = tf.raw_ops.TensorDataset(
         components=[
-            tf.zeros([0], dtype) if dtype != tf.variant else _a_variant() for dtype in types
+            tf.zeros([size or 0 for size in shape] if shape else [], dtype)
+            if dtype != tf.variant
+            else _a_variant()
+            for dtype, shape in zip(types, layout.attributes["output_shapes"], strict=True)
         ],
         output_shapes=[None] * len(types),
     )
     return FastDataset(
-        tf.raw_ops.TakeDataset(input_dataset=variant, count=0, **layout.attributes), layout, 0
+        tf.raw_ops.TakeDataset(input_dataset=variant, count=0, **layout.attributes),
+        layout,
+        Traits(0),
     )
 
 

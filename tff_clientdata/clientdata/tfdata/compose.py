@@ -59,34 +59,56 @@ def choose(
     return wrap(tf.data.experimental.from_variant(among(0, len(starts) - 1), layout.spec), layout)
 
 
-def _count_one(count: tf.Tensor, _: Any) -> tf.Tensor:
-    return count + 1
+class _Present:
+    """Wraps each example in an `Optional`, so that an empty one can mark the end."""
+
+    autograph_info__ = None
+
+    def __init__(self, layout: Layout) -> None:
+        self.trace_key, self._unpacked = layout, type(layout.spec) is tuple
+
+    def __call__(self, *args: Any) -> Any:
+        return tf.experimental.Optional.from_value(args if self._unpacked else args[0])
 
 
-def _length(dataset: FastDataset) -> tf.Tensor:
-    """Returns a dataset's length, reading it once if that is not known."""
-    known = dataset.cardinality()
-    is_unknown = tf.equal(known, tf.data.UNKNOWN_CARDINALITY)
-    return tf.cond(
-        is_unknown, lambda: dataset.reduce(tf.zeros([], tf.int64), _count_one), lambda: known
-    )
+def _end_together(client: tf.Tensor, parts: tuple[Any, ...]) -> tf.Tensor:
+    present = tf.stack([part.has_value() for part in parts])
+    with tf.control_dependencies([_assert_equal(present, client)]):
+        return tf.identity(present[0])
+
+
+def _values(_: tf.Tensor, parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(part.get_value() for part in parts)
+
+
+def _assert_equal(values: tf.Tensor, client: Any) -> Any:
+    message = "zip needs equal numbers of examples in every part, but they differ for client"
+    equal = tf.reduce_all(tf.equal(values, values[0]))
+    return tf.raw_ops.Assert(condition=equal, data=[message, client])
 
 
 def joined(datasets: Any, layout: Layout, client: Any = None) -> FastDataset:
     """Zips a structure of datasets. Given their client's id, it fails if their lengths differ."""
     if client is None:
         return wrap(tf.data.Dataset.zip(datasets), layout)
-    parts = nested.leaves(datasets)
-    lengths = tf.stack([_length(part) for part in parts])
-    message = [
-        "zip needs equal numbers of examples in every part, but client",
-        client,
-        "has",
-        lengths,
-    ]
-    equal = tf.reduce_all(tf.equal(lengths, lengths[0]))
-    with tf.control_dependencies([tf.raw_ops.Assert(condition=equal, data=message, summarize=32)]):
-        length = tf.identity(lengths[0])
-    # Checked again while reading, since a part with a random filter has no fixed length.
-    exact = tf.data.experimental.assert_cardinality(length)
-    return wrap(tf.data.Dataset.zip(nested.map_leaves(exact, datasets)), layout)
+    parts = tuple(tf.nest.flatten(datasets))  # In the order of the result's components.
+    lengths = tf.stack([part.cardinality() for part in parts])
+
+    def by_length() -> tf.Tensor:
+        with tf.control_dependencies([_assert_equal(lengths, client)]):
+            return tf.identity(tf.data.experimental.to_variant(tf.data.Dataset.zip(parts)))
+
+    def by_marking_ends() -> tf.Tensor:
+        marked = tuple(
+            part.map(_Present(part.layout)).concatenate(
+                tf.data.Dataset.from_tensors(tf.experimental.Optional.empty(part.element_spec))
+            )
+            for part in parts
+        )
+        named = tf.data.Dataset.zip((tf.data.Dataset.from_tensors(client).repeat(), marked))
+        return tf.data.experimental.to_variant(wrap(named).filter(_end_together).map(_values))
+
+    variant = tf.cond(tf.reduce_all(lengths >= 0), by_length, by_marking_ends)
+    result = wrap(tf.data.experimental.from_variant(variant, layout.spec), layout)
+    result._made_from = parts  # Which keep their functions and temporary files.
+    return result

@@ -1,36 +1,41 @@
 """A `tf.data.Dataset` that costs little to make and to start, with the results of a plain one.
 
 Its `map` and `filter` reuse traces. Iterating a small, cheap pipeline skips tf.data's graph
-rewrites and autotuning, which cost more than the whole read. The dataset itself carries no
-options, so that a larger pipeline made from it is tuned as usual.
+rewrites and autotuning, which cost more than the whole read. The options that do so are added
+last, so that a larger pipeline made from it is tuned as usual.
 """
 
 import functools
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.data.ops import debug_mode, iterator_ops
+from tensorflow.python.data.ops import debug_mode
+from tensorflow.python.data.util import random_seed
 from tensorflow.python.eager import context
 from tensorflow.python.ops import gen_dataset_ops as ops
 
-from tff_clientdata.clientdata.tfdata import lean, traces
+from tff_clientdata.clientdata.tfdata import traces
+from tff_clientdata.clientdata.tfdata.iterator import Iterator
 from tff_clientdata.clientdata.tfdata.specs import Layout, layout_of
+from tff_clientdata.clientdata.tfdata.traits import Traits, traits_of
+from tff_clientdata.errors import InputError
 
-# A pipeline that handles more examples than this gains from tf.data's threads.
+# A pipeline that handles more examples than this gains from tf.data's rewrites and threads.
 _SMALL = 4096
+_MAX_BUFFER = 1 << 30
+_INTO_A_FUNCTION = tf.data.DatasetSpec._to_components.__code__
 _BOOL = layout_of(tf.TensorSpec([], tf.bool))
 _NO_OPTIONS = tf.data.Options()
 _NO_OPTIONS._set_mutable(False)
 
 
-def _untuned_options(**kept: bool) -> bytes:
+def _untuned_options() -> bytes:
     options = tf.data.Options()
     options.autotune.enabled = False
     options.experimental_optimization.apply_default_optimizations = False
-    for name, value in kept.items():
-        setattr(options.experimental_optimization, name, value)
     return options._to_proto().SerializeToString()
 
 
@@ -42,14 +47,17 @@ class FastDataset(tf.data.Dataset):
 
     Attributes:
         layout: That of its elements.
-        work: About how many examples one pass handles; infinite if unknown, or if each is costly.
+        traits: What decides how its iterator is made.
     """
+
+    _shuffle: dict[str, Any] | None = None
+    """If this is a shuffle, the arguments of its op."""
 
     def __init__(
         self,
         variant: tf.Tensor,
         layout: Layout,
-        work: float,
+        traits: Traits,
         source: Any = None,
         trace: traces.Trace | None = None,
     ) -> None:
@@ -57,7 +65,7 @@ class FastDataset(tf.data.Dataset):
         self._variant_tensor_attr = variant
         self._graph_attr = tf.compat.v1.get_default_graph()
         self._options_attr = _NO_OPTIONS if source is None else source._options_attr
-        self.layout, self.work = layout, work
+        self.layout, self.traits = layout, traits
         self._source, self._trace = source, trace
 
     def _inputs(self) -> list[Any]:
@@ -70,10 +78,26 @@ class FastDataset(tf.data.Dataset):
     def element_spec(self) -> Any:
         return self.layout.spec
 
+    @functools.cached_property
+    def finished_variant(self) -> tf.Tensor:
+        """The dataset as it is best read, when no step will be added."""
+        variant = self._variant_tensor_attr
+        if self.traits.work > _SMALL:
+            return variant
+        return ops.options_dataset(variant, _UNTUNED, **self.layout.attributes)
+
+    @property
+    def _variant_tensor(self) -> tf.Tensor:
+        # TensorFlow reads this both to add a step and to pass the dataset to a `tf.function`, and
+        # only the caller tells which.
+        if sys._getframe(1).f_code is _INTO_A_FUNCTION and tf.executing_eagerly():
+            return self.finished_variant
+        return self._variant_tensor_attr
+
     def __iter__(self) -> Any:
         if not tf.executing_eagerly() or debug_mode.DEBUG_MODE or context.is_async():
             return super().__iter__()
-        return _Iterator(self)
+        return Iterator(self)
 
     def map(self, map_func: Any, num_parallel_calls: Any = None, *args: Any, **kwargs: Any) -> Any:
         """See `tf.data.Dataset.map`."""
@@ -114,10 +138,73 @@ class FastDataset(tf.data.Dataset):
         variant = ops.batch_dataset_v2(
             self._variant_tensor, batch_size, drop_remainder, **layout.attributes
         )
-        return FastDataset(variant, layout, self.work, self)
+        return FastDataset(variant, layout, self.traits._replace(ends_in_shuffle=False), self)
+
+    def shuffle(
+        self,
+        buffer_size: Any,
+        seed: Any = None,
+        reshuffle_each_iteration: Any = True,
+        name: Any = None,
+    ) -> Any:
+        """See `tf.data.Dataset.shuffle`."""
+        is_usual = type(buffer_size) is int and buffer_size <= _MAX_BUFFER and name is None
+        if not is_usual or type(reshuffle_each_iteration) is not bool or not tf.executing_eagerly():
+            return wrap(
+                super().shuffle(buffer_size, seed, reshuffle_each_iteration, name), self.layout
+            )
+        seeds = random_seed.get_seed(seed)
+        generator, deleter = ops.anonymous_seed_generator(*seeds, reshuffle_each_iteration)
+        arguments = dict(
+            input_dataset=self._variant_tensor_attr,
+            buffer_size=buffer_size,
+            seed=seeds[0],
+            seed2=seeds[1],
+            seed_generator=generator,
+            reshuffle_each_iteration=reshuffle_each_iteration,
+            **self.layout.attributes,
+        )
+        traits = self.traits._replace(ends_in_shuffle=True)
+        result = FastDataset(ops.shuffle_dataset_v3(**arguments), self.layout, traits, self)
+        result._shuffle, result._generator_deleter = arguments, deleter
+        return result
+
+    def repeat(self, count: Any = None, name: Any = None) -> Any:
+        """See `tf.data.Dataset.repeat`. It does the two rewrites that affect a shuffle's order."""
+        if type(count) is int and name is None and tf.executing_eagerly():
+            if count == 1:
+                return self
+            if count > 1 and self._shuffle:
+                variant = ops.shuffle_and_repeat_dataset_v2(count=count, **self._shuffle)
+                traits = self.traits._replace(work=self.traits.work * count)
+                return FastDataset(variant, self.layout, traits, self)
+        return wrap(super().repeat(count, name), self.layout)
 
     def _through(self, trace: traces.Trace, variant: tf.Tensor, layout: Layout) -> "FastDataset":
-        return FastDataset(variant, layout, self.work if trace.is_cheap else math.inf, self, trace)
+        traits = self.traits if trace.is_cheap else self.traits._replace(work=math.inf)
+        return FastDataset(variant, layout, traits, self, trace)
+
+    def shard(self, *args: Any, **kwargs: Any) -> Any:
+        """See `tf.data.Dataset.shard`."""
+        self._check_is_shared()
+        return wrap(super().shard(*args, **kwargs), self.layout)
+
+    def with_options(self, options: tf.data.Options, name: str | None = None) -> Any:
+        """See `tf.data.Dataset.with_options`."""
+        if (
+            options.experimental_distribute.auto_shard_policy
+            == tf.data.experimental.AutoShardPolicy.DATA
+        ):
+            self._check_is_shared()
+        return wrap(super().with_options(options, name), self.layout)
+
+    def _check_is_shared(self) -> None:
+        if self.traits.is_local:
+            raise InputError(
+                "This pooled dataset has another order in each process, so shards of it would lose "
+                "and repeat examples. Give create_tf_dataset_from_all_clients, and any shuffle in "
+                "preprocess, a seed; or pass it num_shards= and shard_index=."
+            )
 
 
 def _staying_fast(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -132,30 +219,9 @@ def _staying_fast(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 for _name in """apply bucket_by_sequence_length cache concatenate enumerate flat_map
-    group_by_window ignore_errors interleave padded_batch prefetch ragged_batch rebatch repeat scan
-    shard shuffle skip sparse_batch take take_while unbatch unique window
-    with_options""".split():  # noqa: SIM905
+    group_by_window ignore_errors interleave padded_batch prefetch ragged_batch rebatch scan skip
+    sparse_batch take take_while unbatch unique window""".split():  # noqa: SIM905
     setattr(FastDataset, _name, _staying_fast(getattr(tf.data.Dataset, _name)))
-
-
-class _Iterator(iterator_ops.OwnedIterator):
-    """TensorFlow's eager iterator, with less Python for the start and for each element."""
-
-    def _create_iterator(self, dataset: FastDataset) -> None:
-        layout, variant = dataset.layout, dataset._variant_tensor
-        self._dataset, self._layout, self._element_spec = dataset, layout, dataset.element_spec
-        self._flat_output_types, self._flat_output_shapes = layout.attributes.values()
-        with tf.compat.v1.colocate_with(variant):
-            if dataset.work <= _SMALL:
-                variant = ops.options_dataset(variant, _UNTUNED, **layout.attributes)
-            self._iterator_resource = ops.anonymous_iterator_v3(**layout.attributes)
-            ops.make_iterator(variant, self._iterator_resource)
-
-    def _next_internal(self) -> Any:
-        if not tf.executing_eagerly():
-            return super()._next_internal()
-        layout = self._layout
-        return layout.unflatten(ops.iterator_get_next(self._iterator_resource, **layout.attributes))
 
 
 def wrap(dataset: Any, layout: Layout | None = None, work: float | None = None) -> FastDataset:
@@ -164,32 +230,15 @@ def wrap(dataset: Any, layout: Layout | None = None, work: float | None = None) 
     Args:
         dataset: Any dataset.
         layout: To declare instead of the dataset's own, which must fit it.
-        work: How many examples it holds, where the caller knows better than a look at its ops.
+        work: How many examples its source holds, where its ops do not tell.
     """
-    if type(dataset) is FastDataset and layout in (None, dataset.layout) and work is None:
+    if type(dataset) is FastDataset and layout in (None, dataset.layout):
         return dataset
     layout = layout or layout_of(dataset.element_spec)
-    return FastDataset(dataset._variant_tensor, layout, _work(dataset, work), dataset)
-
-
-def _work(dataset: Any, source_work: float | None = None) -> float:
-    if type(dataset) is FastDataset and source_work is None:
-        return dataset.work
-    name = type(dataset).__name__
-    if not tf.executing_eagerly() or name == "_OptionsDataset":
-        return math.inf
-    if not all(lean.is_cheap(wrapper.function) for wrapper in dataset._functions()):
-        return math.inf
-    inputs = dataset._inputs()
-    if inputs:
-        work = sum(_work(source, source_work) for source in inputs)
-        count = int(dataset._count) if name == "_RepeatDataset" else 1
-    else:
-        work, count = 1, int(dataset.cardinality()) if source_work is None else source_work
-    return work * count if count > 0 else 0 if count == 0 else math.inf
+    return FastDataset(dataset._variant_tensor, layout, traits_of(dataset, work), dataset)
 
 
 def from_components(components: Sequence[Any], layout: Layout, count: float) -> FastDataset:
     """Returns `from_tensor_slices` of a dataset's component tensors, which have `count` rows."""
     shapes = layout.attributes["output_shapes"]
-    return FastDataset(ops.tensor_slice_dataset(components, shapes), layout, count)
+    return FastDataset(ops.tensor_slice_dataset(components, shapes), layout, Traits(count))

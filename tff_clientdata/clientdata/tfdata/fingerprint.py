@@ -26,7 +26,7 @@ _IMPURE = frozenset(
     """keras layers estimator compat config distribute summary gfile Variable lookup Generator
     get_global_generator set_global_generator set_seed executing_eagerly inside_function init_scope
     saved_model load loadtxt genfromtxt fromfile fromregex memmap save savez savetxt tofile lib
-    datetime64 empty empty_like ctypeslib attrgetter methodcaller numpy get_static_value
+    datetime64 empty empty_like ctypeslib attrgetter methodcaller get_static_value
     __globals__ __dict__ __class__ __closure__ __self__ __wrapped__""".split()  # noqa: SIM905
 )
 _PURE_BUILTINS = frozenset(

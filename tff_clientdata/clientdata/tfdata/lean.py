@@ -71,7 +71,16 @@ def _rounds(node: Any) -> bool:
 def _optimized(graph: Any, outputs: list[str]) -> Any:
     meta_graph = tf.compat.v1.MetaGraphDef(graph_def=graph)
     meta_graph.collection_def["train_op"].node_list.value.extend(outputs)
-    for node in meta_graph.graph_def.node:
+    nodes = meta_graph.graph_def.node
+    for node in [node for node in nodes if node.op == "Placeholder"]:
+        # At run time Grappler knows the arguments' shapes, but here it trusts no placeholder's.
+        fed = nodes.add()
+        fed.CopyFrom(node)
+        fed.name = f"{node.name}/fed"
+        node.op, node.attr["T"].type = "EnsureShape", fed.attr["dtype"].type
+        node.input.append(fed.name)
+        del node.attr["dtype"]
+    for node in nodes:
         node.device = "/device:CPU:0"
     config = context.context().config
     config.graph_options.rewrite_options.min_graph_nodes = -1

@@ -96,7 +96,8 @@ class _Keyed(tuple):
 @functools.lru_cache(16)
 def _source_trace(keyed: _Keyed) -> Any:
     try:
-        function = tf.function(keyed.fn).get_concrete_function(tf.TensorSpec([], tf.string))
+        traced = tf.function(lambda path: keyed.fn(_without_text(path)))
+        function = traced.get_concrete_function(tf.TensorSpec([], tf.string))
     except Exception:  # It needs the path as Python text, which the eager call gives it.
         return None
     kinds = lean.op_types(function)
@@ -107,6 +108,20 @@ def _source_trace(keyed: _Keyed) -> Any:
     if random or kinds & traces.CALLBACKS or not uses_path or fingerprint(keyed.fn) != keyed[0]:
         return None
     return lambda path: function(tf.constant(path))
+
+
+def _without_text(tensor: tf.Tensor) -> tf.Tensor:
+    """Makes `str(tensor)` and f-strings fail, where they would give the same text for any path."""
+    tensor.__class__ = _textless(type(tensor))
+    return tensor
+
+
+_without_text.autograph_info__ = None  # type: ignore[attr-defined]
+
+
+@functools.cache
+def _textless(cls: type) -> type:
+    return type(cls.__name__, (cls,), {"__slots__": (), "__str__": None, "__repr__": None})
 
 
 def traced_by_position(trace: Callable[[tf.Tensor], Any], layout: Layout) -> Callable[[int], Any]:

@@ -1,0 +1,104 @@
+"""The pooled dataset: its order, and reading it from several processes."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.python.distribute import input_ops
+
+import tff_clientdata as cd
+from tests.contract.cases import backends
+
+CLIENTS, SIZE = 30, 7
+
+
+@pytest.fixture(scope="module", params=["store", "files"])
+def data(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pooled")
+    if request.param == "files":
+        return backends.case_file_per_user(folder).data
+    arrays = {str(c): {"y": np.arange(c * SIZE, (c + 1) * SIZE)} for c in range(CLIENTS)}
+    return cd.TestClientData(arrays).save(folder / "store")
+
+
+def labels(*datasets):
+    return sorted(int(y) for d in datasets for example in d for y in np.ravel(example["y"]))
+
+
+def everything(data):
+    return list(range(data.client_sizes().sum()))
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 5, 2**16 + 1])
+def test_an_unseeded_order_is_a_permutation(count):
+    data = cd.ClientData.from_clients_and_tf_fn(range(count), tf.data.Dataset.from_tensors)
+    order = next(iter(data.create_tf_dataset_from_all_clients().batch(count + 1)))
+    assert sorted(order.numpy()) == list(range(count))
+
+
+def test_unseeded_orders_differ(data):
+    pools = (data.create_tf_dataset_from_all_clients() for _ in range(6))
+    assert len({tuple(int(example["y"]) for example in pool) for pool in pools}) > 1
+
+
+def auto_sharded(make):
+    """What `tf.distribute` gives each of two hosts, which build the dataset separately."""
+    return [input_ops.auto_shard_dataset(make().batch(4), 2, host) for host in range(2)]
+
+
+def test_hosts_share_a_seeded_pool(data):
+    def make():
+        return data.create_tf_dataset_from_all_clients(seed=1)
+
+    assert labels(*auto_sharded(make)) == everything(data)
+    assert labels(make().shard(2, 0), make().shard(2, 1)) == everything(data)
+
+
+@pytest.mark.parametrize("unseeded", ["clients", "examples"])
+def test_hosts_cannot_shard_orders_that_differ(data, unseeded):
+    def make():
+        if unseeded == "clients":
+            return data.create_tf_dataset_from_all_clients()
+        return data.preprocess(lambda d: d.shuffle(9)).create_tf_dataset_from_all_clients(seed=1)
+
+    with pytest.raises(tf.errors.OpError, match="a_seed_or_num_shards"):
+        labels(*auto_sharded(make))
+    with pytest.raises(cd.InputError, match="num_shards"):
+        make().batch(4).prefetch(1).shard(2, 0)
+    options = tf.data.Options()
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
+    with pytest.raises(cd.InputError, match="num_shards"):
+        make().with_options(options)
+
+
+def test_hosts_share_an_unseeded_pool_by_clients(data):
+    shuffled = data.preprocess(lambda d: d.shuffle(9))
+    own = [shuffled.create_tf_dataset_from_all_clients(num_shards=2, shard_index=i) for i in (0, 1)]
+    distributed = [input_ops.auto_shard_dataset(d, 2, i) for i, d in enumerate(own)]
+    assert labels(*distributed) == everything(data)
+    with pytest.raises(cd.InputError, match="shard_index=2"):
+        data.create_tf_dataset_from_all_clients(num_shards=2, shard_index=2)
+
+
+def test_one_host_distributes_an_unseeded_pool(data):
+    strategy = tf.distribute.MirroredStrategy(["CPU:0"])
+    pooled = data.create_tf_dataset_from_all_clients().batch(4)
+    assert labels(strategy.experimental_distribute_dataset(pooled)) == everything(data)
+
+
+@pytest.fixture(scope="module")
+def dispatcher():
+    service = tf.data.experimental.service
+    server = service.DispatchServer(service.DispatcherConfig(job_gc_check_interval_ms=100))
+    config = service.WorkerConfig(server.target.split("://")[1], heartbeat_interval_ms=100)
+    workers = [service.WorkerServer(config) for _ in range(2)]
+    yield server
+    for each in (*workers, server):
+        each._stop()
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+def test_the_data_service_gives_each_example_once(data, dispatcher, seed):
+    service = tf.data.experimental.service
+    distribute = service.distribute(service.ShardingPolicy.DYNAMIC, dispatcher.target)
+    pooled = data.create_tf_dataset_from_all_clients(seed)
+    assert labels(pooled.apply(distribute)) == everything(data)
