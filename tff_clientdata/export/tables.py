@@ -1,0 +1,134 @@
+"""A `ClientData` as one table, with a row per example and a column that names its client."""
+
+import functools
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+from absl import logging
+
+from tff_clientdata import nested
+from tff_clientdata.clientdata.base import ClientData
+from tff_clientdata.errors import InputError
+from tff_clientdata.export import cells, reading
+from tff_clientdata.export.natural import natural
+from tff_clientdata.export.staging import staged
+from tff_clientdata.lazy import require
+from tff_clientdata.store.feature import schema
+
+_Path = str | os.PathLike[str]
+
+
+def to_arrow(data: ClientData, client_column: str = "client_id") -> pa.Table:
+    """Returns all examples as an Arrow table, client by client in the order of `client_ids`.
+
+    A feature is a column named by its path, such as `meta/age`, with a list for each dimension.
+    An image is a struct of its file's `bytes` and a null `path`. An empty client has no row, so
+    it is left out, with a warning. A store's columns are shared where their type is the same.
+
+    Args:
+        data: Any `ClientData`.
+        client_column: The name of the first column, which holds each row's client id as text.
+    """
+    batches = list(_batches(data, client_column))
+    return pa.Table.from_batches(batches[1:] or batches)
+
+
+def to_pandas(data: ClientData, client_column: str = "client_id") -> Any:
+    """Returns the table of `to_arrow` as a pandas `DataFrame`."""
+    require("pandas")
+    return to_arrow(data, client_column).to_pandas()
+
+
+def to_parquet(
+    data: ClientData, path: _Path, client_column: str = "client_id", *, overwrite: bool = False
+) -> None:
+    """Writes the table of `to_arrow` as a Parquet file, in bounded memory.
+
+    The file appears only when it is complete.
+
+    Raises:
+        FileExistsError: If `path` exists, without `overwrite`.
+    """
+    with staged(path, functools.partial(_check_free, overwrite)) as file:
+        batches = _batches(data, client_column)
+        with pyarrow.parquet.ParquetWriter(file, next(batches).schema) as writer:
+            for batch in batches:
+                writer.write_batch(batch)
+
+
+def to_csv(
+    data: ClientData,
+    path: _Path,
+    client_column: str = "client_id",
+    *,
+    escape_formulas: bool = True,
+    overwrite: bool = False,
+) -> None:
+    """Writes the table of `to_arrow` as a UTF-8 CSV file, in bounded memory.
+
+    A feature of fixed shape gets a column per value, such as `x/0` and `x/1`. The file appears only
+    when it is complete.
+
+    Args:
+        data: Any `ClientData`.
+        path: The file. The suffixes `.gz`, `.bz2` and `.zst` compress it.
+        client_column: The name of the column of client ids.
+        escape_formulas: Whether to put `'` before a name, id or text that a spreadsheet would run.
+        overwrite: Whether to replace a file at `path`.
+
+    Raises:
+        FileExistsError: If `path` exists, without `overwrite`.
+        InputError: If a feature is an image, varies in shape, or holds bytes that are not UTF-8.
+    """
+    with staged(path, functools.partial(_check_free, overwrite)) as file:
+        batches = (cells.of(batch, escape_formulas) for batch in _batches(data, client_column))
+        header = next(batches).schema
+        with pa.output_stream(file) as sink, pyarrow.csv.CSVWriter(sink, header) as writer:
+            for batch in batches:
+                writer.write_batch(batch)
+
+
+def _check_free(overwrite: bool, path: str) -> None:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InputError(f"path must name a regular file, but {path} is a folder or a device.")
+    if os.path.exists(path) and not overwrite:
+        raise FileExistsError(f"{path} exists. Pass overwrite=True to replace it.")
+
+
+def _batches(data: ClientData, client_column: str) -> Iterator[pa.RecordBatch]:
+    """Yields the table in batches. The first has no rows, and tells the schema."""
+    reading.check(data)
+    stored, features, ids = schema(data._element), nested.leaves(data._element), data._ids.text()
+    if not isinstance(client_column, str) or client_column in stored.names:
+        raise InputError(
+            f"client_column must be a name that no feature has, not {client_column!r}. "
+            "Pass another, such as client_column='owner'."
+        )
+    images = {
+        n: {"_type": "Image"}
+        for n, f in zip(stored.names, features, strict=True)
+        if f.kind == "image"
+    }
+    metadata = {"huggingface": json.dumps({"info": {"features": images}})} if images else None
+
+    def table(owners: np.ndarray, batch: pa.RecordBatch) -> pa.RecordBatch:
+        columns = [ids.take(owners), *map(natural, features, batch.columns)]
+        return pa.record_batch(columns, [client_column, *stored.names], metadata=metadata)
+
+    yield table(np.empty(0, np.int64), pa.RecordBatch.from_pylist([], stored))
+    empty = np.ones(len(ids), bool)
+    for owners, batch in reading.batches(data):
+        empty[owners] = False
+        yield table(owners, batch)
+    if empty.any():
+        logging.warning(
+            "A table has no row for a client with no examples: %d left out, such as %r.",
+            empty.sum(),
+            ids[empty.argmax()].as_py(),
+        )

@@ -1,0 +1,194 @@
+"""Importers of image folders and of other libraries' federated formats."""
+
+import collections
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tff_clientdata import protos, store
+from tff_clientdata.clientdata.arrow import ArrowClientData
+from tff_clientdata.clientdata.ids import tfdata
+from tff_clientdata.errors import InputError
+from tff_clientdata.importers import partitioned
+from tff_clientdata.ingest import chunks, dataset_grouper, fedjax, hdf5, leaf, paths
+from tff_clientdata.ingest.image_folder import ImageFolder
+
+_Path = str | os.PathLike[str]
+
+
+def from_image_folder(
+    root: _Path,
+    partitioner: Any = None,
+    *,
+    layout: str | None = None,
+    class_names: Sequence[str] | None = None,
+    channels: int | None = None,
+    path: _Path | None = None,
+    overwrite: bool = False,
+    memory_limit: int | None = None,
+) -> ArrowClientData:
+    """Imports image files that are in folders by client, by class, or both.
+
+    An example has `image`, uint8 of shape (height, width, channels) with `None` for a size that
+    varies, and, where there are classes, an int64 `label` that indexes `origin["class_names"]`.
+    Images stay encoded in the store. Clients are sorted, and a client's examples are in the order
+    of their paths. Hidden files are skipped. A client's folder with no image is an empty client.
+
+    Args:
+        root: The folder.
+        partitioner: What makes the clients, where folders do not; it may go `by="label"`.
+        layout: What the folders are, from the outside in: `"client"`, `"class"`, `"client/class"`
+            or `"class/client"`. By default one level is clients, or classes if there is a
+            partitioner, and two levels are `"client/class"`.
+        class_names: The classes in the order of their labels; by default the folders, sorted. Pass
+            the training split's to give a test split the same labels.
+        channels: 1, 3 or 4; by default 1 if all images are grey, 4 if one is transparent, else 3.
+        path: The folder to write the store to; by default a temporary one.
+        overwrite: Whether to replace a store at `path`.
+        memory_limit: Bytes of examples to hold in memory; by default 1 GiB.
+
+    Raises:
+        InputError: If the layout is ambiguous, or an image is corrupt, animated, too large, or has
+            over 8 bits a channel.
+    """
+    target = store.Target(path, overwrite, memory_limit, {"source": "image_folder"})
+    folder = ImageFolder(root, layout, class_names, partitioner is not None)
+    if folder.class_names:
+        target.origin["class_names"] = folder.class_names
+    element = folder.element(channels)
+    rows = folder.rows(element, chunks.chunk_bytes(target))
+    if partitioner is not None:
+        return partitioned.write(element, (batch for _, batch in rows), partitioner, target)
+    return ArrowClientData(store.write_rows(element, rows, target, folder.client_ids))
+
+
+def from_leaf(
+    source: _Path | Sequence[_Path],
+    *,
+    path: _Path | None = None,
+    overwrite: bool = False,
+    memory_limit: int | None = None,
+) -> ArrowClientData:
+    """Imports one split of a dataset in LEAF's JSON layout, holding one user in memory at a time.
+
+    An example has `x` and `y`. Whole numbers are int64, other numbers float64, objects are nested
+    features, and lists are dimensions: `None` where their length varies, and ragged where an inner
+    one's does. Clients are sorted, and examples keep their order. Sizes come from the lists, as
+    `num_samples` can be wrong. Any `hierarchies` are in `origin["hierarchies"]`, by client.
+
+    Args:
+        source: A file, a folder of `.json` files, a glob, or a list of files.
+        path: The folder to write the store to; by default a temporary one.
+        overwrite: Whether to replace a store at `path`.
+        memory_limit: Bytes of examples to hold in memory; by default 1 GiB.
+
+    Raises:
+        InputError: If a user occurs twice, `x` and `y` differ in length, or a value is null.
+    """
+    target = store.Target(path, overwrite, memory_limit, {"source": "leaf"})
+    files, budget = paths.files_of(source, (".json",)), chunks.chunk_bytes(target)
+    return ArrowClientData(
+        chunks.write_inferred(lambda: leaf.read(files, budget, target.origin), target, ragged=True)
+    )
+
+
+def from_hdf5(
+    source: _Path | Sequence[_Path],
+    *,
+    group: str | None = None,
+    path: _Path | None = None,
+    overwrite: bool = False,
+    memory_limit: int | None = None,
+) -> ArrowClientData:
+    """Imports one split in the HDF5 layout of TFF and FedML: `examples/<client id>/<feature>`.
+
+    Clients and features are sorted, and examples keep their order. Dtypes are kept, or widened
+    without loss where clients differ; a dimension in which clients differ is `None`.
+
+    Args:
+        source: A file, or a glob or list of files with different clients.
+        group: The group that holds a group per client, if it is not `examples`.
+        path: The folder to write the store to; by default a temporary one.
+        overwrite: Whether to replace a store at `path`.
+        memory_limit: Bytes of examples to hold in memory; by default 1 GiB.
+
+    Raises:
+        InputError: If clients have different features, or the file refers to other files.
+    """
+    target = store.Target(path, overwrite, memory_limit, {"source": "hdf5"})
+    files, budget = paths.files_of(source), chunks.chunk_bytes(target)
+    return ArrowClientData(chunks.write_inferred(lambda: hdf5.read(files, group, budget), target))
+
+
+def from_fedjax(
+    source: _Path | Sequence[_Path],
+    *,
+    hex_ids: bool = False,
+    path: _Path | None = None,
+    overwrite: bool = False,
+    memory_limit: int | None = None,
+) -> ArrowClientData:
+    """Imports one split from FedJAX's SQLite layout, without needing FedJAX.
+
+    Order, dtypes and shapes are as in `from_hdf5`. A client's blob is unpacked whole.
+
+    Args:
+        source: A file, or a glob or list of files with different clients.
+        hex_ids: Whether to name clients by their ids' bytes in hexadecimal, instead of as UTF-8.
+        path: The folder to write the store to; by default a temporary one.
+        overwrite: Whether to replace a store at `path`.
+        memory_limit: Bytes of examples to hold in memory; by default 1 GiB.
+
+    Raises:
+        InputError: If a blob is damaged, unpacks to over 4 GiB, or is from a custom serializer.
+    """
+    target = store.Target(path, overwrite, memory_limit, {"source": "fedjax"})
+    files, budget = paths.files_of(source), chunks.chunk_bytes(target)
+    return ArrowClientData(
+        chunks.write_inferred(lambda: fedjax.read(files, hex_ids, budget), target)
+    )
+
+
+def from_dataset_grouper(
+    pattern: _Path | Sequence[_Path],
+    element_spec: Mapping[str, Any] | None = None,
+    *,
+    id_feature: str | None = None,
+    path: _Path | None = None,
+    overwrite: bool = False,
+    memory_limit: int | None = None,
+) -> ArrowClientData:
+    """Imports the TFRecord shards that Dataset Grouper wrote, with each group as a client.
+
+    The files hold no ids, so clients are numbered from 0, padded with zeros, in the order of the
+    sorted files and their records. Examples keep their order. A group's record is read whole.
+
+    Args:
+        pattern: A glob such as `"out/train.tfrecord-*"`, a file, or a list of files.
+        element_spec: The features to decode, as `protos.example_decoder` takes them. Without it an
+            element is a serialized `tf.train.Example`.
+        id_feature: A scalar string or integer of `element_spec` that the data was grouped by, to
+            name the clients instead.
+        path: The folder to write the store to; by default a temporary one.
+        overwrite: Whether to replace a store at `path`.
+        memory_limit: Bytes of examples to hold in memory; by default 1 GiB.
+
+    Raises:
+        InputError: If a file is damaged, or an example does not fit `element_spec`.
+    """
+    target = store.Target(path, overwrite, memory_limit, {"source": "dataset_grouper"})
+    files = paths.files_of(pattern)
+    decode: Any = lambda examples: examples  # noqa: E731
+    element: Any = store.Feature("string")
+    if element_spec is not None:
+        decode = protos.example_decoder(element_spec)
+        element = tfdata.element_of(collections.OrderedDict(element_spec))
+    if id_feature is not None:
+        key = element.get(id_feature) if element_spec else None
+        if key is None or key.shape != () or not key.dtype.startswith(("string", "int", "uint")):
+            raise InputError(
+                f"id_feature must name a scalar string or integer in element_spec, but "
+                f"{id_feature!r} is {key or 'not there'}."
+            )
+    groups = dataset_grouper.read(files, decode, id_feature, chunks.chunk_bytes(target))
+    return ArrowClientData(chunks.write(element, groups, target))

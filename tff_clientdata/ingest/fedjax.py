@@ -1,0 +1,102 @@
+"""FedJAX's SQLite files: a row per client, holding its arrays as zlib-compressed msgpack."""
+
+import contextlib
+import functools
+import pathlib
+import sqlite3
+import zlib
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tff_clientdata import limits, nested
+from tff_clientdata.errors import InputError
+from tff_clientdata.ingest import chunks
+from tff_clientdata.lazy import require
+from tff_clientdata.store.feature import DTYPES, numpy_dtype
+from tff_clientdata.store.values import objects
+
+_NUMBERS, _BYTES = 1, 4  # The msgpack extension types of arrays.
+_STEP = 64 << 20
+
+
+def read(files: Sequence[str], hex_ids: bool, budget: int) -> Generator[chunks.Chunk, None, None]:
+    """Yields the clients of the files, in chunks of about `budget` bytes."""
+    for file in files:
+        yield from chunks.gather(_pieces(file, hex_ids), budget)
+
+
+def _pieces(file: str, hex_ids: bool) -> Iterator[chunks.Piece]:
+    unpack = require("msgpack").unpackb
+    hook = functools.partial(_array, unpack)
+    for key, blob, count in _rows(file):
+        try:
+            client_id = key.hex() if hex_ids else key.decode()
+        except UnicodeDecodeError:
+            raise InputError(
+                f"The id {key!r} in {file} is not UTF-8 text. Pass hex_ids=True to name every "
+                "client by its bytes in hexadecimal."
+            ) from None
+        try:
+            arrays = dict(nested.items(unpack(_inflate(blob), ext_hook=hook)))
+            for path, array in arrays.items():
+                if not path or not all(isinstance(name, str) for name in path):
+                    raise ValueError("it is not a map from names to arrays")
+                if not isinstance(array, np.ndarray) or array.shape[:1] != (count,):
+                    raise ValueError(f"{nested.path_name(path)!r} is no array of {count} examples")
+            if count and not arrays:
+                raise ValueError("it has no features")
+        except (zlib.error, ValueError, TypeError, RecursionError) as error:
+            raise InputError(
+                f"The data of {chunks.where(file, client_id)} is damaged, or was not written by "
+                f"FedJAX's default serializer: {error}."
+            ) from error
+        yield chunks.Piece(file, client_id, arrays)
+
+
+def _rows(file: str) -> Iterator[tuple[bytes, bytes, int]]:
+    uri = f"{pathlib.Path(file).absolute().as_uri()}?mode=ro"
+    try:
+        with contextlib.closing(sqlite3.connect(uri, uri=True)) as database:
+            query = "SELECT name FROM sqlite_master WHERE type = 'table'"  # A view would be run.
+            tables = [name for (name,) in database.execute(query)]
+            if "federated_data" not in tables:
+                raise InputError(
+                    f"{file} has the tables {tables}, not FedJAX's federated_data. Open TFF's "
+                    "files with load_and_parse_sql_client_data."
+                )
+            yield from database.execute(
+                "SELECT CAST(IFNULL(client_id, '') AS BLOB), data, num_examples FROM federated_data"
+            )
+    except sqlite3.Error as error:
+        raise InputError(f"{file} cannot be read as a FedJAX SQLite file: {error}.") from error
+
+
+def _inflate(blob: bytes) -> bytes:
+    """Decompresses a blob. A large one is measured first, without being kept."""
+    stream = zlib.decompressobj()
+    data = stream.decompress(blob, _STEP)
+    size = last = len(data)
+    while last == _STEP and not stream.eof and size <= limits.MAX_DECOMPRESSED_BYTES:
+        last = len(stream.decompress(stream.unconsumed_tail, _STEP))
+        size += last
+    if size > limits.MAX_DECOMPRESSED_BYTES:
+        raise ValueError(f"it unpacks to over the limit of {limits.MAX_DECOMPRESSED_BYTES:,} bytes")
+    if not stream.eof:
+        raise ValueError("it is cut short")
+    return data if size == len(data) else zlib.decompress(blob, bufsize=size)
+
+
+def _array(unpack: Any, code: int, payload: bytes) -> np.ndarray | None:
+    if code == _NUMBERS:
+        shape, name, data = unpack(payload)
+        if name not in DTYPES or name == "string":
+            raise ValueError(f"the dtype {name!r} is not supported")
+        return np.frombuffer(data, numpy_dtype(name)).reshape(shape)
+    if code == _BYTES:
+        shape, values = unpack(payload, raw=True)
+        if set(map(type, values)) - {bytes}:
+            raise ValueError("an array of objects holds something other than bytes")
+        return objects(values).reshape(shape)
+    return None  # The other types are single numbers.

@@ -1,0 +1,130 @@
+"""The HDF5 files of TFF and FedML: `/examples/<client id>/<feature>`, with axis 0 as examples."""
+
+import math
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tff_clientdata import limits, nested
+from tff_clientdata.errors import InputError
+from tff_clientdata.ingest import chunks
+from tff_clientdata.lazy import require
+
+_GROUPS = ("examples", "examples.md")  # One revision of FedML spells it the second way.
+_MAX_RATIO = 1000  # Deflate reaches no more, so larger arrays are mostly not in the file at all.
+_STRING_BYTES = 1024  # A guess at a value of variable length, to size the reads of a large client.
+
+
+def read(
+    files: Sequence[str], group: str | None, budget: int
+) -> Generator[chunks.Chunk, None, None]:
+    """Yields the clients of the files, in chunks of about `budget` bytes."""
+    for file in files:
+        yield from chunks.gather(_pieces(file, group, budget), budget)
+
+
+def _pieces(file: str, group: str | None, budget: int) -> Iterator[chunks.Piece]:
+    h5py = require("h5py")
+    try:
+        with h5py.File(file, "r") as opened:
+            root = opened.id
+            name = group or next((n for n in _GROUPS if n in list(opened)), _GROUPS[0])
+            for key in filter(None, name.encode().split(b"/")):
+                if not isinstance(root, h5py.h5g.GroupID) or not root.links.exists(key):
+                    raise InputError(
+                        f"{file} has no group {name!r}; its top level has {list(opened)[:10]}. "
+                        "Pass the group that holds a group per client as group=."
+                    )
+                root = _child(h5py, root, key, file)
+            # The low-level interface opens small arrays several times faster.
+            for key in _names(h5py, root, f"{name} in {file}"):
+                client_id, client = key.decode(), _child(h5py, root, key, file)
+                arrays = dict(_arrays(h5py, client, (), chunks.where(file, client_id), set()))
+                yield from _slices(h5py, file, client_id, arrays, budget)
+    except (OSError, KeyError, RuntimeError, TypeError, UnicodeError) as error:
+        raise InputError(
+            f"{file} cannot be read as HDF5 ({error}). If it is an archive, unpack it first."
+        ) from error
+
+
+def _names(h5py: Any, group: Any, where: str) -> list[bytes]:
+    if not isinstance(group, h5py.h5g.GroupID):
+        raise InputError(
+            f"Expected a group, but {where} is an array. The layout is "
+            "<group>/<client id>/<feature>; pass the outer one as group=."
+        )
+    names: list[bytes] = []
+    group.links.iterate(names.append)
+    return names
+
+
+def _child(h5py: Any, group: Any, name: bytes, where: str) -> Any:
+    if group.links.get_info(name).type != h5py.h5l.TYPE_HARD:
+        raise _elsewhere(name.decode(), where)
+    return h5py.h5o.open(group, name)
+
+
+def _elsewhere(name: str, where: str) -> InputError:
+    return InputError(
+        f"{name!r} in {where} is a link, or has its data in another file, and these are not "
+        "followed. Copy the data itself into the file."
+    )
+
+
+def _arrays(
+    h5py: Any, group: Any, path: nested.Path, where: str, seen: set[Any]
+) -> Iterator[tuple[nested.Path, Any]]:
+    for name in _names(h5py, group, where):
+        node, own = _child(h5py, group, name, where), (*path, name.decode())
+        if isinstance(node, h5py.h5d.DatasetID):
+            options = node.get_create_plist()
+            if options.get_external_count() or options.get_layout() == h5py.h5d.VIRTUAL:
+                raise _elsewhere(nested.path_name(own), where)
+            yield own, node
+        elif node in seen or len(own) >= limits.MAX_NESTING:
+            raise InputError(f"The groups of {where} repeat, or are nested too deep.")
+        else:
+            seen.add(node)
+            yield from _arrays(h5py, node, own, where, seen)
+
+
+def _slices(
+    h5py: Any, file: str, client_id: str, nodes: dict[nested.Path, Any], budget: int
+) -> Iterator[chunks.Piece]:
+    forms = {path: (node.shape, node.dtype) for path, node in nodes.items()}
+    lengths = {path: shape[0] if shape else None for path, (shape, _) in forms.items()}
+    count, row_bytes = chunks.num_examples(lengths, file, client_id), 0
+    for path, (shape, dtype) in forms.items():
+        values, limit = math.prod(shape[1:]), limits.MAX_DECOMPRESSED_BYTES
+        size = count * values * dtype.itemsize
+        if size > limit and (
+            size > limit * count or size > _MAX_RATIO * nodes[path].get_storage_size()
+        ):
+            raise InputError(
+                f"{nested.path_name(path)!r} of {chunks.where(file, client_id)} would unpack to "
+                f"{size:,} bytes. The limit is {limit:,} for one example, and for an array over "
+                f"{_MAX_RATIO:,} times its size in the file."
+            )
+        if dtype.hasobject and h5py.check_ref_dtype(dtype):
+            raise _elsewhere(nested.path_name(path), chunks.where(file, client_id))
+        row_bytes += values * (_STRING_BYTES if dtype.hasobject else dtype.itemsize)
+    step = max(1, budget // max(1, row_bytes))
+    for start in range(0, max(count, 1), step):
+        arrays = {}
+        for path, node in nodes.items():
+            shape, dtype = forms[path]
+            if count > step or dtype.kind not in "iufS":
+                array = h5py.Dataset(node)[start : start + step]
+            else:
+                array = np.empty(shape, dtype)
+                node.read(h5py.h5s.ALL, h5py.h5s.ALL, array)
+            arrays.update(_fields(path, array))
+        yield chunks.Piece(file, client_id, arrays, start > 0)
+
+
+def _fields(path: nested.Path, array: np.ndarray) -> Iterator[tuple[nested.Path, np.ndarray]]:
+    if array.dtype.names is None:
+        yield path, array
+    for name in array.dtype.names or ():
+        yield from _fields((*path, name), array[name])

@@ -1,0 +1,136 @@
+"""LEAF's JSON files: `user_data` maps each user to parallel lists, `x` and `y`."""
+
+import itertools
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from absl import logging
+
+from tff_clientdata import limits, nested
+from tff_clientdata.errors import InputError
+from tff_clientdata.ingest import chunks
+from tff_clientdata.ingest.columns import Column
+from tff_clientdata.ingest.json_stream import JsonStream
+
+_OBJECT_BYTES_PER_CHARACTER = 8
+
+
+def read(
+    files: Sequence[str], budget: int, origin: dict[str, Any]
+) -> Generator[chunks.Chunk, None, None]:
+    """Yields the users of the files, and puts any `hierarchies` in `origin`, by user."""
+    homes: dict[str, str] = {}
+    for file in files:
+        try:
+            with open(file, encoding="utf-8-sig") as text:
+                header = yield from _file(JsonStream(text, budget), file, homes, budget)
+        except InputError:
+            raise
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{file} is cut short, or is not LEAF's JSON. {error}.") from error
+        if "user_data" not in header:
+            raise InputError(f"{file} has the keys {list(header)[:10]}, not LEAF's 'user_data'.")
+        users = [str(user) for user in _listed(header, "users")]
+        if absent := [user for user in users if user not in homes]:
+            raise InputError(f"{file} lists the user {absent[0]!r}, but has no user_data for it.")
+        if hierarchies := _listed(header, "hierarchies"):
+            origin.setdefault("hierarchies", {}).update(zip(users, hierarchies, strict=False))
+
+
+def _listed(header: dict[str, Any], key: str) -> list[Any]:
+    return header[key] if isinstance(header.get(key), list) else []
+
+
+def _file(
+    stream: JsonStream, file: str, homes: dict[str, str], budget: int
+) -> Generator[chunks.Chunk, None, dict[str, Any]]:
+    header: dict[str, Any] = {}
+    for key in stream.keys():  # noqa: SIM118
+        header[key] = None if key == "user_data" else stream.value()
+        if key == "user_data":
+            for users in _batches(stream, file, homes, budget // _OBJECT_BYTES_PER_CHARACTER):
+                yield from _chunks(file, users)
+    if stream.peek():
+        raise ValueError(f"More follows the object: character {stream.position:,}")
+    return header
+
+
+def _batches(
+    stream: JsonStream, file: str, homes: dict[str, str], characters: int
+) -> Iterator[list[tuple[str, Any]]]:
+    users, start = [], stream.position
+    for user in stream.keys():  # noqa: SIM118
+        if user in homes:
+            raise InputError(
+                f"The user {user!r} is in {homes[user]} and again in {file}. Import one split "
+                "at a time, or give each user its own id."
+            )
+        homes[user] = file
+        users.append((user, stream.value()))
+        if stream.position - start > characters:
+            yield users
+            users, start = [], stream.position
+    if users:
+        yield users
+
+
+def _chunks(file: str, users: list[tuple[str, Any]]) -> Iterator[chunks.Chunk]:
+    """Converts users together or, if they do not go together, in halves, down to the culprit."""
+    where = chunks.where(file, users[0][0])
+    lists = [_lists(file, *user) for user in users]
+    sizes = [
+        chunks.num_examples({(key,): len(own[key]) for key in own}, file, user)
+        for (user, _), own in zip(users, lists, strict=True)
+    ]
+    filled = list(itertools.compress(lists, sizes))
+    columns: dict[nested.Path, Column] = {}
+    try:
+        ids = [user.encode().decode() for user, _ in users]  # JSON can spell half a character.
+        for key in dict.fromkeys(itertools.chain.from_iterable(filled)):
+            values = pa.array(list(itertools.chain.from_iterable(own[key] for own in filled)))
+            columns.update(_columns((key,), values, len(values), ()))
+    except (pa.ArrowException, ValueError, OverflowError, KeyError) as error:
+        if len(users) == 1:
+            raise InputError(
+                f"The examples of {where} cannot be held exactly ({error}). A feature needs "
+                "values of one kind, with no null, and integers within 64 bits."
+            ) from error
+        yield from _chunks(file, users[: len(users) // 2])
+        yield from _chunks(file, users[len(users) // 2 :])
+    else:
+        yield chunks.Chunk(where, ids, sizes, columns)
+
+
+def _lists(file: str, user: str, data: Any) -> dict[str, list[Any]]:
+    """Returns the entries of a user that have a value per example."""
+    if not isinstance(data, dict):
+        raise InputError(f"Expected an object with 'x' and 'y' as {chunks.where(file, user)}.")
+    lists = {key: value for key, value in data.items() if isinstance(value, list)}
+    if others := data.keys() - lists.keys() - {"raw"}:  # That is the text the examples came from.
+        if others & {"x", "y"}:
+            raise InputError(f"'x' and 'y' of {chunks.where(file, user)} must be lists.")
+        message = "Skipping %s in %s: they are not lists with an entry per example."
+        logging.log_first_n(logging.WARNING, message, 1, sorted(others), file)
+    return lists
+
+
+def _columns(
+    path: nested.Path, values: pa.Array, size: int, lengths: tuple[Any, ...]
+) -> Iterator[tuple[nested.Path, Column]]:
+    if values.null_count:
+        raise ValueError(f"{nested.path_name(path)!r} has a missing value")
+    if max(len(path), len(lengths)) > limits.MAX_NESTING:
+        raise ValueError(f"they are nested over {limits.MAX_NESTING} levels deep")
+    if pa.types.is_struct(values.type):
+        for field, child in zip(values.type, values.flatten(), strict=True):
+            yield from _columns((*path, field.name), child, size, lengths)
+    elif pa.types.is_list(values.type):
+        own = pc.list_value_length(values).to_numpy()
+        yield from _columns(path, values.flatten(), size, (*lengths, own))
+    elif pa.types.is_string(values.type):
+        yield path, Column(size, values.cast(pa.large_string()), lengths)
+    else:
+        flat = values if pa.types.is_null(values.type) else values.to_numpy(zero_copy_only=False)
+        yield path, Column(size, flat, lengths)
