@@ -15,19 +15,30 @@ from tff_clientdata.errors import InputError
 
 
 def write(
-    element: Any, batches: Iterable[pa.RecordBatch], partitioner: Any, target: store.Target
+    element: Any,
+    batches: Iterable[pa.RecordBatch],
+    partitioner: Any,
+    target: store.Target,
+    outside: dict[str, tuple[store.Feature, list[pa.Array]]] | None = None,
 ) -> ArrowClientData:
-    """Writes rows as the clients that a partitioner, or a user's function, assigns them to."""
+    """Writes rows as the clients that a partitioner, or a user's function, assigns them to.
+
+    `outside` has the columns that only the partitioner reads, complete once `batches` ends.
+    """
+    unkept = outside or {}
     partitioner = partition.as_partitioner(partitioner)
     features = dict(zip(store.feature.schema(element).names, nested.leaves(element), strict=True))
     for name in partitioner.columns:
-        if name not in features:
+        if name not in features and name not in unkept:
             raise InputError(
                 f"The partitioner reads the column {name!r}, but the columns are {list(features)}."
             )
 
     def assign(table: pa.Table) -> Any:
-        columns = {name: _values(features[name], table[name]) for name in partitioner.columns}
+        kept = (name for name in partitioner.columns if name not in unkept)
+        columns = {name: _values(features[name], table[name]) for name in kept}
+        for name, (feature, arrays) in unkept.items():
+            columns[name] = _values(feature, pa.chunked_array(arrays))
         return partitioner.assign(len(table), columns)
 
     origin = {**target.origin, "partitioner": partitioner.describe()}
