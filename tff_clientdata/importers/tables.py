@@ -1,49 +1,250 @@
-"""`from_table`: a table's rows as clients."""
+"""`from_table` and `from_table_per_client`: a table's rows as clients."""
 
-import collections
+import functools
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.csv
-import pyarrow.parquet
 
-from tff_clientdata import nested, store
+from tff_clientdata import partition, store
 from tff_clientdata.clientdata.arrow import ArrowClientData
+from tff_clientdata.clientdata.ids import tfdata
 from tff_clientdata.errors import InputError
 from tff_clientdata.importers import partitioned
-from tff_clientdata.ingest.tables import arrays
+from tff_clientdata.ingest.tables import arrays, files, frames, hugging_face, keys, paths
+from tff_clientdata.ingest.tables.chunk import Chunk, Keep
+from tff_clientdata.ingest.tables.options import Options, texts
+from tff_clientdata.ingest.tables.scan import Reader, Rows, Scan
 
 
 def from_table(
     source: Any,
-    client_column: str | None = None,
+    client_column: str | int | None = None,
     *,
-    partitioner: Any = None,
-    columns: Any = None,
+    partitioner: partition.Partitioner | Callable[..., Any] | None = None,
+    columns: Sequence[str] | None = None,
     path: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     memory_limit: int | None = None,
+    dtypes: Mapping[str, Any] | None = None,
+    missing: Sequence[str] | None = None,
+    decimal: str | None = None,
+    day_first: bool | None = None,
+    column_names: Sequence[str] | None = None,
+    header: bool | None = None,
+    skip_rows: int | None = None,
+    skip_footer: int | None = None,
+    strip: bool | None = None,
+    delimiter: str | None = None,
+    quote: str | None = None,
+    escape: str | None = None,
+    encoding: str | None = None,
+    sheet: str | int | None = None,
+    format: str | None = None,
 ) -> ArrowClientData:
-    """Makes clients of a table's rows, by a column's values or by a partitioner."""
+    """Makes clients of a table's rows, by a column's values or by a partitioner.
+
+    An example is an `OrderedDict` of the table's columns. Clients are sorted as text, and each
+    one's rows keep the table's order. Types come from the whole table, which is read once, or
+    twice if a late row needs a wider type than the first ones. Arguments left as `None` are told
+    from the table; where it is ambiguous, the error names the argument that settles it.
+
+    Args:
+        source: A CSV, TSV, Parquet, JSON Lines, Arrow or Excel file, compressed or not; a folder,
+            glob or list of them; a pandas or Polars frame; an Arrow table; a Hugging Face
+            `Dataset`; a dict of arrays; a list of dicts; or a finite `tf.data.Dataset`.
+        client_column: The column of ids, or a field's path such as `"user/id"`. An id is its key's
+            own text; integers and whole floats are written in decimal, as `7`.
+        partitioner: What assigns rows to clients, in place of `client_column`. It may read
+            columns that `columns` leaves out.
+        columns: The features, in order. By default, every column but the client column.
+        path: The folder to write the store to. By default it is a temporary one.
+        overwrite: Whether to replace a store at `path`.
+        memory_limit: Bytes of examples to hold before spilling to disk; 1 GiB by default.
+        dtypes: For some columns, `"string"`, a NumPy dtype, or a unit such as `"datetime64[s]"`
+            for an int64 count since 1970. Only a float dtype may round.
+        missing: Cells that mean a missing number, besides `NA`, `?`, an empty one and the like.
+        decimal: The decimal mark, `"."` or `","`.
+        day_first: Whether `01/02/2024` is in February.
+        column_names: A name for each column of a CSV or Excel file, in place of any header.
+        header: Whether the table's first row holds names. Without, they are `column0`, ...
+        skip_rows: The number of lines above the table.
+        skip_footer: The number of rows to leave out at the end of each file.
+        strip: Whether to remove spaces around text cells. By default only names, numbers and
+            dates lose theirs, and an id with any is refused.
+        delimiter: What separates cells; `" "` is any run of spaces.
+        quote: What encloses cells, `'"'` by default, or `""` if nothing does.
+        escape: What guards a quote inside a cell, or `""` if such quotes are doubled.
+        encoding: That of a text file without a byte-order mark; UTF-8 by default.
+        sheet: The name or position of a workbook's sheet, if several hold values.
+        format: `"csv"`, `"json"`, `"parquet"`, `"arrow"` or `"excel"`.
+
+    Raises:
+        InputError: If the table is missing, damaged or ambiguous, lacks a column, has a row
+            without an id, or holds values that no dtype keeps exactly. Nothing is written.
+        StoreError: If the store cannot be written at `path`.
+    """
     if (client_column is None) == (partitioner is None):
-        raise InputError("Pass exactly one of client_column= and partitioner=.")
-    if not isinstance(source, Mapping):
-        if os.fspath(source).endswith(".parquet"):
-            table = pyarrow.parquet.read_table(source)
-        else:
-            types = {client_column: pa.string()} if client_column else {}
-            options = pyarrow.csv.ConvertOptions(column_types=types)
-            table = pyarrow.csv.read_csv(source, convert_options=options)
-        source = {name: table[name].to_numpy() for name in table.column_names}
-    names = columns or [name for name in source if name != client_column]
-    chosen = collections.OrderedDict((name, source[name]) for name in names)
-    features, values = zip(*map(arrays.column, nested.leaves(chosen)), strict=True)
-    element = nested.pack(chosen, features)
-    batch = pa.RecordBatch.from_arrays(list(values), schema=store.feature.schema(element))
+        raise InputError(
+            "Pass exactly one of client_column=, the column that holds each row's client, and "
+            "partitioner=, such as partition.IID(10)."
+        )
+    if not isinstance(client_column, str | int | None):
+        raise InputError(
+            f"client_column must be one column's name, not {client_column!r}. To make clients by "
+            "a partitioner or a function, pass it as partitioner=."
+        )
     target = store.Target(path, overwrite, memory_limit)
-    if partitioner is not None:
-        return partitioned.write(element, [batch], partitioner, target)
-    keys = arrays.column(source[client_column])[1]
-    return ArrowClientData(store.write_rows(element, [(keys, batch)], target))
+    splitter = None if partitioner is None else partition.as_partitioner(partitioner)
+    named = [str(client_column)] if splitter is None else list(splitter.columns)
+    features = _features(columns)
+    options = Options(
+        column_names=column_names,
+        dtypes=dtypes,
+        format=format,
+        delimiter=delimiter,
+        quote=quote,
+        escape=escape,
+        encoding=encoding,
+        header=header,
+        skip_rows=skip_rows,
+        skip_footer=skip_footer,
+        strip=strip,
+        decimal=decimal,
+        day_first=day_first,
+        missing=missing,
+        sheet=sheet,
+        expected=named + (features or []),
+        memory=target.memory,
+    )
+    reader = _reader(source, options)
+
+    def by_column(element: Any, _: Any, rows: Iterator[Rows]) -> ArrowClientData:
+        keyed = ((keys.of(chunk, named[0], strip), batch) for chunk, batch, _ in rows)
+        return ArrowClientData(store.write_rows(element, keyed, target))
+
+    def by_partitioner(element: Any, aside: Any, rows: Iterator[Rows]) -> ArrowClientData:
+        outside: Any = {name: (feature, []) for name, feature in aside.items()}
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            for _, batch, unkept in rows:
+                for name, array in unkept.items():
+                    outside[name][1].append(array)
+                yield batch
+
+        return partitioned.write(element, batches(), splitter, target, outside)
+
+    if splitter is None:
+        return Scan(reader, options, features, client_column=named[0]).run(by_column)
+    return Scan(reader, options, features, aside=named).run(by_partitioner)
+
+
+def from_table_per_client(
+    source: Any,
+    column_names: Sequence[str] | None = None,
+    *,
+    columns: Sequence[str] | None = None,
+    path: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    memory_limit: int | None = None,
+    **reading: Any,
+) -> ArrowClientData:
+    """Makes a client of each file, with one schema over all of them.
+
+    Columns are matched by name, and each has the type that fits its values in every file. A file
+    with a header and no rows is an empty client.
+
+    Args:
+        source: A folder, a glob, a list of files, or a dict from each id to its file or files.
+            Without a dict, an id is the file's path from the folder that holds them all, without
+            its suffix; or its folder's, if all files have the same name. A folder's subfolders,
+            hidden files, README and the like are skipped.
+        column_names: A name for each column, in place of any header.
+        columns: The features, in order. By default, every column.
+        path: As in `from_table`.
+        overwrite: As in `from_table`.
+        memory_limit: As in `from_table`.
+        **reading: The arguments of `from_table` from `dtypes` on.
+
+    Raises:
+        InputError: As `from_table` does, or if the files have different columns.
+    """
+    if not (paths.is_path(source) or isinstance(source, Mapping | Sequence | Iterator)):
+        raise TypeError(
+            f"source must be a folder, a glob, a list of files or a dict from id to file, not "
+            f"{type(source).__name__}."
+        )
+    if unknown := reading.keys() - (Options.__dataclass_fields__.keys() - {"expected", "memory"}):
+        raise TypeError(f"from_table_per_client() takes no argument {min(unknown)!r}.")
+    target, features = store.Target(path, overwrite, memory_limit), _features(columns)
+    options = Options(column_names, **reading, expected=features or (), memory=target.memory)
+    clients = paths.by_client(source)
+    owners = {file: client_id for client_id, own in clients.items() for file, _ in own}
+    every_file = paths.distinct([file for own in clients.values() for file in own])
+
+    def ids(chunk: Chunk) -> pa.Array:
+        own = pa.array([owners[span.source] for span in chunk.spans], pa.large_string())
+        return own.take(np.repeat(np.arange(len(own)), [span.size for span in chunk.spans]))
+
+    def write(element: Any, _: Any, rows: Iterator[Rows]) -> ArrowClientData:
+        keyed = ((ids(chunk), batch) for chunk, batch, _ in rows)
+        return ArrowClientData(store.write_rows(element, keyed, target, list(clients)))
+
+    return Scan(functools.partial(files.read, every_file, options), options, features).run(write)
+
+
+def _features(columns: Any) -> list[str] | None:
+    if columns is None:
+        return None
+    names = texts("columns", columns)
+    if not names or len(set(names)) < len(names):
+        raise InputError(f"columns must name at least one column, and each once, not {names}.")
+    return names
+
+
+def _is(source: Any, module: str, *classes: str) -> bool:
+    """Checks a type without importing its library, which the caller has if the type is its."""
+    library = sys.modules.get(module)
+    return any(isinstance(source, getattr(library, name, ())) for name in classes)
+
+
+def _reader(source: Any, options: Options) -> Reader:
+    if isinstance(source, Iterator) and not hasattr(source, "__arrow_c_stream__"):
+        source = list(source)  # Such as Path.glob; a table may be read twice.
+        source = sorted(source) if all(map(paths.is_path, source)) else source
+    is_list = isinstance(source, list | tuple)
+    if paths.is_path(source) or (is_list and all(map(paths.is_path, source))):
+        return functools.partial(files.read, paths.expand(source), options)
+    options.refuse_file_arguments()
+    if _is(source, "datasets", "DatasetDict", "IterableDatasetDict"):
+        raise InputError(f"source has the splits {list(source)}. Pass one, as source['train'].")
+    if _is(source, "datasets", "Dataset", "IterableDataset"):
+        return functools.partial(hugging_face.read, source, options)
+    if _is(source, "pandas", "DataFrame"):
+        return functools.partial(frames.read_pandas, source)
+    if _is(source, "tensorflow.python.data.ops.dataset_ops", "DatasetV2"):
+        return functools.partial(_read_dataset, source)
+    if _is(source, "polars", "LazyFrame"):
+        source = source.collect()
+    if _is(source, "polars", "DataFrame"):
+        source = source.to_arrow()
+    if hasattr(source, "__arrow_c_stream__"):
+        return functools.partial(frames.read_arrow, pa.table(source))
+    if isinstance(source, np.ndarray) and source.dtype.names:
+        source = {name: source[name] for name in source.dtype.names}
+    if isinstance(source, Mapping | tuple):
+        return functools.partial(arrays.read, source)
+    if is_list and all(isinstance(row, Mapping) for row in source):
+        return functools.partial(arrays.read_records, source)
+    raise TypeError(
+        "source must be a path, a list of paths, a data frame, an Arrow table, a Hugging Face or "
+        f"tf.data dataset, a dict of arrays or a list of dicts, not {type(source).__name__}."
+    )
+
+
+def _read_dataset(dataset: Any, keep: Keep) -> Iterator[Chunk]:
+    element = tfdata.element_of(dataset.element_spec)
+    return arrays.read_examples(element, tfdata.to_chunks(dataset, element), keep)

@@ -1,0 +1,232 @@
+"""How nested columns become features: structs become dicts, and lists become dimensions."""
+
+import collections
+import math
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tff_clientdata import limits, nested, store
+from tff_clientdata.errors import InputError
+from tff_clientdata.ingest.tables.chunk import CELLS, Ready
+from tff_clientdata.ingest.tables.options import Options
+from tff_clientdata.ingest.tables.scalars import Rule, Scalars
+from tff_clientdata.store.values import offsets_of
+
+
+class Leaf(NamedTuple):
+    """One feature of a table, and the rule that makes it; a `Ready` column needs none."""
+
+    path: nested.Path
+    feature: store.Feature
+    rule: Rule | None
+
+
+def decoded(array: pa.Array) -> pa.Array:
+    """Returns an array without its dictionary, run-length or extension type."""
+    kind = array.type
+    if pa.types.is_dictionary(kind):
+        return decoded(decoded(array.dictionary).take(array.indices))
+    if pa.types.is_run_end_encoded(kind):
+        return decoded(pc.run_end_decode(array))
+    if pa.types.is_string_view(kind):
+        return array.cast(pa.large_string())
+    if pa.types.is_map(kind):
+        return array.cast(pa.list_(pa.struct([("key", kind.key_type), ("value", kind.item_type)])))
+    if isinstance(kind, pa.FixedShapeTensorType) and len(array) and not array.null_count:
+        return as_lists(array.to_numpy_ndarray())
+    if isinstance(kind, pa.UuidType):
+        return pa.array([b and str(uuid.UUID(bytes=b)) for b in array.storage.to_pylist()], "str")
+    if isinstance(kind, pa.BaseExtensionType) and kind != CELLS:
+        return decoded(array.storage)
+    return array
+
+
+def as_lists(array: np.ndarray, flat: pa.Array | None = None) -> pa.Array:
+    """Returns a NumPy array as nested lists, of the values `flat` if those are given."""
+    column = pa.array(array.reshape(-1)) if flat is None else flat
+    for axis in reversed(range(1, array.ndim)):
+        offsets = np.arange(math.prod(array.shape[:axis]) + 1) * array.shape[axis]
+        column = pa.LargeListArray.from_arrays(offsets, column)
+    return column
+
+
+def fields(value: Any) -> dict[Any, Any] | None:
+    """Returns the parts of a dict, a tuple or a struct array, or `None` for anything else."""
+    if isinstance(value, pa.StructArray):
+        return dict(zip(value.type.names, value.flatten(), strict=True))
+    pairs = nested.children(value)
+    return None if pairs is None else dict(pairs)
+
+
+class Column:
+    """What the batches of one column, or of a whole table, have held so far.
+
+    Attributes:
+        like: The tuple that the parts came in, if they did.
+    """
+
+    def __init__(
+        self, options: Options, keep: Callable[[str], bool], path: nested.Path = (), depth: int = 0
+    ) -> None:
+        self._options, self._keep, self._path, self._depth = options, keep, path, depth
+        self._name = nested.path_name(path)
+        if depth > limits.MAX_NESTING:
+            raise InputError(f"The column {self._name!r} is nested over {limits.MAX_NESTING} deep.")
+        asked = options.dtypes or {}
+        names = (nested.path_name(path[:end]) for end in range(len(path), 0, -1))
+        self._dtype = next((asked[name] for name in names if name in asked), None)
+        self._scalars = Scalars(self._name, self._dtype, options)
+        self._form: str | None = None
+        self._rows = 0
+        self._parts: dict[Any, Column] = {}
+        self._sizes: set[int] = set()
+        self._held: Any = None
+        self._feature: Any = None
+        self.like: Any = None
+
+    def observe(self, value: Any, size: int) -> None:
+        """Adds the evidence of `size` rows, and holds them for `convert`. `None` is all missing."""
+        if isinstance(value, Ready) and self._dtype:
+            value = self._unready(value)
+        if isinstance(value, pa.Array):
+            value = decoded(value)
+        is_absent = value is None or (isinstance(value, pa.Array) and value.type == pa.null())
+        parts = None if is_absent else fields(value)
+        if parts is not None:
+            self._set_form("dicts")
+            self.like = value if isinstance(value, tuple) else self.like
+            for key in parts:
+                if key not in self._parts and self._keep(nested.path_name((*self._path, key))):
+                    self._add(key, (*self._path, key)).observe(None, self._rows)
+        elif isinstance(value, Ready):
+            self._set_form("arrays")
+            self._feature, self._held = value.feature, value.array
+        elif not is_absent and hasattr(value.type, "value_type"):
+            self._set_form("lists")
+            if not self._parts:
+                self._add(None, self._path)
+                self._sizes = {0} if self._rows else set()
+        elif not is_absent:
+            self._set_form("single values")
+        if self._form == "dicts":
+            for key, part in self._parts.items():
+                part.observe((parts or {}).get(key), size)
+        elif self._form == "lists":
+            self._observe_lists(None if is_absent else value, size)
+        elif self._form != "arrays":
+            self._scalars.observe(pa.nulls(size) if is_absent else value)
+        self._rows += size
+
+    def _unready(self, ready: Ready) -> pa.Array:
+        feature = ready.feature
+        if not feature.is_fixed or feature.kind != "dense" or feature.numpy_dtype.kind in "cV":
+            raise InputError(f"dtypes= cannot change {self._name!r}, which is {feature}.")
+        return as_lists(store.to_arrays(feature, pa.record_batch({"values": ready.array})))
+
+    def _observe_lists(self, lists: pa.Array | None, size: int) -> None:
+        lengths = np.zeros(size, np.int64)
+        if lists is not None:
+            lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+        if size and len(self._sizes) < 2:
+            self._sizes |= {int(lengths.min()), int(lengths.max())}
+        self._held = lengths
+        self._parts[None].observe(None if lists is None else lists.flatten(), int(lengths.sum()))
+
+    def _add(self, key: Any, path: nested.Path) -> "Column":
+        self._parts[key] = Column(self._options, self._keep, path, self._depth + 1)
+        return self._parts[key]
+
+    def _set_form(self, form: str) -> None:
+        if self._form not in (None, form):
+            raise InputError(
+                f"The column {self._name!r} holds {self._form} in some rows and {form} in others. "
+                "Make them alike, or leave it out with columns=."
+            )
+        self._form = form
+
+    def walk(self) -> Iterator["Column"]:
+        """Yields this column and all of those inside it."""
+        yield self
+        for part in self._parts.values():
+            yield from part.walk()
+
+    @property
+    def evidence(self) -> int:
+        """A count that grows whenever the plan might change."""
+        return sum(
+            1 + bool(c._form) + len(c._sizes) + c._scalars.evidence * (c._form != "lists")
+            for c in self.walk()
+        )
+
+    def plan(self, conventions: set[str]) -> list[Leaf]:
+        """Returns the features that hold all rows seen so far; see `Scalars.rule`."""
+        conventions = conventions.union(*(column._scalars.conventions for column in self.walk()))
+        return list(self._plan(conventions, ()))
+
+    def _plan(self, conventions: set[str], shape: tuple[int | None, ...]) -> Iterator[Leaf]:
+        if self._form == "lists":
+            shape = (*shape, (min(self._sizes) or None) if len(self._sizes) == 1 else None)
+        if self._form in ("dicts", "lists"):
+            for part in self._parts.values():
+                yield from part._plan(conventions, shape)
+        elif self._form == "arrays":
+            yield Leaf(self._path, self._feature, None)
+        else:
+            rule = self._scalars.rule(conventions)
+            yield Leaf(self._path, _feature(rule.dtype, shape), rule)
+
+    def convert(
+        self, plan: Iterator[Leaf], levels: tuple[np.ndarray, ...] = ()
+    ) -> Iterator[pa.Array]:
+        """Yields the rows last observed as a column for each leaf of the plan."""
+        held, self._held = self._held, None
+        if self._form in ("dicts", "lists"):
+            for part in self._parts.values():
+                yield from part.convert(plan, (*levels, held) if self._form == "lists" else levels)
+            return
+        _, feature, rule = next(plan)
+        yield held if rule is None else _shaped(feature, self._scalars.convert(rule), levels)
+
+    def warn(self, plan: list[Leaf]) -> None:
+        """Logs what the user may not expect of the plan."""
+        rules = {leaf.path: leaf.rule for leaf in plan}
+        for column in self.walk():
+            if rule := rules.get(column._path):
+                column._scalars.warn(rule)
+
+    def element(self, features: Mapping[nested.Path, store.Feature]) -> Any:
+        """Returns those features in the structure that the table has, or `None` if none is here."""
+        if self._form == "lists":
+            return self._parts[None].element(features)
+        if self._form != "dicts":
+            return features.get(self._path)
+        found = {key: part.element(features) for key, part in self._parts.items()}
+        kept = collections.OrderedDict((k, v) for k, v in found.items() if v is not None)
+        if kept and self.like is not None:
+            is_whole = len(kept) == len(self.like)
+            return nested.rebuild(self.like if is_whole else (), kept.values())
+        return kept or None
+
+
+def _feature(dtype: str, shape: tuple[int | None, ...]) -> store.Feature:
+    name = {"text": "string", "bytes": "string"}.get(dtype, dtype)
+    name = "int64" if dtype.startswith("datetime") else name
+    rank = max((axis for axis, size in enumerate(shape) if size is None), default=0)
+    if not rank:
+        return store.Feature(name, shape, text=dtype == "text")
+    shape = (None,) * (rank + 1) + shape[rank + 1 :]
+    return store.Feature(name, shape, "ragged", rank, text=dtype == "text")
+
+
+def _shaped(feature: store.Feature, values: pa.Array, levels: tuple[np.ndarray, ...]) -> pa.Array:
+    part = feature.parts[0]
+    if not part.is_scalar:
+        values = pa.FixedSizeListArray.from_arrays(values, part.width)
+    for lengths in reversed(levels[: len(levels) - len(part.inner)]):
+        values = pa.LargeListArray.from_arrays(offsets_of(lengths), values)
+    return values

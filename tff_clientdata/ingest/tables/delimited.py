@@ -1,0 +1,207 @@
+"""CSV, TSV and other delimited text. Every cell is read as text; its type comes later."""
+
+import codecs
+import collections
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from tff_clientdata.errors import InputError
+from tff_clientdata.ingest.tables import dialect as dialects
+from tff_clientdata.ingest.tables import layout as layouts
+from tff_clientdata.ingest.tables.chunk import Chunk, Keep, Span, from_batches
+from tff_clientdata.ingest.tables.dialect import MAX_ROW_BYTES, QuoteError
+from tff_clientdata.ingest.tables.options import Options
+from tff_clientdata.ingest.tables.streams import File
+
+
+def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
+    """Yields the file's rows as cells."""
+    table = _Table(file, options)
+    if table.find_layout():
+        names = table.layout.names
+        batches = layouts.body(file.path, table.layout, table.batches(), options)
+        wrapped = (layouts.as_cells(batch, names, keep, options) for batch in batches)
+        semicolons = table.dialect.delimiter == ";"
+        yield from from_batches(file.path, names, wrapped, keep, semicolons=semicolons)
+    elif options.column_names is not None:
+        yield Chunk(options.column_names, {}, [Span(file.path, 0, 0)])
+    else:
+        raise InputError(f"{file.path} is empty: it has no header and no rows. Export it again.")
+
+
+class _Table:
+    """One text file, whose layout is found from its first lines."""
+
+    dialect: dialects.Dialect
+    layout: layouts.Layout
+
+    def __init__(self, file: File, options: Options) -> None:
+        self._file, self._options = file, options
+        self._lines_above = self._bytes_above = 0
+        self._rows: list[list[str]] | None = None  # All of them, if the sample held them all.
+        self._is_checked = False
+
+    def find_layout(self) -> bool:
+        """Sets `dialect` and `layout`, unless the file is empty."""
+        size = 1 << 15
+        while True:
+            lines, is_whole = self._head(size)
+            declared = re.fullmatch(r'(?i)"?sep=(.)"?[,;\s]*', lines[0]) if lines else None
+            above = max(self._options.skip_rows or 0, bool(declared))
+            self.dialect = dialects.sniff(
+                lines[above : above + 2 * layouts.SAMPLE_ROWS],
+                self._options,
+                declared[1] if declared else None,
+            )
+            ends, rows = self._sample(lines[above:], above, is_whole)
+            filled = sum(any(row) for row in rows)
+            if is_whole or filled >= 30 or (filled >= 3 and size >= 1 << 22):
+                break
+            if size > MAX_ROW_BYTES // 4:
+                raise self._too_long()
+            size *= 8
+        if not any("".join(row).strip() for row in rows):
+            return False
+        self.layout = layouts.find(self._file.path, rows, self._options)
+        self._lines_above = above + [0, *ends][self.layout.start]
+        self._bytes_above = len("".join(lines[: self._lines_above]).encode())
+        self._is_checked = is_whole and ends[-1] == len(lines) - above
+        if self._is_checked:
+            self._rows = rows[self.layout.start :]
+        return True
+
+    def _head(self, size: int) -> tuple[list[str], bool]:
+        with self._file.utf8(self._options.encoding) as stream:
+            data = stream.read(size)
+            is_whole = not stream.read(1)
+        if data.count(0) * 4 > len(data):
+            raise UnicodeError("much of it is NUL bytes, as in UTF-16")
+        text = codecs.getincrementaldecoder("utf-8")().decode(data, is_whole)
+        lines = io.StringIO(text, newline="").readlines()
+        return lines if is_whole else lines[:-1], is_whole
+
+    def _sample(self, lines: list[str], above: int, is_whole: bool) -> tuple[list[int], list[Any]]:
+        ends, rows, filled = [], [], 0
+        try:
+            for end, row in self.dialect.rows(lines):
+                ends.append(end)
+                rows.append(row)
+                if (filled := filled + any(row)) == layouts.SAMPLE_ROWS:
+                    break
+        except QuoteError as error:
+            if is_whole or not error.is_open:
+                raise error.explained(self._file.path, above) from error
+        return ends, rows
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """Yields the rows below the header."""
+        if self._rows is not None:
+            yield from self._batched(enumerate(self._rows, 1))
+        elif not self.dialect.suits_arrow:
+            yield from self._batched(self._python_rows())
+        else:
+            yield from self._arrow_batches()
+
+    def _python_rows(self) -> Iterator[tuple[int, list[str]]]:
+        with self._file.utf8(self._options.encoding) as stream:
+            stream.read(self._bytes_above)
+            try:
+                yield from self.dialect.rows(io.TextIOWrapper(stream, "utf-8", newline=""))
+            except QuoteError as error:
+                raise error.explained(self._file.path, self._lines_above) from error
+
+    def _batched(self, rows: Iterator[tuple[int, list[str]]]) -> Iterator[pa.RecordBatch]:
+        width = self.layout.width
+        step = max(1, self._options.block_bytes // (16 * width))
+        while block := list(itertools.islice(rows, step)):
+            kept = [row for line, row in block if len(row) == width or self._check(line, row)]
+            columns = [pa.array(column, pa.string()) for column in zip(*kept, strict=True)]
+            if columns:
+                yield pa.record_batch(columns, list(map(str, range(width))))
+
+    def _check(self, line: int, row: list[str]) -> bool:
+        """Refuses a row with the wrong number of cells, unless it is empty."""
+        if not "".join(row).strip():
+            return False
+        raise InputError(
+            f"Line {line + self._lines_above} of {self._file.path} has {len(row)} cells where the "
+            f"table has {self.layout.width}: {self.dialect.delimiter.join(row)[:120]!r}. Correct or "
+            f"remove it, or pass delimiter= if {self.dialect.delimiter!r} is not the separator."
+        )
+
+    def _check_all(self) -> None:
+        """Reads the file with Python's strict parser, which can name the line at fault."""
+        if not self._is_checked:
+            self._is_checked, width = True, self.layout.width
+            rows = self._python_rows()
+            collections.deque((self._check(*pair) for pair in rows if len(pair[1]) != width), 0)
+
+    def _arrow_batches(self) -> Iterator[pa.RecordBatch]:
+        block, done = self._options.block_bytes, 0
+        while True:
+            try:
+                position = 0
+                for batch in self._parse(block):
+                    if position + len(batch) > done:
+                        if not self._is_checked and self._may_be_misquoted(batch):
+                            self._check_all()
+                        yield batch.slice(done - position)
+                        done = position + len(batch)
+                    position += len(batch)
+                return
+            except pa.ArrowInvalid as error:
+                if "Empty CSV" in str(error):
+                    return
+                self._check_all()
+                if "straddl" not in str(error):
+                    raise
+                if block >= MAX_ROW_BYTES:
+                    raise self._too_long() from error
+                block = min(8 * block, MAX_ROW_BYTES)  # A row is longer than a block.
+
+    def _parse(self, block: int) -> Iterator[pa.RecordBatch]:
+        dialect, names = self.dialect, list(map(str, range(self.layout.width)))
+        blank = f' \t"{dialect.delimiter}'
+        with self._file.utf8(self._options.encoding) as stream:
+            stream.read(self._bytes_above)
+            yield from pyarrow.csv.open_csv(
+                stream,
+                pyarrow.csv.ReadOptions(column_names=names, block_size=block, use_threads=False),
+                pyarrow.csv.ParseOptions(
+                    delimiter=dialect.delimiter,
+                    quote_char=dialect.quote or False,
+                    escape_char=dialect.escape or False,
+                    newlines_in_values=True,
+                    invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
+                ),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            )
+
+    def _may_be_misquoted(self, batch: pa.RecordBatch) -> bool:
+        """Looks for what a stray quote leaves, since Arrow's parser lets those pass."""
+        for column in batch.columns if self.dialect.quote else ():
+            data = np.frombuffer(column.buffers()[2] or b"", np.uint8)
+            if not len(data) or data.min() > ord('"'):
+                continue
+            if (data == ord("\\")).any() and pc.match_substring(column, '\\"').true_count:
+                return True
+            if (data == ord("\n")).any():
+                broken = column.filter(pc.match_substring(column, "\n"))
+                most = pc.max(pc.count_substring(broken, self.dialect.delimiter)).as_py() or 0
+                if most >= self.layout.width - 1:
+                    return True
+        return False
+
+    def _too_long(self) -> InputError:
+        return InputError(
+            f"A row of {self._file.path} is longer than {MAX_ROW_BYTES // 4:,} bytes. If a quote "
+            "in it is plain text, pass quote=''."
+        )

@@ -1,0 +1,145 @@
+"""How a text file separates and quotes its cells, told from its first lines."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from tff_clientdata.errors import InputError
+from tff_clientdata.ingest.tables import cells, layout
+from tff_clientdata.ingest.tables.options import Options
+
+MAX_ROW_BYTES = 1 << 30
+_DELIMITERS = (",", "\t", ";", "|", "::")
+_ANY_DELIMITER = re.compile("|".join(map(re.escape, _DELIMITERS)))
+_STAND_IN = "\x1f"
+
+
+class Dialect(NamedTuple):
+    """A way to write cells.
+
+    Attributes:
+        delimiter: What separates them.
+        quote: What may enclose one, or `""`.
+        escape: What takes the meaning from a quote, or `""` if quotes are doubled.
+        spaced: Whether spaces follow each delimiter.
+    """
+
+    delimiter: str
+    quote: str = '"'
+    escape: str = ""
+    spaced: bool = False
+
+    @property
+    def suits_arrow(self) -> bool:
+        """Whether Arrow's reader can parse it."""
+        return len(self.delimiter.encode()) == 1 and not self.spaced
+
+    def rows(self, lines: Iterable[str], strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+        """Yields the number of lines read so far, and the row that they end with."""
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+        delimiter = self.delimiter
+        if len(delimiter) > 1:
+            lines, delimiter = (
+                (line.replace(self.delimiter, _STAND_IN) for line in lines),
+                _STAND_IN,
+            )
+        elif delimiter == " " and self.spaced:
+            lines = (line.strip() + "\n" for line in lines)
+        reader = csv.reader(
+            lines,
+            delimiter=delimiter,
+            quotechar=self.quote or None,
+            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
+            escapechar=self.escape or None,
+            skipinitialspace=self.spaced,
+            strict=strict,
+        )
+        done = 0
+        try:
+            for row in reader:
+                done = reader.line_num
+                if len(self.delimiter) > 1:
+                    row = [cell.replace(_STAND_IN, self.delimiter) for cell in row]
+                yield done, row
+        except csv.Error as error:
+            raise QuoteError(done + 1, "end of data" in str(error)) from error
+
+
+class QuoteError(Exception):
+    """A quote that is not closed, or that closes in the middle of a cell."""
+
+    def __init__(self, line: int, is_open: bool) -> None:
+        self.line, self.is_open = line, is_open
+
+    def explained(self, source: str, lines_above: int) -> InputError:
+        """Returns the error for the user."""
+        return InputError(
+            f"Line {self.line + lines_above} of {source} has a quote that "
+            f"{'is never closed' if self.is_open else 'ends inside a cell'}. Correct it; or pass "
+            "quote='' if quotes are plain text there, or escape='\\\\' if a backslash guards them."
+        )
+
+
+def sniff(lines: Sequence[str], options: Options, declared: str | None) -> Dialect:
+    """Returns the dialect under which the first lines make the most regular table."""
+    text = "".join(lines)
+    given = options.delimiter or declared
+    quote = '"' if options.quote is None else options.quote
+    found = []
+    for delimiter in [given] if given else [d for d in _DELIMITERS if d in text]:
+        dialect = Dialect(delimiter, quote, options.escape or "")
+        if options.strip is not False and _is_spaced(lines, dialect):
+            dialect = dialect._replace(spaced=True)
+        if options.escape is None and quote and f"\\{quote}" in text:
+            guarded = dialect._replace(escape="\\")
+            dialect = max(dialect, guarded, key=lambda d: _strict_lines(lines, d))
+        found.append(dialect)
+    if len(found) > 1:
+        found.sort(key=lambda dialect: _score(lines, dialect, options), reverse=True)
+    if given or (found and layout.common_width(_sample(lines, found[0]))[1]):
+        return found[0]
+    aligned = Dialect(" ", quote, options.escape or "", spaced=True)
+    rows = [row for row in _sample(lines, aligned) if any(row)]
+    is_regular = rows and layout.common_width(rows)[1] == len(rows)
+    if is_regular and any(map(cells.is_typed, rows[-1])):
+        return aligned
+    return Dialect(",", quote, options.escape or "")
+
+
+def _sample(lines: Sequence[str], dialect: Dialect) -> list[list[str]]:
+    rows = itertools.islice(dialect.rows(lines, strict=False), layout.SAMPLE_ROWS)
+    return [row for _, row in rows]
+
+
+def _is_spaced(lines: Sequence[str], dialect: Dialect) -> bool:
+    """Tells whether every delimiter outside quotes has a space after it."""
+    if dialect.delimiter == " ":
+        return True
+    text = "".join(lines[: layout.SAMPLE_ROWS])
+    if f"{dialect.delimiter} " not in text:
+        return False
+    text = re.sub(r'"[^"]*("|$)', "x", text)
+    mark = re.escape(dialect.delimiter)
+    return f"{dialect.delimiter} " in text and not re.search(rf"{mark}(?!\s|{mark}|$)", text)
+
+
+def _strict_lines(lines: Sequence[str], dialect: Dialect) -> int:
+    try:
+        return max((done for done, _ in dialect.rows(lines)), default=0)
+    except QuoteError as error:
+        return error.line - 1
+
+
+def _score(lines: Sequence[str], dialect: Dialect, options: Options) -> tuple[bool, float, float]:
+    rows = [row for row in _sample(lines, dialect) if any(row)]
+    width, count = layout.common_width(rows)
+    table = [[cell.strip() for cell in row] for row in rows if len(row) == width]
+    if not count:
+        return False, 0, 0
+    is_named = any(name in row for row in table[:20] for name in options.expected)
+    is_named |= len(options.column_names or ()) == width
+    tail = [cell for row in table[-5:] for cell in row]
+    clean = sum(cells.is_typed(cell) or not _ANY_DELIMITER.search(cell) for cell in tail)
+    return is_named, count / len(rows), clean / len(tail)

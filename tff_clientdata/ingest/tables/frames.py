@@ -1,0 +1,32 @@
+"""Data frames: pandas, Polars, and whatever else can give an Arrow table."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from tff_clientdata.ingest.tables import arrays
+from tff_clientdata.ingest.tables.chunk import Chunk, Keep, from_batches, needed
+
+
+def read_pandas(frame: Any, keep: Keep) -> Iterator[Chunk]:
+    """Yields a `DataFrame`. The levels of its index that have names count as columns."""
+    names = ["/".join(map(str, c)) if isinstance(c, tuple) else str(c) for c in frame.columns]
+    levels = {
+        str(name): frame.index.get_level_values(at)
+        for at, name in enumerate(frame.index.names)
+        if name is not None and str(name) not in names
+    }
+    needed(arrays.SOURCE, names, keep)
+    series = {name: frame.iloc[:, at] if keep(name) else None for at, name in enumerate(names)}
+    yield from arrays.read(levels | series, keep)
+
+
+def read_arrow(table: pa.Table, keep: Keep) -> Iterator[Chunk]:
+    """Yields an Arrow table, batch by batch."""
+    yield from from_batches(arrays.SOURCE, column_names(table.schema), table.to_batches(), keep)
+
+
+def column_names(schema: pa.Schema) -> list[str]:
+    """Returns a schema's names, but for those under which pandas saves an index without one."""
+    return [name for name in schema.names if not name.startswith("__index_level_")]

@@ -1,0 +1,131 @@
+"""JSON Lines, and JSON files that hold one list of objects."""
+
+import io
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from tff_clientdata import limits
+from tff_clientdata.errors import InputError
+from tff_clientdata.ingest.tables import cells, objects
+from tff_clientdata.ingest.tables.chunk import Chunk, Keep, Span
+from tff_clientdata.ingest.tables.options import Options
+from tff_clientdata.ingest.tables.streams import File
+
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+
+
+def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
+    """Yields the objects, a block of lines at a time. A key that one lacks is a missing value."""
+    start, line = 0, 1
+    schema = None
+    for block in _blocks(file, options):
+        table = _by_arrow(block, schema)
+        if table is None:
+            records = _by_python(file.path, block, line)
+            names = list(dict.fromkeys(key for record in records for key in record))
+            columns, size = objects.by_key("", records, keep=keep), len(records)
+        else:
+            names, size, schema = table.column_names, len(table), table.schema
+            columns = {name: table[name].combine_chunks() for name in names if keep(name)}
+        yield Chunk(names, columns, [Span(file.path, start, size)], is_open=True)
+        start, line = start + size, line + block.count(b"\n")
+
+
+def _blocks(file: File, options: Options) -> Iterator[bytes]:
+    """Yields whole lines, or all of a file that is one list."""
+    with file.utf8(options.encoding) as raw:
+        stream = io.BufferedReader(raw)
+        block = stream.read(options.block_bytes)
+        rest = stream.read if block.lstrip().startswith(b"[") else stream.readline
+        while True:
+            pieces = [block]
+            while piece := rest(1 << 24):
+                pieces.append(piece)
+                if len(pieces) << 24 > limits.MAX_DECOMPRESSED_BYTES:
+                    raise InputError(
+                        f"{file.path} has a JSON value of over {limits.MAX_DECOMPRESSED_BYTES:,} "
+                        "bytes. Save it as JSON Lines, with an object on each line."
+                    )
+                if rest == stream.readline and piece.endswith(b"\n"):
+                    break
+            yield b"".join(pieces)
+            if not (block := stream.read(options.block_bytes)):
+                return
+
+
+def _by_arrow(block: bytes, previous: pa.Schema | None) -> pa.Table | None:
+    """Parses lines fast, or returns `None` if Arrow cannot read them exactly."""
+    steps = np.frombuffer(block.translate(_DEPTH_STEPS, _NOT_BRACKETS), np.int8)
+    if steps.cumsum().max(initial=0) > 1000:  # Deep nesting would overflow Arrow's stack.
+        return None
+
+    def parse(schema: pa.Schema | None) -> pa.Table:
+        return pyarrow.json.read_json(
+            pa.BufferReader(block),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(block) + 1, 2**31 - 1)),
+            pyarrow.json.ParseOptions(explicit_schema=schema),
+        )
+
+    try:
+        # Arrow takes some text for timestamps, and would respell it.
+        texts = [field for field in previous or () if field.type == pa.string()]
+        table = parse(pa.schema(texts))
+        schema = pa.schema([field.with_type(_untimed(field.type)) for field in table.schema])
+        if schema != table.schema:
+            table = parse(schema)
+        table.validate(full=True)
+    except (pa.ArrowException, UnicodeError):
+        return None
+    rounded = any(_may_be_rounded(chunk) for column in table.columns for chunk in column.chunks)
+    return None if rounded else table
+
+
+def _untimed(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_untimed(field.type)) for field in kind])
+    if pa.types.is_list(kind):
+        return pa.list_(_untimed(kind.value_type))
+    return pa.string() if pa.types.is_timestamp(kind) else kind
+
+
+def _may_be_rounded(array: pa.Array) -> bool:
+    if pa.types.is_struct(array.type):
+        return any(map(_may_be_rounded, array.flatten()))
+    if pa.types.is_list(array.type):
+        return _may_be_rounded(array.flatten())
+    return array.type == pa.float64() and (pc.max(pc.abs(array)).as_py() or 0) >= cells.EXACT
+
+
+def _by_python(source: str, block: bytes, first_line: int) -> list[dict[str, Any]]:
+    text, decoder = block.decode(), json.JSONDecoder(object_pairs_hook=_without_repeats)
+    records: list[Any] = []
+    at = 0
+    try:
+        while (at := json.decoder.WHITESPACE.match(text, at).end()) < len(text):  # type: ignore[attr-defined]
+            value, end = decoder.raw_decode(text, at)
+            values = value if isinstance(value, list) else [value]
+            if not all(isinstance(item, dict) for item in values):
+                raise ValueError("it holds something other than an object")
+            records += values
+            at = end
+    except (ValueError, RecursionError) as error:
+        line = first_line + text.count("\n", 0, getattr(error, "pos", at))
+        raise InputError(
+            f"Line {line} of {source} is not a JSON object ({getattr(error, 'msg', error)}). "
+            'Correct it: each line must be one, such as {"user": "a", "x": 1}.'
+        ) from error
+    return records
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        raise ValueError(f"a key is repeated among {[key for key, _ in pairs][:20]}")
+    return record

@@ -1,0 +1,112 @@
+"""The arguments that settle how a table is read."""
+
+import codecs
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tff_clientdata import limits
+from tff_clientdata.errors import InputError
+
+FORMATS = ("csv", "json", "parquet", "arrow", "excel")
+_FOR_FILES = (
+    "column_names format delimiter quote escape encoding header skip_rows skip_footer sheet"
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """What the caller said about a table; `None` leaves it to the table. See `from_table`.
+
+    Attributes:
+        expected: Names that the caller used, which point to the header.
+        memory: The memory limit, in bytes.
+    """
+
+    column_names: Sequence[str] | None = None
+    dtypes: Mapping[str, Any] | None = None
+    format: str | None = None
+    delimiter: str | None = None
+    quote: str | None = None
+    escape: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    skip_rows: int | None = None
+    skip_footer: int | None = None
+    strip: bool | None = None
+    decimal: str | None = None
+    day_first: bool | None = None
+    missing: Sequence[str] | None = None
+    sheet: str | int | None = None
+    expected: Sequence[str] = ()
+    memory: int = limits.DEFAULT_MEMORY_LIMIT
+
+    def __post_init__(self) -> None:
+        def check(name: str, wanted: str, is_valid: Any) -> None:
+            if (value := getattr(self, name)) is not None and not is_valid(value):
+                raise InputError(f"{name} must be {wanted}, not {value!r}.")
+
+        check("format", f"one of {FORMATS}", lambda v: v in FORMATS)
+        check("decimal", "'.' or ','", lambda v: v in (".", ","))
+        check("encoding", "an encoding's name, such as 'cp1252'", _is_encoding)
+        check("delimiter", "text such as ';'", lambda v: isinstance(v, str) and v.strip("\r\n"))
+        check("sheet", "a sheet's name or position", lambda v: type(v) in (str, int))
+        check("dtypes", "a dict from column name to dtype", lambda v: isinstance(v, Mapping))
+        for name in ("quote", "escape"):
+            check(name, "one ASCII character, or '' for none", _is_character)
+        for name in ("header", "strip", "day_first"):
+            check(name, "True or False", lambda v: isinstance(v, bool))
+        for name in ("skip_rows", "skip_footer"):
+            check(name, "a number of rows", lambda v: isinstance(v, int | np.integer) and v >= 0)
+        for name in ("column_names", "missing"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, texts(name, getattr(self, name)))
+        dtypes = {str(name): _dtype(name, dtype) for name, dtype in (self.dtypes or {}).items()}
+        object.__setattr__(self, "dtypes", dtypes)
+
+    def refuse_file_arguments(self) -> None:
+        """Raises for an argument that a source in memory would ignore."""
+        for name in _FOR_FILES.split():
+            if getattr(self, name) is not None:
+                raise InputError(f"{name}= is for files, and this source is in memory. Remove it.")
+
+    @property
+    def block_bytes(self) -> int:
+        """How much of a file to parse at a time. Arrow reads some dozens of blocks ahead."""
+        return min(max(self.memory // 256, 1 << 16), 4 << 20)
+
+
+def texts(argument: str, values: Any) -> list[str]:
+    """Returns an argument that lists names or cells as a list of text."""
+    if isinstance(values, str | bytes | Mapping) or not np.iterable(values):
+        raise InputError(f"{argument} must be a list, such as ['a', 'b'], not {values!r}.")
+    return [str(value) for value in values]
+
+
+def _is_character(value: Any) -> bool:
+    return isinstance(value, str) and len(value) < 2 and value.isascii()
+
+
+def _is_encoding(name: Any) -> bool:
+    try:
+        return isinstance(codecs.getincrementaldecoder(name)().decode(b""), str)
+    except (LookupError, TypeError):
+        return False
+
+
+def _dtype(name: str, given: Any) -> str:
+    try:
+        dtype = np.dtype(str if given == "string" else getattr(given, "as_numpy_dtype", given))
+    except TypeError:
+        dtype = np.dtype("V")
+    if dtype.kind in "OSU":
+        return "string"
+    is_time = dtype.kind == "M" and np.datetime_data(dtype)[0] in ("D", "s", "ms", "us", "ns")
+    if is_time or (dtype.kind in "biuf" and dtype.itemsize <= 8):
+        return dtype.name
+    raise InputError(
+        f"dtypes[{name!r}] must be 'string', 'bool', an integer or float dtype, or a time unit "
+        f"such as 'datetime64[s]', not {given!r}."
+    )

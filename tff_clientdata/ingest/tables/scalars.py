@@ -1,0 +1,275 @@
+"""The rules that give a column of single values its dtype, from all of the values it holds."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from absl import logging
+
+from tff_clientdata.errors import InputError
+from tff_clientdata.ingest.tables import cells, dates
+from tff_clientdata.ingest.tables.chunk import CELLS
+from tff_clientdata.ingest.tables.options import Options
+
+_CONVENTIONS = {"point", "comma", "day_first", "month_first"}
+
+
+class Rule(NamedTuple):
+    """How a column's values are read.
+
+    Attributes:
+        dtype: What they become: `"text"`, `"bytes"`, or a NumPy dtype's name.
+        decimal: The decimal mark of cells that spell numbers.
+        day_first: The order of cells that spell dates, or `None` if they are not dates.
+    """
+
+    dtype: str
+    decimal: str = "."
+    day_first: bool | None = None
+
+
+def plain(array: pa.Array) -> pa.Array:
+    """Returns single values of any Arrow type as cells, text, bytes, booleans or numbers."""
+    kind = array.type
+    if pa.types.is_decimal(kind):
+        return CELLS.wrap_array(array.cast(pa.string()))
+    if pa.types.is_duration(kind):
+        return array.cast(pa.duration("ns")).cast(pa.int64())
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_time(kind):
+        return dates.from_temporal(array)
+    if pa.types.is_string_view(kind):
+        return array.cast(pa.large_string())
+    if pa.types.is_binary(kind) or pa.types.is_binary_view(kind) or str(kind).startswith("fixed"):
+        return array.cast(pa.large_binary())
+    return array
+
+
+def is_text(kind: pa.DataType) -> bool:
+    """Tells whether the result of `plain` is text with a declared type."""
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+
+
+class Scalars:
+    """A column of single values: `observe` each batch, then `convert` it by the `rule`."""
+
+    def __init__(self, name: str, dtype: str | None, options: Options) -> None:
+        self._name, self._dtype, self._options = name, dtype, options
+        self._cells = cells.Cells(options.missing)
+        self._seen = self._cells.seen
+        self._types: set[str] = set()
+        self._array = self._numbers = None
+
+    @property
+    def evidence(self) -> int:
+        """A count that grows whenever the rule might change."""
+        return len(self._seen) + len(self._types)
+
+    @property
+    def conventions(self) -> set[str]:
+        """The decimal mark, or the order of dates, that this column proves the table to use."""
+        is_read = self._is_untyped and not self._seen.keys() & {"word", "code"}
+        return self._seen.keys() & _CONVENTIONS if is_read else set()
+
+    @property
+    def _is_untyped(self) -> bool:
+        """Whether text is read for what it spells, as it is when numbers stand beside it."""
+        return "cells" in self._types or ("text" in self._types and len(self._types) > 1)
+
+    def note_missing(self) -> None:
+        """Notes that some rows have no value."""
+        self._seen.setdefault("missing", "")
+
+    def observe(self, given: pa.Array) -> None:
+        """Adds the evidence of a batch, and holds the batch for `convert`."""
+        array, self._numbers = plain(given), None
+        kind = array.type
+        if array.null_count:
+            self.note_missing()
+        if kind == CELLS or is_text(kind):
+            self._types.add("cells" if kind == CELLS else "text")
+            array = array.storage if kind == CELLS else array
+            if pa.types.is_decimal(given.type) and given.type.scale > 0:
+                array = self._observe_decimals(array)
+            elif self._dtype != "string":
+                self._numbers = self._cells.survey(array)
+        elif pa.types.is_large_binary(kind):
+            self._types.add("bytes")
+        elif pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_():
+            self._types.add(np.dtype(kind.to_pandas_dtype()).name)
+            if pa.types.is_integer(kind) and array.null_count < len(array):
+                cells.note_integers(self._seen, *pc.min_max(array).as_py().values())
+        elif not pa.types.is_null(kind):
+            raise self._refusal(f"has the type {kind}, which no tensor has", "Convert it")
+        self._array = array
+
+    def _observe_decimals(self, text: pa.Array) -> pa.Array:
+        digits = pc.utf8_trim(pc.replace_substring_regex(text, r"E.*|\D", ""), "0")
+        long = text.filter(pc.greater(pc.binary_length(digits), 15))
+        if len(long):
+            self._seen.setdefault("inexact", long[0].as_py())
+        self._types.add("float64")
+        return text if self._dtype == "string" else text.cast(pa.float64())
+
+    def rule(self, conventions: set[str]) -> Rule:
+        """Returns how to read the values seen so far.
+
+        Args:
+            conventions: Those of all columns, and `"semicolons"` if these separate the cells.
+
+        Raises:
+            InputError: If they are ambiguous, or no dtype holds them all.
+        """
+        seen, asked = self._seen, self._dtype
+        if "bytes" in self._types and asked in (None, "string"):
+            return Rule("bytes")
+        if asked == "string" or (self._types == {"text"} and not asked):
+            return Rule("text")
+        kinds = seen.keys() & {"word", "date", "bool", "number"}
+        kinds |= {"bool" if t == "bool" else "number" for t in self._types - {"cells", "text"}}
+        day_first = self._day_first(conventions) if kinds == {"date"} else None
+        if asked and asked.startswith("datetime"):
+            if kinds & {"number", "bool"}:
+                raise self._refusal(f"holds numbers, which cannot be {asked}", "Change dtypes=")
+            return Rule(asked, day_first=day_first)
+        is_number = kinds <= {"number"} and (asked or "code" not in seen)
+        decimal = self._decimal(conventions) if is_number else None
+        if kinds == {"bool"}:
+            return Rule(asked or ("float64" if "missing" in seen else "bool"))
+        if decimal:
+            return Rule(asked or self._number_dtype(decimal), decimal)
+        if asked:
+            example = next((seen[k] for k in ("word", "date", "bool", "number") if k in seen), "")
+            raise self._refusal(
+                f"holds {example[:80]!r}, which cannot be {asked}",
+                f"Correct it, or if it means a missing value pass missing=[{example[:80]!r}]",
+            )
+        return Rule("text", day_first=day_first)
+
+    def _number_dtype(self, decimal: str) -> str:
+        seen, types = self._seen, self._types - {"cells", "text"}
+        if seen.keys() & {"exponent", "has_point" if decimal == "." else "has_comma"}:
+            types.add("float64")
+        elif "number" in seen:
+            types.add("int64")
+        dtype = np.result_type(*types or ["float64"])
+        is_whole = bool(types) and not any(name.startswith("float") for name in types)
+        if is_whole and ("huge" in seen or seen.keys() >= {"unsigned", "negative"}):
+            return "text"
+        if is_whole and "missing" not in seen:
+            whole = dtype.name if dtype.kind in "iu" else "int64"
+            return "uint64" if "unsigned" in seen else whole
+        if "inexact" in seen:
+            why = "missing values" if is_whole else "fractions"
+            raise self._refusal(
+                f"has {why}, so it would be float64, which would round {seen['inexact']}",
+                f"Pass dtypes={{{self._name!r}: 'string'}} to keep every digit, or 'float64' to "
+                "accept the rounding",
+            )
+        return "float64" if is_whole else dtype.name
+
+    def _decimal(self, conventions: set[str]) -> str | None:
+        """Returns the decimal mark, or `None` if the cells are not numbers after all."""
+        seen, mark = self._seen, self._options.decimal
+        own, proven = seen.keys() & {"point", "comma"}, conventions & {"point", "comma"}
+        if not mark:
+            if "semicolons" in conventions:
+                options = own or proven
+            elif own == {"point"} or not seen.keys() & {"has_comma", "dotted"}:
+                is_doubted = not own and proven == {"comma"}
+                options = set() if is_doubted else {"point"}
+            else:  # Among decimal points, 1,2 may well be a list.
+                options = own | proven
+            doubts = [seen[k] for k in ("comma", "either_comma", "either_point") if k in seen]
+            if len(options) != 1 and doubts:
+                raise self._refusal(
+                    f"holds {doubts[0]!r}, and the table does not settle whether its decimal mark "
+                    "is a point or a comma",
+                    f"Pass decimal='.' or decimal=',', or dtypes={{{self._name!r}: 'string'}}",
+                )
+            mark = "," if options == {"comma"} else "."
+        return None if seen.keys() & ({"comma", "dotted"} if mark == "." else {"point"}) else mark
+
+    def _day_first(self, conventions: set[str]) -> bool:
+        seen, given = self._seen, self._options.day_first
+        orders = seen.keys() & {"day_first", "month_first"}
+        if given is not None:
+            orders.add("day_first" if given else "month_first")
+        if len(orders) == 2:
+            found = " and ".join(repr(seen[order]) for order in sorted(orders) if order in seen)
+            raise self._refusal(
+                f"holds {found}, so its dates do not all have the "
+                f"{'month' if given is False else 'day'} first",
+                f"Correct them or day_first=, or pass dtypes={{{self._name!r}: 'string'}}",
+            )
+        orders = orders or conventions & {"day_first", "month_first"}
+        if len(orders) != 1 and "either_first" in seen:
+            raise self._refusal(
+                f"holds dates such as {seen['either_first']!r}, which may have the day or the "
+                "month first",
+                "Pass day_first=True or day_first=False",
+            )
+        return orders == {"day_first"}
+
+    def convert(self, rule: Rule) -> pa.Array:
+        """Returns the batch last observed, with no nulls, in the store's layout."""
+        array, numbers = self._array, self._numbers
+        self._array = self._numbers = None
+        try:
+            if rule.dtype in ("text", "bytes"):
+                return self._to_text(array, rule)
+            if rule.dtype.startswith("datetime"):
+                text = self._cells.tidy(self._to_text(array, rule))
+                return self._cast(dates.to_counts(text, rule.dtype), "int64")
+            if is_text(array.type):
+                array = self._parse(array, rule) if numbers is None else numbers
+            return self._cast(array, rule.dtype)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise self._refusal(f"does not fit {rule.dtype} ({error})", "Change dtypes=") from error
+
+    def _parse(self, text: pa.Array, rule: Rule) -> pa.Array:
+        if "bool" in self._seen:
+            return self._cells.tidy(text).cast(pa.bool_())
+        if rule.dtype.startswith("float"):
+            return self._cells.numbers(text, rule.decimal, pa.float64())
+        return self._cells.numbers(text, rule.decimal, pa.decimal128(38, 0))  # 1.0, but not 1.5.
+
+    def _to_text(self, array: pa.Array, rule: Rule) -> pa.Array:
+        if not pa.types.is_large_binary(array.type):
+            array = array if is_text(array.type) else array.cast(pa.string())
+            if rule.day_first is not None:
+                written = dates.from_written(self._cells.tidy(array.cast("string")), rule.day_first)
+                array = pc.coalesce(written, array)
+        array = array.cast(pa.large_string() if rule.dtype == "text" else pa.large_binary())
+        return array.fill_null("") if array.null_count else array
+
+    def _cast(self, array: pa.Array, dtype: str) -> pa.Array:
+        if dtype.startswith("float"):
+            values = array if pa.types.is_floating(array.type) else array.cast("float64", False)
+            values = values.to_numpy(zero_copy_only=False)  # Nulls become NaN.
+            try:
+                with np.errstate(over="raise", under="ignore"):
+                    return pa.array(values.astype(dtype, copy=False))
+            except FloatingPointError as error:
+                raise pa.ArrowInvalid("a value is too large") from error
+        if array.null_count:
+            raise self._refusal(f"has missing values, which {dtype} lacks", "Change dtypes=")
+        if dtype != "bool":
+            return array.cast(dtype)
+        array = array.cast(pa.uint8())
+        if (pc.max(array).as_py() or 0) > 1:
+            raise pa.ArrowInvalid("a value is neither 0 nor 1")
+        return array
+
+    def warn(self, rule: Rule) -> None:
+        """Logs the word that made text of a column of numbers."""
+        if rule.dtype == "text" and self._is_untyped and self._cells.is_stray:
+            logging.warning(
+                "The column %r is read as text, because among its numbers it holds %r. If that "
+                "means a missing value, list it in missing=.",
+                self._name,
+                self._seen["word"][:80],
+            )
+
+    def _refusal(self, problem: str, remedy: str) -> InputError:
+        return InputError(f"The column {self._name!r} {problem}. {remedy}.")

@@ -1,0 +1,139 @@
+"""A file's bytes, unpacked, and the format that they show, whatever the file's name."""
+
+import codecs
+import contextlib
+import lzma
+import re
+import zipfile
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from tff_clientdata import limits
+from tff_clientdata.errors import InputError
+
+_PACKINGS = {
+    rb"\x1f\x8b": "gzip",
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": "bz2",
+    rb"\x28\xb5\x2f\xfd": "zstd",
+    rb"\x04\x22\x4d\x18": "lz4",
+    rb"\xfd7zXZ\0": "xz",
+    rb"PK\x03\x04": "zip",
+}
+_FORMATS = {
+    rb"PAR1[\0-\x1f]": "parquet",
+    rb"ARROW1\0\0|\xff\xff\xff\xff": "arrow",
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "excel",
+}
+_OTHERS = {
+    rb"SQLite format 3\0": "an SQLite database: use SqlClientData or from_fedjax",
+    rb"\x89HDF": "an HDF5 file: use from_hdf5",
+    rb"\x93NUMPY": "a NumPy array: pass a dict of loaded arrays",
+    rb"\x80[\x02-\x05]": "a pickle, which is never loaded: pass the table that it holds",
+    rb"(?s).{257}ustar[\0 ]": "a tar archive: unpack it first",
+    rb"%PDF-|\x89PNG|\xff\xd8\xff": "a document or an image",
+    rb"(?i)\s*<(!doctype|html|\?xml)": "a web page or XML, perhaps from a failed download",
+    rb"version https://git-lfs": "a Git LFS pointer: run git lfs pull",
+}
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_WORKBOOKS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+
+
+def _match(table: dict[bytes, str], head: bytes) -> str | None:
+    return next((name for pattern, name in table.items() if re.match(pattern, head)), None)
+
+
+class File:
+    """A local file, perhaps compressed.
+
+    Attributes:
+        path: Where it is.
+        head: Its first bytes, unpacked.
+    """
+
+    def __init__(self, path: str) -> None:
+        self.path, self._member = path, ""
+        with open(path, "rb") as raw:
+            self.head = raw.read(512)
+        self._packing = _match(_PACKINGS, self.head)
+        if self._packing == "zip":
+            self._look_inside()
+        if self._packing:
+            with self._unpacked() as stream:
+                self.head = stream.read(512)
+
+    def _look_inside(self) -> None:
+        with zipfile.ZipFile(self.path) as archive:
+            members = archive.infolist()
+        names = [m.filename for m in members if not m.is_dir() and "__MACOSX" not in m.filename]
+        if _WORKBOOKS.intersection(names):
+            self._packing = None
+            self._check_size(sum(member.file_size for member in members))
+        elif len(names) == 1 and not members[-1].flag_bits & 1:
+            self._member = names[0]
+        else:
+            raise InputError(
+                f"{self.path} is an archive that has a password or several files ({names[:5]}). "
+                "Unpack it, and pass the tables."
+            )
+
+    def format(self, encoding: str | None) -> str:
+        """Returns the name of the format."""
+        if other := _match(_OTHERS, self.head):
+            raise InputError(f"{self.path} is not a table. It is {other}.")
+        if found := _match(_FORMATS, self.head):
+            return found
+        text = self.head.decode(self._encoding(encoding), "replace").lstrip("\ufeff")
+        is_json = re.match(r'\s*(\[\s*)?\{\s*["}]', text)
+        is_named_json = re.search(r"(?i)\.(jsonl|ndjson)(\.\w+)?$", self.path)
+        return "json" if is_json or is_named_json else "csv"
+
+    def _encoding(self, given: str | None) -> str:
+        marked = (name for mark, name in _MARKS.items() if self.head.startswith(mark))
+        return "utf-8" if self.head.startswith(codecs.BOM_UTF8) else next(marked, given or "utf-8")
+
+    @contextlib.contextmanager
+    def _unpacked(self) -> Iterator[Any]:
+        with contextlib.ExitStack() as stack:
+            if self._packing == "xz":
+                stream = pa.PythonFile(lzma.open(self.path), "r")  # noqa: SIM115
+            elif self._packing == "zip":
+                archive = stack.enter_context(zipfile.ZipFile(self.path))
+                stream = pa.PythonFile(archive.open(self._member), "r")
+            else:
+                stream = pa.input_stream(pa.OSFile(self.path), self._packing)
+            yield stack.enter_context(stream)
+
+    @contextlib.contextmanager
+    def utf8(self, encoding: str | None) -> Iterator[Any]:
+        """Opens the text as a stream of UTF-8, without a byte-order mark."""
+        with self._unpacked() as stream:
+            if self.head.startswith(codecs.BOM_UTF8):
+                stream.read(len(codecs.BOM_UTF8))
+            yield pa.transcoding_input_stream(stream, self._encoding(encoding), "utf-8")
+
+    @contextlib.contextmanager
+    def seekable(self, mapped: bool = False) -> Iterator[Any]:
+        """Opens the bytes for random access. A compressed file is unpacked into memory."""
+        if not self._packing:
+            with (pa.memory_map if mapped else pa.OSFile)(self.path) as source:
+                yield source
+            return
+        data = bytearray()
+        with self._unpacked() as stream:
+            while block := stream.read(1 << 22):
+                data += block
+                self._check_size(len(data))
+        yield pa.BufferReader(data)
+
+    def _check_size(self, size: int) -> None:
+        if size > limits.MAX_DECOMPRESSED_BYTES:
+            raise InputError(
+                f"{self.path} must be held whole, but unpacks to more than "
+                f"{limits.MAX_DECOMPRESSED_BYTES:,} bytes. Unpack it, or save it as CSV."
+            )
