@@ -54,4 +54,5 @@ def example_bytes(feature: Feature) -> int:
     if not feature.is_fixed:
         return 1 << 19 if feature.kind == "image" else 1 << 10
     item = 128 if feature.dtype == "string" else feature.numpy_dtype.itemsize
-    return math.prod(feature.shape or ()) * item
+    shape: Any = feature.shape
+    return math.prod(shape) * item

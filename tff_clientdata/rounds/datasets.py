@@ -48,4 +48,5 @@ def _joined(feature: store.Feature, chunks: Sequence[Any]) -> np.ndarray:
         return objects(example for chunk in chunks for example in chunk)
     if len(chunks) == 1:
         return chunks[0]
-    return np.concatenate([np.empty((0, *(feature.shape or ())), feature.numpy_dtype), *chunks])
+    shape: Any = feature.shape
+    return np.concatenate([np.empty((0, *shape), feature.numpy_dtype), *chunks])

@@ -115,7 +115,8 @@ class Gatherer:
 
     def _pick(self, position: int, rows: np.ndarray) -> list[np.ndarray]:
         """Returns some of a client's examples, in ascending order, decoding no others."""
-        pieces, start = [], 0
+        pieces: list[pa.RecordBatch] = []
+        start = 0
         for batch, _, _ in self._data._rows(np.array([position])):
             first, last = rows.searchsorted([start, start + len(batch)])
             if last > first or not pieces:

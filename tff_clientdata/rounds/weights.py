@@ -29,7 +29,7 @@ class Urn:
                     f"cohort_size={count} is larger than the {positive:,} clients whose weight is "
                     "not zero. Sample fewer, or pass replace=True."
                 )
-            clocks = min(2 * count, positive)
+            clocks = min(2 * count, int(positive))
             least = np.sort(shares)[-clocks]
             tied = np.flatnonzero(shares == least)
             self._heavy = np.concatenate([np.flatnonzero(shares > least), tied[:clocks]])[:clocks]

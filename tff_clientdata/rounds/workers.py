@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata.clientdata.backend import View
 from tff_clientdata.clientdata.base import ClientData
+from tff_clientdata.clientdata.sql import SqlClientData
 
 
 def assign(loads: np.ndarray, num_workers: int) -> np.ndarray:
@@ -26,8 +26,9 @@ def agreed_sizes(data: ClientData, ids: list[Any]) -> np.ndarray:
     Counting what a user's function yields would make every worker read every client, and a random
     filter would make them disagree on who has which.
     """
-    while not data._is_static:
-        if not isinstance(data, View) or not all(i in data._parent for i in ids):
+    while not data._is_static and type(data) is not SqlClientData:
+        parent = getattr(data, "_parent", None)
+        if not isinstance(parent, ClientData) or not all(i in parent for i in ids):
             return np.ones(len(ids), np.int64)
-        data = data._parent
+        data = parent
     return data._sizes_at(data._ids.positions(ids))

@@ -1,0 +1,281 @@
+import gc
+import itertools
+import pickle
+import subprocess
+import sys
+import threading
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import tff_clientdata as cd
+from tests.rounds.made import assert_distributed, cohort_of, joined, numbered, rows, stored
+from tff_clientdata.rounds import loader
+from tff_clientdata.store import Feature, shards
+
+SIZES = [0, 1, 3, 4, 8, 11]
+
+
+@pytest.fixture(scope="module")
+def data():
+    return numbered(SIZES)
+
+
+def jitter(batch, rng):
+    return {"row": batch["row"] + rng.random(len(batch["row"]))}
+
+
+def expected_sizes(size, batch_size, epochs, max_steps, drop_remainder, wrap):
+    """The batching rules, spelt out for one client."""
+    batch_size, epochs = batch_size or max(size, 1), epochs or 100
+    run, repeats = (size * epochs, 1) if wrap else (size, epochs)
+    sizes = [min(batch_size, run - start) for start in range(0, run, batch_size)]
+    sizes = [s for s in sizes if s == batch_size or not drop_remainder] * repeats
+    return [batch_size if wrap else s for s in sizes][:max_steps]
+
+
+@pytest.mark.parametrize("batch_size", [1, 4, None])
+@pytest.mark.parametrize(("epochs", "max_steps"), [(1, None), (3, None), (2, 3), (None, 5)])
+def test_every_combination_of_options(data, batch_size, epochs, max_steps):
+    flags = [False, True]
+    for cap, drop, wrap, shuffle in itertools.product([None, 5], flags, flags, flags):
+        options = {"max_examples": cap, "drop_remainder": drop, "wrap": wrap, "shuffle": shuffle}
+        cohort = cohort_of(data, None, 0, batch_size, epochs=epochs, max_steps=max_steps, **options)
+        usable = [min(size, cap or size) for size in SIZES]
+        assert cohort.num_examples.tolist() == usable
+        assert cohort.num_steps.tolist() == [len(batches) for _, batches in cohort]
+        for (client_id, batches), size in zip(rows(cohort).items(), usable, strict=True):
+            rule = expected_sizes(size, batch_size, epochs, max_steps, drop, wrap)
+            assert [len(batch) for batch in batches] == rule
+            visited, own = joined(batches), data.arrays(client_id)["row"].tolist()
+            assert set(visited) <= set(own) and len(set(visited)) <= size
+            length = size - size % (batch_size or 1) if drop and not wrap else size
+            for start in range(0, len(visited), length or 1):
+                epoch = visited[start : start + length]
+                assert len(set(epoch)) == len(epoch)
+                assert shuffle or epoch == own[: len(epoch)]
+
+
+@pytest.mark.parametrize("width", [1, 400])
+@pytest.mark.parametrize("giant", [[], [30_000]])
+def test_clients_of_many_blocks_and_sizes(monkeypatch, width, giant):
+    monkeypatch.setattr(shards, "SHARD_BYTES", 1)
+    sizes = [*[7, 0, 1, 2] * 300, *[size // width * 2 for size in giant], 0]
+    data = numbered(sizes, width, memory_limit=1 << 16)
+    assert giant or len(data._store.block_ends) > 1 or width == 1
+    for view in (data, data.subset(data.client_ids[::-1]).select(["x", "row"])):
+        ids = cd.sampling.Uniform(view, len(view))(0)
+        for client_id, batches in cohort_of(view, ids, batch_size=500):
+            assert all((batch["x"] == batch["row"][:, None]).all() for batch in batches)
+            visited = joined(batch["row"].tolist() for batch in batches)
+            assert sorted(visited) == data.arrays(client_id)["row"].tolist()
+
+
+class TestRandomness:
+    def test_all_orders_are_as_likely_in_every_epoch_and_client(self):
+        batches = rows(cohort_of(numbered([3] * 3000), epochs=2)).values()
+        orders = list(itertools.permutations(range(3)))
+        drawn = np.array([[orders.index(tuple(np.mod(b, 3))) for b in own] for own in batches])
+        assert_distributed(np.bincount(drawn @ [6, 1]), np.ones(36))
+        assert_distributed(np.bincount(drawn[:, 0].reshape(-1, 2) @ [6, 1]), np.ones(36))
+
+    def test_a_cap_draws_uniformly(self):
+        visited = joined(
+            map(joined, rows(cohort_of(numbered([5] * 2000), max_examples=2)).values())
+        )
+        counts = np.bincount(np.reshape(visited, (-1, 2)) % 5 @ [5, 1], minlength=25)
+        assert_distributed(counts, 1 - np.eye(5))
+
+    @pytest.mark.parametrize("options", [{}, {"max_examples": 6}, {"transform": jitter}])
+    def test_batches_depend_on_seed_round_and_id_only(self, data, options):
+        def batches(source=data, ids=None, round_num=2, seed=0):
+            return rows(cohort_of(source, ids, round_num, epochs=2, seed=seed, **options))["5"]
+
+        alone = batches(ids=["5"])
+        assert alone == batches() == batches(data.subset(["5", "1"])) == batches(seed=np.int64(0))
+        others = [batches(round_num=3), batches(round_num=1, seed=1), batches(seed=None)]
+        assert len({str(own) for own in [alone, *others, batches(seed=None)]}) == 5
+
+    def test_a_step_cap_keeps_the_first_batches(self):
+        data = numbered([9, 5000])
+        whole = rows(cohort_of(data, epochs=3))
+        assert rows(cohort_of(data, epochs=3, max_steps=5)) == {i: whole[i][:5] for i in whole}
+
+    def test_each_client_has_its_own_noise(self):
+        noise = np.ravel([*rows(cohort_of(numbered([1] * 50), transform=jitter)).values()]) % 1
+        assert len(set(noise.round(9))) == 50
+
+    def test_resuming_replays_nothing(self, data):
+        asked = []
+
+        def run(rounds):
+            def sampler(round_num):
+                asked.append(round_num)
+                return cd.sampling.Cyclic(data, 4)(round_num)
+
+            return [(c.round_num, rows(c)) for c in cd.cohorts(data, sampler, rounds, 2, 2)]
+
+        unbroken = run(8)
+        for start in range(9):
+            asked.clear()
+            assert run(range(start, 8)) == unbroken[start:]
+            assert asked == list(range(start, 8))
+
+
+def test_a_client_sampled_twice_comes_twice(data):
+    cohort = cohort_of(data, np.array(["5", "1", "5"]))
+    first, _, second = (batches[0]["row"] for _, batches in cohort)
+    assert cohort.client_ids == ["5", "1", "5"] and cohort.num_examples.tolist() == [11, 1, 11]
+    assert (first == second).all() and not np.shares_memory(first, second)
+
+
+def test_an_empty_round(data):
+    cohort = cohort_of(data, [])
+    assert len(cohort) == 0 and list(cohort) == cohort.datasets() == cohort.client_ids == []
+    assert cohort.num_examples.dtype == np.int64 and "0 clients" in repr(cohort)
+
+
+def test_batches_are_the_callers_own_and_outlive_later_rounds():
+    data = numbered([100] * 4, width=400)
+    loop = cd.cohorts(data, cd.sampling.Uniform(data, 2), 12, 50)
+    kept = [next(iter(cohort))[1][0] for cohort in loop]
+    assert all((batch["x"] == batch["row"][:, None]).all() for batch in kept)
+    kept[0]["x"][:] = -1
+    assert all(data.arrays(i)["x"].min() >= 0 for i in data.client_ids)
+
+
+def test_a_cohort_pickles(data):
+    cohort = cohort_of(data, epochs=2)
+    assert rows(cohort) == rows(pickle.loads(pickle.dumps(cohort)))
+
+
+def peak_bytes(fn):
+    tracemalloc.start()
+    try:
+        fn()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("cap", [{"max_examples": 10}, {"max_steps": 3}])
+def test_a_cap_on_a_huge_client_copies_little(cap):
+    count = 300_000
+    arrays = {"row": np.arange(count), "text": np.arange(count).astype("S").astype(object)}
+    data = stored({"row": Feature("int64"), "text": Feature("string")}, arrays, {"a": count})
+    ((_, batches),) = cohort_of(data, **cap)
+    assert all([int(text) for text in b["text"]] == b["row"].tolist() for b in batches)
+    assert max(batch["row"].max() for batch in batches) > count / 2
+    assert peak_bytes(lambda: cohort_of(data, **cap)) < count
+
+
+def test_a_cohort_past_the_memory_bound_is_read_as_it_is_used(monkeypatch):
+    data = numbered([20] * 200, width=200)
+    whole = cohort_of(data)
+    monkeypatch.setattr(loader, "READY_BYTES", 100_000)
+    monkeypatch.setattr(loader, "_GROUP_BYTES", 50_000)
+    assert peak_bytes(lambda: [None for _ in cohort_of(data)]) < 500_000  # Of 3,200,000.
+    bounded = cohort_of(data)
+    assert rows(bounded) == rows(whole)
+    assert (bounded.stacked()[0]["x"] == whole.stacked()[0]["x"]).all()
+    assert [*map(rows, bounded.split(3))] == [*map(rows, whole.split(3))]
+
+
+class TestWorkers:
+    @pytest.mark.parametrize("count", [1, 2, 5, 40])
+    def test_shares_are_balanced_and_hold_the_same_batches(self, count):
+        data = numbered(np.random.default_rng(0).integers(30, size=30).tolist())
+        whole = cohort_of(data, transform=jitter)
+        shares = [
+            cohort_of(data, transform=jitter, worker=w, num_workers=count) for w in range(count)
+        ]
+        assert [*map(rows, shares)] == [*map(rows, whole.split(count))]
+        assert sorted(joined(rows(share).items() for share in shares)) == sorted(
+            rows(whole).items()
+        )
+        loads = [share.num_examples.sum() for share in shares]
+        assert max(loads) - min(loads) <= (3 if count <= 5 else 29)
+
+    def test_they_agree_without_reading_where_sizes_are_random(self, data):
+        import tensorflow as tf
+
+        thinned = data.preprocess(lambda d: d.filter(lambda _: tf.random.uniform([]) < 0.5))
+        shares = [cohort_of(thinned, worker=w, num_workers=2) for w in range(2)]
+        assert [s.client_ids for s in shares] == [s.client_ids for s in cohort_of(data).split(2)]
+        for share in shares:
+            assert [len(joined(b)) for b in rows(share).values()] == share.num_examples.tolist()
+
+
+class TestPrefetch:
+    @pytest.fixture(autouse=True)
+    def no_thread_is_left(self):
+        before = set(threading.enumerate())
+        yield
+        gc.collect()
+        assert not [t for t in set(threading.enumerate()) - before if "prefetch" in t.name]
+
+    @pytest.mark.parametrize("depth", [0, 1, 3])
+    def test_it_runs_just_so_far_ahead_and_may_be_abandoned(self, data, depth):
+        asked, made = [], threading.Semaphore(0)
+
+        def sampler(round_num):
+            asked.append(round_num)
+            return ["1"]
+
+        loop = cd.cohorts(
+            data, sampler, None, 4, prefetch=depth, transform=lambda *_: made.release()
+        )
+        next(loop)
+        assert all(made.acquire(timeout=60) for _ in range(depth + 1))
+        assert asked == list(range(depth + 1)) and not made.acquire(blocking=False)
+
+    @pytest.mark.parametrize("depth", [0, 2])
+    @pytest.mark.parametrize("error", [cd.UnknownClientError, ZeroDivisionError, RuntimeError])
+    def test_an_error_comes_in_its_own_round(self, data, depth, error):
+        cohorts = iter([["1"], ["1"], ["1"]] + [["nobody"]] * (error is cd.UnknownClientError))
+        calls = itertools.count(-3 if error is ZeroDivisionError else 1)
+        sampler = (lambda _: ["1"]) if error is ZeroDivisionError else (lambda _: next(cohorts))
+        loop = cd.cohorts(data, sampler, 9, 4, prefetch=depth, transform=lambda *_: 1 / next(calls))
+        assert [next(loop).round_num for _ in range(3)] == [0, 1, 2]
+        with pytest.raises(error):
+            next(loop)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"batch_size": 0}, "batch_size must be an integer of at least 1, not 0"),
+        ({"epochs": 1.5}, "epochs"),
+        ({"epochs": None}, "max_steps"),
+        ({"max_examples": -1}, "max_examples"),
+        ({"shuffle": "no"}, "shuffle must be True or False"),
+        ({"rounds": -1}, "rounds"),
+        ({"sampler": ["1"]}, "sampler must be a function"),
+        ({"transform": 1}, "transform must be a function"),
+        ({"worker": 2, "num_workers": 2}, "worker must be at most 1"),
+        ({"prefetch": -1}, "prefetch"),
+    ],
+)
+def test_bad_arguments_fail_at_the_call(data, options, message):
+    with pytest.raises(cd.InputError, match=message):
+        cd.cohorts(data, **{"sampler": lambda _: [], "rounds": 1, "batch_size": 1, **options})
+
+
+def test_a_sampler_may_not_leave_its_split(data):
+    with pytest.raises(cd.UnknownClientError, match="'5'"):
+        cohort_of(data.subset(["1"]), ["1", "5"])
+    with pytest.raises(cd.InputError, match="list of client ids"):
+        cohort_of(data, "12")
+
+
+def test_a_store_needs_no_tensorflow(data, pytestconfig):
+    program = """if True:
+        import sys, tff_clientdata as cd
+        data = cd.load(sys.argv[1]).split_clients(1)[0].split_examples(0.3)[0]
+        for cohort in cd.cohorts(data, cd.sampling.Weighted(data, 2), 2, 4):
+            list(cohort), cohort.stacked(), list(cohort.padded())
+        list(cd.pooled_batches(data, 4))
+        print("tensorflow" in sys.modules)"""
+    command = [sys.executable, "-c", program, data.path]
+    assert subprocess.check_output(command, cwd=pytestconfig.rootpath).strip() == b"False"
