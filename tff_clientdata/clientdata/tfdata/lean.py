@@ -32,7 +32,6 @@ _CHEAP = _ARITHMETIC | frozenset(
     LookupTableFindV2 RaggedTensorFromVariant RaggedTensorToVariant RaggedTensorToTensor
     SerializeSparse DeserializeSparse SparseToDense""".split()  # noqa: SIM905
 )
-_SINGLE_DEVICE = {"_tf_data_function": True, "experimental_ints_on_device": True}
 
 
 def op_types(function: Any) -> set[str]:
@@ -58,7 +57,12 @@ def lean(function: Any) -> Any:
         outputs = [tensor.op.name for tensor in function.graph.outputs]
         if _arithmetic(graph, outputs) != _arithmetic(_optimized(graph, outputs), outputs):
             return function
-    return type(function).from_func_graph(function.graph, function.function_type, _SINGLE_DEVICE)
+    attributes = {"experimental_ints_on_device": True}
+    # That makes an int32 output a `_DeviceRetval`, and tf.data's rewrites then mistake the function
+    # for a pipeline and fail. They leave alone a function without this mark.
+    if all(output.dtype != tf.int32 for output in function.graph.outputs):
+        attributes["_tf_data_function"] = True
+    return type(function).from_func_graph(function.graph, function.function_type, attributes)
 
 
 def _rounds(node: Any) -> bool:
@@ -83,7 +87,9 @@ def _optimized(graph: Any, outputs: list[str]) -> Any:
     for node in nodes:
         node.device = "/device:CPU:0"
     config = context.context().config
-    config.graph_options.rewrite_options.min_graph_nodes = -1
+    rewrites = config.graph_options.rewrite_options
+    rewrites.min_graph_nodes = -1
+    rewrites.constant_folding = rewrites.layout_optimizer = rewrites.OFF  # As tf.data has them.
     return tf_optimizer.OptimizeGraph(config, meta_graph, verbose=False)
 
 
