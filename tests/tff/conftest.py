@@ -1,9 +1,10 @@
 """Skips this folder where TFF is not installed, and ends the workers that its tests start."""
 
 import importlib.util
-import os
 
 import pytest
+
+import tff_clientdata as cd
 
 HAS_TFF = importlib.util.find_spec("tensorflow_federated") is not None
 
@@ -21,9 +22,4 @@ def pytest_pycollect_makemodule(module_path, parent):
 def no_worker_outlives_the_tests():
     """A worker would hold this process's pipes open, so that a piped run never returned."""
     yield
-    import psutil
-
-    for child in psutil.Process().children():
-        if child.name() == "worker_binary":
-            child.kill()
-            os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)  # TFF reaps it.
+    cd.federated.stop_workers()

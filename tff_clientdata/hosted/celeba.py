@@ -53,8 +53,7 @@ def load_data(
 def get_synthetic() -> ClientData:
     """Returns `synthetic1` and `synthetic2`, each with the same three examples of fixed noise."""
     generator = np.random.RandomState(0)  # Whose stream NumPy never changes.
-    client = collections.OrderedDict(
-        (name, generator.randint(256 if f.shape else 2, size=(3, *(f.shape or ()))).astype(f.dtype))
-        for name, f in _element("int64").items()
-    )
+    features = {name: generator.randint(2, size=3) == 1 for name in ATTRIBUTE_NAMES}
+    features[IMAGE_NAME] = generator.randint(256, size=(3, *_SHAPE), dtype=np.int64)
+    client = collections.OrderedDict(sorted(features.items()))
     return TestClientData({"synthetic1": client, "synthetic2": client})

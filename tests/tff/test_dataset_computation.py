@@ -1,0 +1,189 @@
+import collections
+import gc
+import pathlib
+import re
+
+import grpc
+import numpy as np
+import psutil
+import pytest
+import tensorflow as tf
+import tensorflow_federated as tff
+
+import tff_clientdata as cd
+from tests.contract.model import all_cases, clients, examples, expected, stored
+from tff_clientdata import nested, store
+
+CASES = all_cases()
+Pair = collections.namedtuple("Pair", "y x")
+Sorted = collections.namedtuple("Sorted", "x y")
+Y, X = np.arange(3), np.arange(3) + 10
+
+
+def of_elements(arrays):
+    return cd.ConcreteClientData(["a"], lambda _: tf.data.Dataset.from_tensor_slices(arrays))
+
+
+def values(data, client_id):
+    return list(data.dataset_computation(client_id).as_numpy_iterator())
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_backend_and_view_gives_its_examples_and_refuses_other_ids(name, tmp_path):
+    case = CASES[name](tmp_path)
+    if not all(type(s) is tf.TensorSpec for s in nested.leaves(case.data.element_type_structure)):
+        with pytest.raises(cd.InputError, match="only dense tensors"):
+            _ = case.data.dataset_computation
+        return
+    computation = case.data.dataset_computation
+    assert isinstance(computation, tff.Computation)
+    for client_id, own in case.expected.items():
+        assert examples(computation(client_id)) == own
+    for stranger in case.strangers:
+        with pytest.raises(grpc.RpcError) as error:
+            computation(stranger)
+        message = re.sub(r"\\(.)", r"\1", error.value.details())  # TensorFlow escapes quotes.
+        assert f"ID '{stranger}' is not a client" in message
+
+
+@pytest.mark.parametrize("name", ["concrete", "store_of_variable_shapes"])
+def test_ragged_and_sparse_features_are_named_and_the_others_work(name, tmp_path):
+    case = CASES[name](tmp_path)
+    for feature in "ragged", "sparse":
+        with pytest.raises(cd.InputError, match=f"'{feature}'.*preprocess"):
+            _ = case.data.select(["name", feature]).dataset_computation
+    dense = ["tokens", "grid", "words", "name"]
+    got = examples(case.data.select(dense).dataset_computation("three"))
+    assert got == [{(k,): row[k,] for k in dense} for row in case.expected["three"]]
+
+
+@pytest.mark.parametrize("arrays", [{"y": Y, "x": X}, Pair(Y, X), Sorted(X, Y)], ids=str)
+def test_features_of_one_dtype_keep_their_names(arrays):
+    got = values(of_elements(arrays), "a")
+    assert [(e["y"], e["x"]) for e in got] == [(0, 10), (1, 11), (2, 12)]
+
+
+def test_integer_keys_become_text_and_keep_their_values():
+    assert values(of_elements({2: Y, 10: X}), "a")[1] == {"2": 1, "10": 11}
+
+
+def test_an_id_that_tff_would_take_for_another_is_refused():
+    with pytest.raises(cd.InputError, match="last character"):
+        cd.TestClientData({"a": [1], "a\0": [2]}).dataset_computation("a\0")
+
+
+def is_one(dataset):
+    return dataset.filter(lambda e: e["y"] == 1)
+
+
+class Filtered(cd.ClientData):
+    """A user's subclass that checks no id."""
+
+    client_ids = property(lambda self: ["007"])
+    element_type_structure = property(lambda self: {"y": tf.TensorSpec([], tf.int64)})
+    serializable_dataset_fn = property(
+        lambda self: lambda _: is_one(tf.data.Dataset.from_tensor_slices({"y": Y}))
+    )
+
+
+def test_a_filter_by_equality_keeps_its_examples(tmp_path):
+    for data in stored(tmp_path).preprocess(is_one), Filtered():
+        assert [e["y"] for e in values(data, "007")] == [1]
+
+
+def test_a_subclass_that_checks_no_id_still_refuses_others():
+    with pytest.raises(grpc.RpcError, match="mistyped"):
+        Filtered().dataset_computation("mistyped")
+
+
+def make_table():
+    return tf.lookup.StaticHashTable(
+        tf.lookup.KeyValueTensorInitializer(np.int64([0, 2]), ["zero", "two"]), "?"
+    )
+
+
+def test_tables_tensors_and_datasets_from_outside_the_function_reach_the_worker():
+    outside, large, extra = make_table(), tf.range(1000) * 2, tf.data.Dataset.range(7, 9)
+
+    def inside(dataset):
+        table = make_table()
+        return dataset.map(table.lookup)
+
+    data = of_elements(Y)
+    assert values(data.preprocess(inside), "a") == [b"zero", b"?", b"two"]
+    assert values(data.preprocess(lambda d: d.map(outside.lookup)), "a") == [b"zero", b"?", b"two"]
+    assert values(data.preprocess(lambda d: d.map(lambda y: large[y])), "a") == [0, 2, 4]
+    assert values(data.preprocess(lambda d: d.concatenate(extra)), "a") == [0, 1, 2, 7, 8]
+    assert outside.lookup(tf.constant(2, tf.int64)) == "two"
+
+
+def test_a_variable_is_refused():
+    scale = tf.Variable(2, dtype=tf.int64)
+    data = of_elements(Y).preprocess(lambda d: d.map(lambda y: y * scale))
+    with pytest.raises(cd.InputError, match=r"tf\.Variable"):
+        _ = data.dataset_computation
+
+
+def test_it_can_be_first_used_inside_another_computation(tmp_path):
+    data = stored(tmp_path).preprocess(is_one)
+
+    @tff.tensorflow.computation(np.str_)
+    def count(client_id):
+        return data.dataset_computation(client_id).reduce(0, lambda n, _: n + 1)
+
+    assert count("007") == 1
+
+
+def test_a_relative_path_is_not_resolved_by_the_worker(tmp_path, monkeypatch):
+    want = expected(clients())["o'brien"]
+    assert examples(stored(tmp_path, "other").dataset_computation("o'brien")) == want  # It runs.
+    monkeypatch.chdir(tmp_path)
+    data = stored(pathlib.Path())
+    monkeypatch.chdir("/")
+    assert examples(data.dataset_computation("o'brien")) == want
+
+
+def test_temporary_files_outlive_the_data_and_the_computation_that_tff_copied():
+    def compose():
+        data = cd.from_table({"id": np.arange(9000), "y": np.arange(9000)}, client_column="id")
+        view = data.subset([str(i) for i in range(8000, 0, -2)]).select("y")
+        datasets = view.dataset_computation
+
+        @tff.federated_computation(tff.FederatedType(np.str_, tff.CLIENTS))
+        def read(ids):
+            return tff.federated_map(datasets, ids)
+
+        return read
+
+    read = compose()
+    gc.collect()
+    assert [next(iter(d))["y"] for d in read(["4242", "2"])] == [4242, 2]
+
+
+def private_bytes():
+    """Of this process, where TFF compiles, and of its worker."""
+    this = psutil.Process()
+    workers = [child for child in this.children() if child.name() == "worker_binary"]
+    assert workers
+    return np.array([m.rss - m.shared for m in (p.memory_info() for p in [this, *workers])])
+
+
+def test_large_shards_are_not_copied_into_private_memory(tmp_path, monkeypatch):
+    def first_values(num_clients):
+        x = np.repeat(np.arange(num_clients * 2, dtype=np.float32)[:, None], 25_000, axis=1)
+        source = {"id": np.arange(len(x)) // 2, "x": x}
+        data = cd.from_table(source, client_column="id", path=tmp_path / str(num_clients))
+        del source, x
+        before = private_bytes()
+        got = [values(data, str(i))[0]["x"][0] for i in (0, num_clients // 2, num_clients - 1)]
+        return data, got, private_bytes() - before
+
+    monkeypatch.setattr(store.shards, "SHARD_BYTES", 40 << 20)
+    values(of_elements(Y), "a")
+    first_values(3)
+    data, got, growth = first_values(800)
+    shards = [path.stat().st_size for path in pathlib.Path(data.path).glob("shard-*")]
+    assert sum(size > 30 << 20 for size in shards) >= 3
+    assert got == [0, 800, 1598]
+    assert growth.max() < 25 << 20
+    assert tff.framework.serialize_computation(data.dataset_computation).ByteSize() < 200_000

@@ -1,0 +1,188 @@
+"""Building clients' datasets inside TFF, from their ids."""
+
+import collections
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_federated as tff
+
+from tff_clientdata import nested
+from tff_clientdata.clientdata import tfdata
+from tff_clientdata.clientdata.backend import Backend, check_is_client_data
+from tff_clientdata.clientdata.base import ClientData
+from tff_clientdata.errors import InputError, SpecMismatchError
+from tff_clientdata.federated.calling import TextComputation
+from tff_clientdata.federated.captures import call_self_contained
+from tff_clientdata.federated.intrinsics import round_of
+
+# TFF composes computations by copying their graphs, which name files by path, so nothing tells when
+# the last copy is gone. These temporary folders are therefore kept until Python exits.
+_folders_in_use: set[Any] = set()
+
+
+def dataset_computation(data: ClientData) -> tff.Computation:
+    """Returns a `tff.Computation` from an id to its dataset: `data.dataset_computation`.
+
+    The worker maps a store's files, so the computation's size does not grow with the data.
+    Temporary files that it reads are kept until Python exits. Ids are strings, or int64 where
+    `client_ids` are integers; one outside `data` fails the call, with an error that names it.
+    Dicts become `OrderedDict`s, and a named tuple with unsorted fields becomes a sorted one.
+
+    Raises:
+        InputError: If a feature is ragged or sparse, which TFF's sequences cannot hold.
+    """
+    return _computation(data, _places(_checked_spec(data)))
+
+
+def by_client_id(process: Any, data: ClientData) -> Any:
+    """Returns `process`, taking a list of client ids where it took a list of datasets.
+
+    Each dataset is then built on its client, instead of being serialized by Python every round.
+    Named features are matched to what the process takes by name, whatever their order.
+
+    Args:
+        process: A learning, measured or iterative process, or a federated computation, with one
+            argument of datasets placed at the clients. The result is of the same kind.
+        data: The clients, preprocessed to the elements that `process` takes.
+
+    Raises:
+        SpecMismatchError: If `process` takes no datasets of these elements.
+    """
+    if not isinstance(round_of(process), tff.framework.ConcreteComputation):
+        raise TypeError(
+            "process must be a learning or iterative process, or a federated computation with "
+            f"declared parameter types, not {type(process).__name__}."
+        )
+    spec = _checked_spec(data)
+    taken = list(_client_elements(round_of(process).type_signature.parameter))
+    fitting = [p for kind in taken if (p := _arranged(_places(spec), spec, kind)) is not None]
+    if not fitting:
+        raise SpecMismatchError(
+            f"The data's elements are {tff.types.tensorflow_to_type(spec)}, but the process takes "
+            f"{' or '.join(map(str, taken)) or 'no datasets placed at the clients'}. Use "
+            "data.preprocess(...) to batch, cast or select them."
+        )
+    datasets = _computation(data, fitting[0])
+    compose = tff.simulation.compose_dataset_computation_with_computation
+    by_id = TextComputation(compose(datasets, round_of(process)))
+    if isinstance(process, tff.learning.templates.LearningProcess):
+        return tff.learning.templates.LearningProcess(
+            process.initialize,
+            by_id,
+            process.get_model_weights,
+            process.set_model_weights,
+            get_hparams_fn=process.get_hparams,
+            set_hparams_fn=process.set_hparams,
+        )
+    if isinstance(process, tff.templates.MeasuredProcess):
+        return tff.templates.MeasuredProcess(process.initialize, by_id)
+    if isinstance(process, tff.templates.IterativeProcess):
+        return tff.templates.IterativeProcess(process.initialize, by_id)
+    return by_id
+
+
+def _checked_spec(data: ClientData) -> Any:
+    check_is_client_data(data, "data")
+    spec = data.element_type_structure
+    for path, leaf in nested.items(spec):
+        if not isinstance(leaf, tf.TensorSpec):
+            raise InputError(
+                f"TFF's datasets hold only dense tensors, but the feature "
+                f"{nested.path_name(path)!r} is a {leaf}. Make it dense in preprocess(...), with "
+                "to_tensor() if it is ragged or tf.sparse.to_dense if sparse, or select the others."
+            )
+    return spec
+
+
+def _places(spec: Any, path: nested.Path = ()) -> Any:
+    """Returns the structure that TFF gets, with the path of each feature as its leaf."""
+    pairs = nested.children(spec)
+    if pairs is None:
+        return list(path)
+    places = {key: _places(child, (*path, key)) for key, child in pairs}
+    if nested.is_namedtuple(spec) and list(spec._fields) != sorted(spec._fields):
+        # TFF reads these components in field order in some places, and by sorted name in others.
+        return collections.OrderedDict(sorted(zip(spec._fields, places.values(), strict=True)))
+    if isinstance(spec, tuple):
+        return nested.rebuild(spec, places.values())
+    return collections.OrderedDict((str(key), place) for key, place in places.items())
+
+
+def _arranged(places: Any, spec: Any, kind: Any) -> Any:
+    """Returns `places` in the order and containers of a TFF type, or `None` if they do not fit it.
+
+    TFF hands a dataset on as flat components, whose order depends on the container: with another
+    container than the process expects, two features of one dtype would silently change places.
+    """
+    if isinstance(places, list):
+        own = tff.types.tensorflow_to_type(_at(spec, places))
+        return places if kind.is_assignable_from(own) else None
+    if not isinstance(kind, tff.StructType) or len(kind) != len(places):
+        return None
+    names = tff.structure.name_list_with_nones(kind)
+    given = places._asdict() if nested.is_namedtuple(places) else places
+    if isinstance(given, dict):
+        if set(given) != set(names):
+            return None
+        given = [given[name] for name in names]
+    children = [_arranged(place, spec, child) for place, child in zip(given, kind, strict=True)]
+    if None in children:
+        return None
+    if hasattr(kind.python_container, "_fields"):
+        return kind.python_container(*children)
+    named = zip(names, children, strict=True)
+    return tuple(children) if None in names else collections.OrderedDict(named)
+
+
+def _at(structure: Any, path: list[Any]) -> Any:
+    for key in path:
+        structure = structure[key]
+    return structure
+
+
+def _client_elements(kind: Any) -> Iterator[Any]:
+    """Yields the element type of each sequence that a parameter places at the clients."""
+    if isinstance(kind, tff.StructType):
+        for child in kind:
+            yield from _client_elements(child)
+    elif (
+        isinstance(kind, tff.FederatedType)
+        and kind.placement is tff.CLIENTS
+        and isinstance(kind.member, tff.SequenceType)
+    ):
+        yield kind.member.element
+
+
+def _computation(data: ClientData, places: Any) -> tff.Computation:
+    view = _Arranged(data, places)
+    id_type = np.int64 if data._ids.kind is int else np.str_
+    computation = tff.tensorflow.computation(lambda client_id: view._serve(client_id), id_type)
+    for function in view._concrete_functions:
+        _folders_in_use.update(getattr(function.graph, "_tff_clientdata_files", ()))
+    return TextComputation(computation)
+
+
+class _Arranged(Backend):
+    """Any `ClientData`, users' subclasses too, as a backend whose elements follow `places`."""
+
+    def __init__(self, parent: ClientData, places: Any) -> None:
+        self._parent, self._own_ids, self._places = parent, parent._ids, places
+        self._spec = self._arrange(parent.element_type_structure)
+
+    def _arrange(self, element: Any) -> Any:
+        return nested.map_leaves(lambda path: _at(element, path), self._places)
+
+    def _arranged(self, dataset: Any) -> Any:
+        spec = dataset.element_spec
+        numbered = nested.pack(spec, range(len(nested.leaves(spec))))
+        if tf.nest.flatten(numbered) == tf.nest.flatten(self._arrange(numbered)):
+            return tfdata.wrap(dataset, self._layout)  # The same components need no `map`.
+        return dataset.map(lambda *args: self._arrange(args if type(spec) is tuple else args[0]))
+
+    def _read(self, position: int) -> tf.data.Dataset:
+        return self._arranged(self._parent._dataset_at(position))
+
+    def _trace(self, position: tf.Tensor) -> tf.data.Dataset:
+        return self._arranged(call_self_contained(self._parent._graph_at, position))
