@@ -82,7 +82,7 @@ def check_nested_equal(
         eq_fn: Compares two leaves; where it returns an array, all of it must be true.
 
     Raises:
-        TypeError: If the types of two containers differ.
+        TypeError: If two containers differ in type, and are not both mappings.
         ValueError: If the structures, or two leaves, differ.
     """
     _check_equal(nested_x, nested_y, eq_fn, ())
@@ -99,7 +99,7 @@ def _check_equal(x: Any, y: Any, eq_fn: Callable[[Any, Any], Any], path: Path) -
         if not (equal.all() if hasattr(equal, "all") else equal):
             raise ValueError(f"The values differ{where}: {x!r} != {y!r}.")
         return
-    if type(x) is not type(y):
+    if type(x) is not type(y) and not (isinstance(x, Mapping) and isinstance(y, Mapping)):
         raise TypeError(f"The types differ{where}: {type(x).__name__} and {type(y).__name__}.")
     keys_x, keys_y = (v.keys() if isinstance(v, Mapping) else range(len(v)) for v in (x, y))
     if set(keys_x) != set(keys_y):
