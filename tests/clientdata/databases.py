@@ -16,7 +16,7 @@ def run(path, script):
 
 
 def database(path, rows, empty=(), script=""):
-    """Writes (split, id, record) rows and empty (split, id) clients. Every size on file is wrong."""
+    """Writes (split, id, record) rows and empty (split, id) clients, all with wrong sizes."""
     run(path, SCHEMA)
     listed = dict.fromkeys([*(row[:2] for row in rows), *empty])
     with contextlib.closing(sqlite3.connect(path)) as connection, connection:

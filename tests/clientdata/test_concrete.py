@@ -120,7 +120,7 @@ class TestTrainTestClientSplit:
     def test_train_does_not_serve_a_test_client(self):
         train, test = cd.ClientData.train_test_client_split(make(["a", "b"], own_id), 1)
         (held_out,) = test.client_ids
-        with pytest.raises(tf.errors.InvalidArgumentError, match=f"'{held_out}' is not a client"):
+        with pytest.raises(tf.errors.InvalidArgumentError, match=f"{held_out}.+ is not a client"):
             values(tf.function(train.serializable_dataset_fn)(tf.constant(held_out)))
 
     @pytest.mark.parametrize(
@@ -135,3 +135,12 @@ class TestTrainTestClientSplit:
     def test_what_cannot_be_split(self, sizes, count, message):
         with pytest.raises(cd.InputError, match=message):
             self.split(sizes, count)
+
+
+@pytest.mark.parametrize("size", [3, 5000])
+def test_a_map_with_an_int32_among_its_outputs_in_a_tuned_pipeline(size):
+    data = from_dict({"a": np.arange(size, dtype=np.int32)}).preprocess(
+        lambda dataset: dataset.batch(size).map(lambda x: (x, x + 1))
+    )
+    for _ in range(3):  # Later reads reuse the trace.
+        assert [y[-1] for _, y in data.create_tf_dataset_for_client("a")] == [size]

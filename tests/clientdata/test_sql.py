@@ -127,7 +127,8 @@ class TestReading:
     def test_arrays_need_no_tensorflow(self, tmp_path):
         code = (
             "import sys, tff_clientdata as cd; data = cd.SqlClientData(sys.argv[1]);"
-            "print(data, len(data.arrays('a')), data.num_examples('a'), 'tensorflow' in sys.modules)"
+            "print(data, len(data.arrays('a')), data.num_examples('a'),"
+            "'tensorflow' in sys.modules)"
         )
         command = [sys.executable, "-c", code, database(tmp_path / "db", ROWS)]
         assert subprocess.check_output(command, text=True).endswith("4 4 False\n")

@@ -70,7 +70,7 @@ def test_a_transform_that_changes_one_clients_spec():
     [
         (({"a": [1]}, unchanged), TypeError, "base_client_data"),
         ((BASE, None), TypeError, "make_transform_fn"),
-        ((BASE, lambda i: None), TypeError, "result of make_transform_fn"),
+        ((BASE, lambda i: None), ValueError, "must return a function"),
         ((BASE, unchanged, expand), ValueError, "both or neither"),
         ((BASE, unchanged, None, first_word), ValueError, "both or neither"),
         ((BASE, unchanged, lambda i: ["same"], first_word), ValueError, "Duplicate"),

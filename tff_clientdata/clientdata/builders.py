@@ -30,7 +30,9 @@ def build_dataset_mixture(
     """
     if isinstance(a_probability, numbers.Real) and not 0 <= float(a_probability) <= 1:
         raise InputError(f"a_probability must be from 0 to 1, not {a_probability!r}.")
-    generator = tf.random.Generator.from_seed(seeds.check_seed(None) if seed is None else seed)
+    if seed is None or isinstance(seed, np.integer):  # TensorFlow reads NumPy's as other seeds.
+        seed = seeds.check_seed(seed)
+    generator = tf.random.Generator.from_seed(seed)
 
     def keep_one(from_a: Any, from_b: Any) -> Any:
         return tf.cond(generator.uniform([]) < a_probability, lambda: from_a, lambda: from_b)

@@ -98,10 +98,16 @@ class TransformingClientData(Backend):
             check = tf.raw_ops.Assert(condition=same, data=[f"{_NOT_INVERSE}, for", client_id])
             with tf.control_dependencies([check]):
                 source = tf.identity(source)
-        transform = tfdata.call_traced(self._make_transform, client_id)
-        return _mapped(self._parent._graph_at(source), transform)
+        dataset, make_transform = self._parent._graph_at(source), self._make_transform
+
+        @functools.wraps(make_transform, ["__qualname__"], [])
+        def transformed(client_id: tf.Tensor) -> tf.data.Dataset:
+            return _mapped(dataset, make_transform(client_id))
+
+        return tfdata.call_traced(transformed, client_id)
 
 
 def _mapped(dataset: tf.data.Dataset, transform: Any) -> tf.data.Dataset:
-    check_is_function(transform, "the result of make_transform_fn")
+    if not callable(transform):
+        raise InputError(f"make_transform_fn must return a function, not {transform!r}.")
     return dataset.map(transform, tf.data.AUTOTUNE)
