@@ -17,7 +17,7 @@ from tensorflow.python.data.util import random_seed
 from tensorflow.python.eager import context
 from tensorflow.python.ops import gen_dataset_ops as ops
 
-from tff_clientdata.clientdata.tfdata import traces
+from tff_clientdata.clientdata.tfdata import kernels, traces
 from tff_clientdata.clientdata.tfdata.iterator import Iterator
 from tff_clientdata.clientdata.tfdata.specs import Layout, layout_of
 from tff_clientdata.clientdata.tfdata.traits import Traits, traits_of
@@ -50,8 +50,8 @@ class FastDataset(tf.data.Dataset):
         traits: What decides how its iterator is made.
     """
 
-    _shuffle: dict[str, Any] | None = None
-    """If this is a shuffle, the arguments of its op."""
+    _shuffle: tuple[list[tf.Tensor], bool] | None = None
+    """If this is a shuffle, the inputs of its op and whether it reshuffles."""
 
     def __init__(
         self,
@@ -84,7 +84,7 @@ class FastDataset(tf.data.Dataset):
         variant = self._variant_tensor_attr
         if self.traits.work > _SMALL:
             return variant
-        return ops.options_dataset(variant, _UNTUNED, **self.layout.attributes)
+        return kernels.run(ops.options_dataset, self.layout, [variant], _UNTUNED)
 
     @property
     def _variant_tensor(self) -> tf.Tensor:
@@ -106,28 +106,19 @@ class FastDataset(tf.data.Dataset):
         if args or kwargs.keys() - allowed or debug_mode.DEBUG_MODE:
             return wrap(super().map(map_func, num_parallel_calls, *args, **kwargs))
         trace = traces.trace(map_func, "Dataset.map()", self.layout)
-        inputs = [self._variant_tensor, trace.function.captured_inputs]
-        attributes = {"f": trace.function, "preserve_cardinality": True, **trace.layout.attributes}
-        if parallel:
-            ordered = {None: "default", True: "true", False: "false"}[kwargs.get("deterministic")]
-            calls = tf.convert_to_tensor(num_parallel_calls, tf.int64)
-            variant = ops.parallel_map_dataset_v2(
-                *inputs, calls, deterministic=ordered, **attributes
-            )
-        else:
-            variant = ops.map_dataset(*inputs, **attributes)
-        return self._through(trace, variant, trace.layout)
+        if not parallel:
+            return self._through(trace, _map, trace.layout)
+        ordered = {None: "default", True: "true", False: "false"}[kwargs.get("deterministic")]
+        return self._through(
+            trace, _parallel_map, trace.layout, [_int64(num_parallel_calls)], ordered
+        )
 
     def filter(self, predicate: Any, name: str | None = None) -> Any:
         """See `tf.data.Dataset.filter`."""
         if name is None and not debug_mode.DEBUG_MODE:
             trace = traces.trace(predicate, "Dataset.filter()", self.layout)
             if trace.layout is _BOOL:
-                captured, attributes = trace.function.captured_inputs, self.layout.attributes
-                variant = ops.filter_dataset(
-                    self._variant_tensor, captured, trace.function, **attributes
-                )
-                return self._through(trace, variant, self.layout)
+                return self._through(trace, _filter, self.layout)
         return wrap(super().filter(predicate, name))
 
     def batch(self, batch_size: Any, drop_remainder: Any = False, *args: Any, **kwargs: Any) -> Any:
@@ -135,8 +126,10 @@ class FastDataset(tf.data.Dataset):
         if args or kwargs or type(batch_size) is not int or type(drop_remainder) is not bool:
             return wrap(super().batch(batch_size, drop_remainder, *args, **kwargs))
         layout = self.layout.batched(batch_size if drop_remainder else None)
-        variant = ops.batch_dataset_v2(
-            self._variant_tensor, batch_size, drop_remainder, **layout.attributes
+        variant = kernels.run(
+            ops.batch_dataset_v2,
+            layout,
+            [self._variant_tensor_attr, _int64(batch_size), tf.convert_to_tensor(drop_remainder)],
         )
         return FastDataset(variant, layout, self.traits._replace(ends_in_shuffle=False), self)
 
@@ -155,18 +148,10 @@ class FastDataset(tf.data.Dataset):
             )
         seeds = random_seed.get_seed(seed)
         generator, deleter = ops.anonymous_seed_generator(*seeds, reshuffle_each_iteration)
-        arguments = dict(
-            input_dataset=self._variant_tensor_attr,
-            buffer_size=buffer_size,
-            seed=seeds[0],
-            seed2=seeds[1],
-            seed_generator=generator,
-            reshuffle_each_iteration=reshuffle_each_iteration,
-            **self.layout.attributes,
-        )
-        traits = self.traits._replace(ends_in_shuffle=True)
-        result = FastDataset(ops.shuffle_dataset_v3(**arguments), self.layout, traits, self)
-        result._shuffle, result._generator_deleter = arguments, deleter
+        inputs = [self._variant_tensor_attr, _int64(buffer_size), *seeds, generator]
+        variant = kernels.run(_shuffle, self.layout, inputs, reshuffle_each_iteration)
+        result = FastDataset(variant, self.layout, self.traits._replace(ends_in_shuffle=True), self)
+        result._shuffle, result._generator_deleter = (inputs, reshuffle_each_iteration), deleter
         return result
 
     def repeat(self, count: Any = None, name: Any = None) -> Any:
@@ -175,12 +160,21 @@ class FastDataset(tf.data.Dataset):
             if count == 1:
                 return self
             if count > 1 and self._shuffle:
-                variant = ops.shuffle_and_repeat_dataset_v2(count=count, **self._shuffle)
+                (*inputs, generator), reshuffles = self._shuffle
+                inputs += [_int64(count), generator]
+                variant = kernels.run(_shuffle_and_repeat, self.layout, inputs, reshuffles)
                 traits = self.traits._replace(work=self.traits.work * count)
                 return FastDataset(variant, self.layout, traits, self)
         return wrap(super().repeat(count, name), self.layout)
 
-    def _through(self, trace: traces.Trace, variant: tf.Tensor, layout: Layout) -> "FastDataset":
+    def _through(
+        self, trace: traces.Trace, op: Any, layout: Layout, inputs: Any = (), *attributes: Any
+    ) -> "FastDataset":
+        inputs = [self._variant_tensor_attr, *inputs]
+        if trace.is_reused and not trace.function.captured_inputs:
+            variant = kernels.run(op, layout, inputs, trace.function, *attributes)
+        else:
+            variant = op(*inputs, trace.function, *attributes, **layout.attributes)
         traits = self.traits if trace.is_cheap else self.traits._replace(work=math.inf)
         return FastDataset(variant, layout, traits, self, trace)
 
@@ -205,6 +199,47 @@ class FastDataset(tf.data.Dataset):
                 "and repeat examples. Give create_tf_dataset_from_all_clients, and any shuffle in "
                 "preprocess, a seed; or pass it num_shards= and shard_index=."
             )
+
+
+def _int64(value: Any) -> tf.Tensor:
+    return tf.convert_to_tensor(value, tf.int64)
+
+
+# These take their inputs and then their attributes, as `kernels.run` gives them.
+
+
+def _map(source: tf.Tensor, fn: Any, **layout: Any) -> tf.Tensor:
+    return ops.map_dataset(source, fn.captured_inputs, fn, preserve_cardinality=True, **layout)
+
+
+def _parallel_map(source: tf.Tensor, calls: tf.Tensor, fn: Any, ordered: str, **layout: Any) -> Any:
+    return ops.parallel_map_dataset_v2(
+        source,
+        fn.captured_inputs,
+        calls,
+        fn,
+        deterministic=ordered,
+        preserve_cardinality=True,
+        **layout,
+    )
+
+
+def _filter(source: tf.Tensor, fn: Any, **layout: Any) -> tf.Tensor:
+    return ops.filter_dataset(source, fn.captured_inputs, fn, **layout)
+
+
+def _shuffle(*inputs: Any, **layout: Any) -> tf.Tensor:
+    return ops.shuffle_dataset_v3(*inputs[:-1], reshuffle_each_iteration=inputs[-1], **layout)
+
+
+def _shuffle_and_repeat(*inputs: Any, **layout: Any) -> tf.Tensor:
+    return ops.shuffle_and_repeat_dataset_v2(
+        *inputs[:-1], reshuffle_each_iteration=inputs[-1], **layout
+    )
+
+
+def _slices(*components: tf.Tensor, output_types: Any, output_shapes: Any) -> tf.Tensor:
+    return ops.tensor_slice_dataset(components, output_shapes)
 
 
 def _staying_fast(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -240,5 +275,4 @@ def wrap(dataset: Any, layout: Layout | None = None, work: float | None = None) 
 
 def from_components(components: Sequence[Any], layout: Layout, count: float) -> FastDataset:
     """Returns `from_tensor_slices` of a dataset's component tensors, which have `count` rows."""
-    shapes = layout.attributes["output_shapes"]
-    return FastDataset(ops.tensor_slice_dataset(components, shapes), layout, Traits(count))
+    return FastDataset(kernels.run(_slices, layout, list(components)), layout, Traits(count))

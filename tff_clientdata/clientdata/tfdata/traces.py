@@ -26,6 +26,7 @@ class Trace:
         function: The concrete function.
         layout: That of its results.
         is_cheap: See `lean.is_cheap`.
+        is_reused: Whether it starts more than once, and so was made lean.
     """
 
     def __init__(self, fn: Any, transformation: str, layout: Layout) -> None:
@@ -35,12 +36,12 @@ class Trace:
         self.function = self._wrapper.function
         self.layout = layout_of(self._wrapper.output_structure)
         self.is_cheap = lean.is_cheap(self.function)
-        self._is_lean = False
+        self.is_reused = False
 
     def lean(self) -> "Trace":
         """Makes the function start fast, which pays only if it starts more than once."""
-        if not self._is_lean:
-            self.function, self._is_lean = lean.lean(self._wrapper.function), True
+        if not self.is_reused:
+            self.function, self.is_reused = lean.lean(self._wrapper.function), True
         return self
 
 
