@@ -1,0 +1,1 @@
+"""Looking at a federation: statistics, plots and the notebook view."""

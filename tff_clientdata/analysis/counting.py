@@ -1,0 +1,115 @@
+"""Counting labels client by client, in bulk and in bounded memory."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tff_clientdata import progress, store
+from tff_clientdata.analysis import features
+from tff_clientdata.clientdata import arrow
+from tff_clientdata.clientdata.base import ClientData
+from tff_clientdata.errors import InputError
+
+
+class Cells(NamedTuple):
+    """The non-zero counts of some whole clients, sorted by client. Both are given by position."""
+
+    clients: np.ndarray
+    labels: np.ndarray
+    counts: np.ndarray
+
+
+def owned_rows(data: ClientData) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
+    """Yields batches of all examples, with the position of each one's client."""
+    seen = 0
+    with progress.bar(label="Counting", unit=" clients", total=len(data)) as bar:
+        for batch, sizes, continued in data._rows(np.arange(len(data))):
+            begun = len(sizes) - continued
+            seen += begun
+            bar.update(begun)
+            if len(batch):
+                yield np.arange(seen - len(sizes), seen).repeat(sizes), batch
+
+
+class LabelCounter:
+    """One feature's values. Making it reads them once, and `cells` reads them again.
+
+    Attributes:
+        name: The feature's path.
+        data: What is read: the feature, frozen in a temporary store if reads could differ.
+        labels: The distinct values, sorted.
+        totals: The number of examples with each.
+    """
+
+    def __init__(self, data: ClientData, label: str | int) -> None:
+        self.name = features.find(data, label, "label")
+        feature = features.by_name(data)[self.name]
+        if feature.kind != "dense" or feature.shape not in ((), (1,)) or "complex" in feature.dtype:
+            raise InputError(
+                f"label must be one real number or text per example, but {self.name!r} is "
+                f"{feature}. Count labels before batching, and use the argmax of one-hot labels."
+            )
+        self._scalar = store.Feature(feature.dtype)
+        self.data, self._column = features.narrowed(data, self.name)
+        if not data._is_static:
+            self.data = arrow.write(self.data, store.Target(None))
+        found = [(np.empty(0, feature.numpy_dtype), np.empty(0, np.int64))]
+        waiting = 0
+        for _, values, codes in self._encoded():
+            found.append((values, np.bincount(codes)))
+            waiting += len(values)
+            if waiting > max(len(found[0][0]), 4096):  # Merging at each doubling stays n log n.
+                found, waiting = [_merged(found)], 0
+        self.labels, self.totals = _merged(found)
+
+    def _encoded(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Yields each row's client, a batch's distinct values, and each row's place in them."""
+        for owners, batch in owned_rows(self.data):
+            column = batch.column(self._column)
+            if pa.types.is_fixed_size_list(column.type):
+                column = column.flatten()
+            hashable = column.view(pa.uint16()) if column.type == pa.float16() else column
+            encoded = hashable.dictionary_encode()
+            distinct = pa.record_batch({"values": encoded.dictionary.view(column.type)})
+            values, codes = store.to_arrays(self._scalar, distinct), encoded.indices.to_numpy()
+            if (missing := values != values).any():
+                client_id = self.data._ids.at(int(owners[missing[codes].argmax()]))
+                raise InputError(
+                    f"The label {self.name!r} is missing (NaN) in client {client_id!r}. Fill in or "
+                    "remove such examples first."
+                )
+            yield owners, values, codes
+
+    def cells(self) -> Iterator[Cells]:
+        """Yields the counts of every client that has examples."""
+        width = len(self.labels)
+        last = (np.empty(0, np.int64),) * 2  # The last client's cells: it may go on.
+        for owners, values, codes in self._encoded():
+            rows = owners * width + self.labels.searchsorted(values)[codes]
+            keys, counts = _merged([last, np.unique(rows, return_counts=True)])
+            whole = keys.searchsorted(owners[-1] * width)
+            if whole:
+                yield Cells(*np.divmod(keys[:whole], width), counts[:whole])
+            last = keys[whole:], counts[whole:]
+        if len(last[0]):
+            yield Cells(*np.divmod(last[0], width), last[1])
+
+    def table(self, columns: np.ndarray, width: int) -> np.ndarray:
+        """Returns `[clients, width]` counts, with each label added to its entry of `columns`."""
+        counts = np.zeros((len(self.data), width), np.int64)
+        for cells in self.cells():
+            np.add.at(
+                counts.reshape(-1), cells.clients * width + columns[cells.labels], cells.counts
+            )
+        return counts
+
+
+def _merged(parts: list[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the distinct keys of several (keys, counts), sorted, and the total of each."""
+    keys, counts = map(np.concatenate, zip(*parts, strict=True))
+    distinct, places = np.unique(keys, return_inverse=True)
+    totals = np.zeros(len(distinct), np.int64)
+    np.add.at(totals, places, counts)
+    return distinct, totals

@@ -1,0 +1,68 @@
+"""What the plots share: figures, ticks, and text that stays text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tff_clientdata.analysis import text
+from tff_clientdata.errors import InputError
+from tff_clientdata.lazy import require
+
+LITERAL = {"parse_math": False, "usetex": False}
+BLUE = "#4c78a8"
+_POINTS_PER_TICK = 13
+_POINTS_PER_CHARACTER = 5.5
+
+
+def subplots(size: tuple[float, float], *grid: int, **options: Any) -> tuple[Any, Any]:
+    """Returns a new figure of this size in inches, and its axes."""
+    pyplot = require("matplotlib.pyplot")
+    return pyplot.subplots(*grid, figsize=size, layout="constrained", **options)
+
+
+def choice(name: str, value: Any, allowed: tuple[str, ...]) -> None:
+    """Raises `InputError` unless an argument is one of the allowed words."""
+    if value not in allowed:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
+
+
+def positive(name: str, value: Any) -> None:
+    """Raises `InputError` unless an argument is a whole number above zero."""
+    if not isinstance(value, int | np.integer) or value < 1:
+        raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
+
+
+def room(axis: Any) -> int:
+    """Returns about how many names fit along an axis."""
+    box = axis.axes.get_window_extent()
+    points = (box.width if axis.axis_name == "x" else box.height) * 72 / axis.figure.dpi
+    return max(2, int(points / _POINTS_PER_TICK))
+
+
+def name_ticks(axis: Any, names: Sequence[Any]) -> None:
+    """Names the places 0, 1, ... of an axis, or every few of them if not all fit."""
+    fitting = room(axis)
+    step = -(-len(names) // fitting)
+    step = step if step < 3 else -(-step // 5) * 5
+    shown = [text.printable(name, 14) for name in names[::step]]
+    needed = (max(map(len, shown)) + 0.5) * len(shown) * _POINTS_PER_CHARACTER
+    upright = axis.axis_name == "x" and needed > fitting * _POINTS_PER_TICK
+    axis.set_ticks(
+        range(0, len(names), step), shown, rotation=90 * upright, size="small", **LITERAL
+    )
+
+
+def count_ticks(axis: Any) -> None:
+    """Puts an axis's ticks at whole numbers, with thousands separated."""
+    axis.set_major_locator(
+        require("matplotlib.ticker").MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10])
+    )
+    axis.set_major_formatter("{x:,.0f}")
+
+
+def finish(ax: Any, title: str | None) -> None:
+    """Drops the top and right of the frame, and sets the title."""
+    ax.spines[["top", "right"]].set_visible(False)
+    if title:
+        ax.set_title("\n".join(map(text.printable, title.split("\n"))), size="medium", **LITERAL)

@@ -1,0 +1,144 @@
+"""Statistics of any `ClientData`. On a store or a view of one, they do not import TensorFlow."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tff_clientdata.analysis import features, text
+from tff_clientdata.analysis.counting import LabelCounter, owned_rows
+from tff_clientdata.analysis.summary import LabelSummary, Spread, Summary
+from tff_clientdata.clientdata.arrow import ArrowClientData
+from tff_clientdata.clientdata.backend import check_is_client_data
+from tff_clientdata.clientdata.base import ClientData
+from tff_clientdata.errors import InputError
+
+__all__ = [
+    "LabelCounts",
+    "LabelSummary",
+    "Spread",
+    "Summary",
+    "label_counts",
+    "label_distances",
+    "summarize",
+]
+
+MAX_TABLE_CELLS = 1 << 30
+"""Clients times labels in the result of `label_counts`: 8 GiB."""
+
+
+class LabelCounts(NamedTuple):
+    """A pair of labels and their counts.
+
+    Attributes:
+        labels: The distinct values, sorted, in the form that `arrays` gives: text is `bytes`.
+        counts: int64 of shape `[clients, labels]`, in the order of `client_ids`.
+    """
+
+    labels: np.ndarray
+    counts: np.ndarray
+
+    @property
+    def frequencies(self) -> np.ndarray:
+        """The counts as shares of each client. Rows add up to 1, or to 0 for an empty client."""
+        return self.counts / np.maximum(self.counts.sum(1, keepdims=True), 1)
+
+
+def summarize(data: ClientData, label: str | int | None = None) -> Summary:
+    """Returns the number, sizes and features of the clients and, with a label, their skew.
+
+    Without a label, a store answers from its index. With one, only that feature is read. Memory
+    grows with clients plus labels, not with their product or with the examples.
+
+    Args:
+        data: Any `ClientData`. One that runs your functions is read in full.
+        label: A feature with one number, bool or text per example; `"meta/age"` if it is nested.
+
+    Raises:
+        InputError: If the label is unknown, is not a scalar or has a NaN, or a client is endless.
+    """
+    check_is_client_data(data, "data")
+    counter = None if label is None else LabelCounter(data, label)
+    sizes, num_bytes = _measure(data, None if counter is None else counter.data.client_sizes())
+    return Summary(
+        num_clients=len(data),
+        num_examples=int(sizes.sum()),
+        num_empty_clients=int((sizes == 0).sum()),
+        sizes=Spread.of(sizes),
+        features={name: str(feature) for name, feature in features.by_name(data).items()},
+        num_bytes=num_bytes,
+        label=_label_summary(counter, sizes) if counter and sizes.any() else None,
+    )
+
+
+def label_counts(data: ClientData, label: str | int) -> LabelCounts:
+    """Returns the labels that occur, and how many examples of each every client has.
+
+    Args:
+        data: Any `ClientData`.
+        label: As in `summarize`.
+
+    Raises:
+        InputError: As in `summarize`, or if the table would have over 2**30 cells.
+    """
+    check_is_client_data(data, "data")
+    counter = LabelCounter(data, label)
+    width = len(counter.labels)
+    if len(data) * width > MAX_TABLE_CELLS:
+        raise InputError(
+            f"A table of {len(data):,} clients by {width:,} values of {counter.name!r} is too "
+            "large. Use summarize or label_distances, or count a subset of the clients."
+        )
+    return LabelCounts(counter.labels, counter.table(np.arange(width), width))
+
+
+def label_distances(data: ClientData, label: str | int) -> np.ndarray:
+    """Returns each client's total variation distance from the pooled mix of labels.
+
+    The result is in the order of `client_ids`, from 0 to 1, with NaN for an empty client. The
+    arguments and the cost are those of `summarize`.
+    """
+    check_is_client_data(data, "data")
+    counter = LabelCounter(data, label)
+    return _skew(counter, counter.data.client_sizes())[0]
+
+
+def _skew(counter: LabelCounter, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each client's distance from the pool, and its number of distinct labels."""
+    pooled = counter.totals / max(counter.totals.sum(), 1)
+    distances, distinct = np.full(len(sizes), np.nan), np.zeros(len(sizes), np.int64)
+    for clients, labels, counts in counter.cells():
+        # Half the sum of |p - q| is the sum of its positive terms, so absent labels add nothing.
+        excess = np.maximum(counts / sizes[clients] - pooled[labels], 0)
+        starts = np.flatnonzero(np.diff(clients, prepend=-1))
+        distances[clients[starts]] = np.add.reduceat(excess, starts)
+        distinct[clients[starts]] = np.diff(starts, append=len(clients))
+    return distances, distinct
+
+
+def _label_summary(counter: LabelCounter, sizes: np.ndarray) -> LabelSummary:
+    distances, distinct = (values[sizes > 0] for values in _skew(counter, sizes))
+    return LabelSummary(
+        name=counter.name,
+        values=text.plain(counter.labels),
+        counts=counter.totals.tolist(),
+        per_client=Spread.of(distinct),
+        distance=Spread.of(distances),
+        weighted_distance=float(np.average(distances, weights=sizes[sizes > 0])),
+    )
+
+
+def _measure(data: ClientData, sizes: np.ndarray | None) -> tuple[np.ndarray, int]:
+    """Returns the clients' sizes and their examples' bytes, reading them only if it must."""
+    listed = features.by_name(data).values()
+    if all(f.is_fixed and f.parts[0].dtype != "string" for f in listed):
+        sizes = data.client_sizes() if sizes is None else sizes
+        each = sum(math.prod(f.parts[0].inner) * f.numpy_dtype.itemsize for f in listed)
+        return sizes, int(sizes.sum()) * each
+    if type(data) is ArrowClientData and len(listed) == len(data._store.features):
+        return data.client_sizes(), sum(shard.size for shard in data._store.manifest.shards)
+    found, num_bytes = np.zeros(len(data), np.int64), 0
+    for owners, batch in owned_rows(data):
+        np.add.at(found, owners, 1)
+        num_bytes += batch.nbytes
+    return found if sizes is None else sizes, num_bytes
