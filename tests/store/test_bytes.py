@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 import tff_clientdata as cd
+from benchmarks import memory
 from tff_clientdata import store
 from tff_clientdata.store import shards
 
@@ -128,3 +129,28 @@ def test_processes_share_one_copy_of_the_pages(tmp_path):
     finally:
         for reader in readers:
             reader.communicate(b"\n")
+
+
+@linux_only
+@pytest.mark.parametrize("name", ["tiny rows, Parquet", "wide rows, Dirichlet", "heavy tail, CSV"])
+def test_five_times_the_memory_limit_is_imported_and_saved_near_the_limit(tmp_path, name):
+    limit = 48 * MIB
+    source = memory.make_source(name, tmp_path, 5 * limit // MIB)
+    _, importing = memory.measure("import", name, source, tmp_path / "s", limit)
+    _, saving = memory.measure("save", name, tmp_path / "s", tmp_path / "copy", limit)
+    assert sum(file.stat().st_size for file in tmp_path.glob("copy/shard-*")) > 4.9 * limit
+    assert not list(tmp_path.rglob("scratch-*"))
+    shutil.rmtree(tmp_path)
+    # The allocator and the file's reader add some dozens of megabytes, whatever the limit.
+    assert max(importing, saving) < limit + 64 * MIB
+
+
+def test_many_small_batches_are_not_all_held():
+    element = {"x": store.Feature("int64")}
+    with store.Writer(element, store.Target(memory_limit=16 * MIB)) as writer:
+        before = pa.total_allocated_bytes()
+        for number in range(20_000):
+            writer.append(pa.record_batch({"x": pa.array([number])}), [1])
+        assert pa.total_allocated_bytes() - before < 3 * 8 * 20_000
+        written = writer.commit(np.arange(20_000))
+    assert written.block(0).batch["x"].to_pylist() == list(range(20_000))

@@ -1,0 +1,165 @@
+import os
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import tff_clientdata as cd
+
+pyspark = pytest.importorskip("pyspark")
+if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
+    pytest.skip("Spark needs Java", allow_module_level=True)
+
+from pyspark.sql import functions  # noqa: E402
+
+from tests import spark_cluster  # noqa: E402
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:PySpark does not yet fully support"),
+    pytest.mark.xdist_group("spark"),
+]
+ROWS = 6000
+
+
+@pytest.fixture(scope="module")
+def spark(tmp_path_factory):
+    settings = {
+        "spark.sql.session.timeZone": "Asia/Tokyo",
+        "spark.sql.execution.arrow.maxRecordsPerBatch": "500",
+        "spark.sql.shuffle.partitions": "3",
+        "spark.task.maxFailures": "2",
+        **spark_cluster.SPECULATION,
+    }
+    with spark_cluster.cluster(tmp_path_factory.mktemp("cluster"), **settings) as session:
+        yield session
+
+
+@pytest.fixture(scope="module")
+def table():
+    """In several columns, only the last row shows the type."""
+    rng, rows = np.random.default_rng(0), np.arange(ROWS)
+    last = rows == ROWS - 1
+    ids = np.array(["007", "7", "o'brien", "é", "A", "a", *map(str, range(100, 400))])
+    return pa.table(
+        {
+            "user": ids[rng.zipf(1.2, ROWS) % len(ids)],
+            "row": rows,
+            "a.b `c`": pa.array(rows.astype(np.int32), mask=last),
+            "flag": rows % 2 == 0,
+            "score": pa.array(rng.random(ROWS, np.float32), mask=rows % 7 == 0),
+            "text": pa.array([f"word {row}" for row in rows], mask=last),
+            "blob": [rng.bytes(row % 5) for row in rows],
+            "pair": [[row, -row] for row in rows],
+            "tokens": [[row] * (2 + is_last) for row, is_last in zip(rows, last, strict=True)],
+            "nested": [[[1] * (row % 3)] * (row % 2) for row in rows],
+            "device": [{"id": row % 9, "kind": "phone"} for row in rows],
+            "price": pa.array(rows / 4).cast(pa.decimal128(9, 2)),
+            "day": pa.array(rows.astype(np.int32), pa.date32()),
+            "time": pa.array(rows * 1_500_000, pa.timestamp("us", "UTC")),
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def frame(spark, table, tmp_path_factory):
+    path = tmp_path_factory.mktemp("source") / "table.parquet"
+    pq.write_table(table, path, row_group_size=ROWS // 3)
+    spark.conf.set("spark.sql.files.maxPartitionBytes", path.stat().st_size // 3 + 1)
+    return spark.read.parquet(str(path))
+
+
+def assert_equal(written, expected):
+    assert spark_cluster.differences(written, expected) == []
+    cd.verify(written.path)
+    names = {file.name for file in written._store.manifest.files}
+    assert set(os.listdir(written.path)) == names | {"manifest.json"}
+
+
+def test_the_store_equals_from_tables(frame, table, tmp_path, monkeypatch):
+    collected, collect = [], type(frame).collect
+    monkeypatch.setattr(
+        type(frame), "collect", lambda f: collected.append(collect(f)) or collected[-1]
+    )
+    written = cd.spark.write(frame, tmp_path / "s", "user", num_shards=3, memory_limit=1 << 18)
+    assert_equal(written, cd.from_table(table, "user"))
+    assert len(written._store.manifest.shards) == 3
+    assert [len(rows) for rows in collected] == [3, 3]  # A row per task, not per client.
+    assert str(written._element["a.b `c`"]) == "float64"
+    assert str(written._element["tokens"]) == "int64[?]"
+
+
+def test_a_sorted_frame_keeps_its_order_with_a_nested_id_and_options(frame, table, tmp_path):
+    options = {"columns": ["time", "row"], "dtypes": {"time": "datetime64[ms]", "row": "int16"}}
+    backwards = frame.orderBy(functions.desc("row"))
+    written = cd.spark.write(backwards, tmp_path / "s", "device/id", **options)
+    assert_equal(written, cd.from_table(table[::-1], "device/id", **options))
+
+
+def test_retried_speculative_and_killed_tasks_change_nothing(frame, table, tmp_path):
+    notes = tmp_path / "notes"
+    with spark_cluster.faults(frame, notes, {0: "fail", 1: "kill", 3: "stall"}):
+        written = cd.spark.write(frame, tmp_path / "s", "user", num_shards=4)
+    assert all(len(list(notes.glob(f"{number}-*"))) >= 2 for number in (0, 1, 3))
+    assert_equal(written, cd.from_table(table, "user"))
+
+
+def test_a_failed_job_leaves_the_old_store_whole(frame, tmp_path):
+    old = {"user": ["a", "b"], "x": [1, 2]}
+    cd.from_table(old, "user", path=tmp_path / "s")
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        cd.spark.write(frame, tmp_path / "s", "user")
+    with (
+        spark_cluster.faults(frame, tmp_path / "notes", {1: "fail always"}),
+        pytest.raises(pyspark.errors.PySparkException, match="An injected fault"),
+    ):
+        cd.spark.write(frame, tmp_path / "s", "user", overwrite=True, num_shards=2)
+    assert_equal(cd.load(tmp_path / "s"), cd.from_table(old, "user"))
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/cwd"), reason="needs /proc")
+def test_a_filesystem_that_is_not_shared_is_named(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # This path is another folder in each process.
+    with pytest.raises(cd.StoreError, match="filesystem that the driver and all executors share"):
+        cd.spark.write(spark.range(9).selectExpr("id", "1 x"), "/proc/self/cwd/s", "id")
+    assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("count", "columns", "message"),
+    [
+        (0, ["id", "1 x"], "no rows"),
+        (9, ["nullif(id, 4) id", "1 x"], "row 5 of the DataFrame's partition 0.* no client id"),
+        (9, ["id idd", "1 x"], "Did you mean 'idd'"),
+        (9, ["id", "1 x", "2 x"], "Two columns"),
+        (9, ["id", "nullif(id, 4) + 9007199254740993 x"], "would round"),
+    ],
+)
+def test_bad_tables_are_refused_and_leave_nothing(spark, tmp_path, count, columns, message):
+    with pytest.raises(cd.InputError, match=message):
+        cd.spark.write(spark.range(0, count, 1, 1).selectExpr(*columns), tmp_path / "s", "id")
+    assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("later", [{"id": [1], "x": [1]}, {"id": [1, 2], "x": [1, None]}])
+def test_a_frame_that_changes_between_reads_is_refused(spark, tmp_path, later):
+    store = tmp_path / "s"
+
+    def source(_):
+        is_later = (tmp_path / "read").exists()
+        (tmp_path / "read").touch()
+        yield pa.record_batch(later if is_later else {"id": [1, 2], "x": [1, 2]})
+
+    with pytest.raises(cd.InputError, match="changed between its two reads"):
+        cd.spark.write(spark.range(0, 1, 1, 1).mapInArrow(source, "id long, x long"), store, "id")
+    assert not store.exists()
+
+
+def test_bad_arguments_are_refused(frame, table, tmp_path):
+    with pytest.raises(TypeError, match="from_table"):
+        cd.spark.write(table, tmp_path, "user")
+    with pytest.raises(cd.InputError, match="num_shards"):
+        cd.spark.write(frame, tmp_path, "user", num_shards=0)
+    with pytest.raises(cd.InputError, match="local folder"):
+        cd.spark.write(frame, "memory://bucket/s", "user")

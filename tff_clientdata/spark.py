@@ -1,0 +1,229 @@
+"""Writing a store with Spark: executors write the shards, and the driver only commits them.
+
+Every attempt of a task writes in a folder of its own, and the driver takes the shards of those
+attempts whose results Spark accepted. So a retried or speculative task cannot duplicate a row.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import json
+import os
+import socket
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tff_clientdata import lazy, store
+from tff_clientdata.clientdata.arrow import ArrowClientData
+from tff_clientdata.errors import InputError, StoreError
+from tff_clientdata.importers.tables import _features
+from tff_clientdata.ingest.parts import CHANGED, Part
+from tff_clientdata.ingest.tables.options import Options
+from tff_clientdata.store import files
+from tff_clientdata.store.shards import Shard, ShardWriter
+from tff_clientdata.store.sort import sort_rows
+from tff_clientdata.store.transaction import Transaction, new_name
+from tff_clientdata.store.writer import commit_shards
+
+_MAX_SHARDS = 128
+_TASK_BYTES = 64 << 20
+
+
+def write(
+    dataframe: Any,
+    path: str | os.PathLike[str],
+    client_column: str,
+    *,
+    columns: Sequence[str] | None = None,
+    overwrite: bool = False,
+    memory_limit: int | None = None,
+    num_shards: int | None = None,
+    dtypes: Mapping[str, Any] | None = None,
+    missing: Sequence[str] | None = None,
+    decimal: str | None = None,
+    day_first: bool | None = None,
+) -> ArrowClientData:
+    """Writes a Spark DataFrame as the store that `from_table` would make of it, and opens it.
+
+    Clients are sorted as text, and each one's rows keep the DataFrame's order. The DataFrame is
+    read twice: for its types, and then through one shuffle. The driver holds each client's id and
+    size, but no example. The write is atomic, whatever happens to tasks and executors.
+
+    Args:
+        dataframe: A `pyspark.sql.DataFrame`. Its executors need this package too.
+        path: The store's folder, on a filesystem that every machine mounts at this same path.
+        client_column: The column of ids, or a field's path such as `"user/id"`.
+        columns: The features, in order. By default, every column but the client column.
+        overwrite: Whether to replace a store at `path`.
+        memory_limit: Bytes of examples that each task holds before spilling; 1 GiB by default.
+        num_shards: How many tasks write, a shard each. By default one per 64 MiB, and at most 128.
+        dtypes: As in `from_table`.
+        missing: As in `from_table`, for text that `dtypes` makes numbers.
+        decimal: Likewise.
+        day_first: Likewise, for text that `dtypes` makes dates.
+
+    Raises:
+        InputError: As `from_table` does, or if the two reads differ in their types or row count.
+        StoreError: If the driver or an executor cannot write at `path`.
+    """
+    if not isinstance(dataframe, lazy.require("pyspark.sql", "spark").DataFrame):
+        raise TypeError(
+            f"dataframe must be a pyspark.sql.DataFrame, not {type(dataframe).__name__}. For "
+            "other tables, call from_table."
+        )
+    if not isinstance(client_column, str):
+        raise InputError(f"client_column must be one column's name, not {client_column!r}.")
+    if num_shards is not None and not (isinstance(num_shards, int | np.integer) and num_shards > 0):
+        raise InputError(f"num_shards must be a positive integer, not {num_shards!r}.")
+    target = store.Target(os.fspath(path), overwrite, memory_limit)
+    options = Options(
+        dtypes=dtypes, missing=missing, decimal=decimal, day_first=day_first, memory=target.memory
+    )
+    job = _Job(dataframe.columns, options, _features(columns), client_column)
+    whole = job.part("the DataFrame", ())
+    # Positions stand for names, which Spark would parse and match without regard to case.
+    frame = dataframe.toDF(*(f"c{at}" for at in range(len(job.names))))
+    frame = frame.select(*(f"c{job.names.index(name)}" for name in whole.needed))
+
+    with Transaction(target) as transaction:
+        job = dataclasses.replace(job, scratch=transaction.scratch())
+        try:
+            surveys = _run(frame, job, _survey)
+            if not surveys:
+                raise InputError("The DataFrame has no rows. Pass one with at least one.")
+            schema = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(surveys[0]["schema"])))
+            element = whole.learn(schema, (survey["types"] for survey in surveys))
+            job = dataclasses.replace(job, types=whole.knowledge())
+            size = sum(survey["bytes"] for survey in surveys)
+            count = int(num_shards or min(_MAX_SHARDS, size // _TASK_BYTES + 1))
+            grouped = _grouped(frame, whole.needed, client_column, count)
+            results = _run(grouped, job, _write_shard)
+            taken = [_take(job.scratch, result, transaction.folder) for result in results]
+        finally:  # Attempts that still run then have nowhere to write.
+            os.rename(job.scratch, os.path.join(transaction.folder, new_name("scratch", "")))
+        if sum(shard.block_rows.sum() for shard, _ in taken) != sum(s["rows"] for s in surveys):
+            raise InputError(CHANGED)
+        shards, indexes = zip(*taken, strict=True)
+        clients = pa.Table.from_batches(indexes)
+        ids, sizes = clients["id"], clients["size"].to_numpy()
+        return ArrowClientData(commit_shards(transaction, element, shards, ids, sizes, sort=True))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Job:
+    """What every task is told."""
+
+    names: list[str]
+    options: Options
+    columns: list[str] | None
+    client_column: str
+    scratch: str = ""
+    types: str = ""
+
+    def part(self, source: str, batches: Iterable[pa.RecordBatch]) -> Part:
+        return Part(source, self.names, batches, self.options, self.columns, self.client_column)
+
+
+def _grouped(frame: Any, names: list[str], client_column: str, count: int) -> Any:
+    """Returns the rows in `count` partitions that share no client, each in the frame's order."""
+    functions = lazy.require("pyspark.sql.functions", "spark")
+    fields = dict(zip(names, frame.schema, strict=True))
+    numbered = frame.withColumn("row", functions.monotonically_increasing_id())
+    key, rest = numbered, client_column
+    while rest:
+        name = rest if rest in fields else next(n for n in fields if rest.startswith(f"{n}/"))
+        key, rest = key[fields[name].name], rest[len(name) + 1 :]
+        fields = {field.name: field for field in getattr(fields[name].dataType, "fields", ())}
+    return numbered.repartition(count, key).sortWithinPartitions("row").drop("row")
+
+
+_Work = Callable[[_Job, pa.Schema, Iterator[pa.RecordBatch]], dict[str, Any]]
+
+
+def _run(frame: Any, job: _Job, work: _Work) -> list[dict[str, Any]]:
+    """Returns what `work` makes of each partition that has rows, in order."""
+
+    def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        if result := _attempt(job, work, batches):
+            yield pa.record_batch({"result": [json.dumps(result)]})
+
+    results = [json.loads(row.result) for row in frame.mapInArrow(task, "result string").collect()]
+    for result in results:
+        if "error" in result:
+            raise (InputError if result["is_input"] else StoreError)(result["error"])
+    return results
+
+
+def _attempt(job: _Job, work: _Work, batches: Iterator[pa.RecordBatch]) -> dict[str, Any] | None:
+    """Runs on an executor, and hands the driver any error that no retry would mend."""
+    try:
+        if not os.access(job.scratch, os.W_OK):
+            raise StoreError(
+                f"The executor on {socket.gethostname()} cannot see or write to "
+                f"{os.path.dirname(job.scratch)}. Choose a path on a filesystem that the driver "
+                "and all executors share, mounted at the same place and writable by all."
+            )
+        names = job.part("the DataFrame", ()).needed
+        batches = (batch.rename_columns(names) for batch in batches if len(batch))
+        if (first := next(batches, None)) is None:
+            return None
+        return work(job, first.schema, itertools.chain([first], batches))
+    except (InputError, StoreError) as error:
+        return {"error": str(error), "is_input": isinstance(error, InputError)}
+
+
+def _survey(job: _Job, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> dict[str, Any]:
+    totals = {"rows": 0, "bytes": 0}
+
+    def counted() -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            totals["rows"] += len(batch)
+            totals["bytes"] += batch.nbytes
+            yield batch
+
+    number = lazy.require("pyspark", "spark").TaskContext.get().partitionId()
+    types = job.part(f"the DataFrame's partition {number}", counted()).survey()
+    return {**totals, "types": types, "schema": schema.serialize().to_pybytes().hex()}
+
+
+def _write_shard(job: _Job, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> dict[str, Any]:
+    part = job.part("the shuffled DataFrame", batches)
+    element, memory = part.learn(schema, [job.types]), job.options.memory
+    folder = os.path.join(job.scratch, new_name("attempt", ""))
+    os.mkdir(folder)
+    os.chmod(folder, os.stat(job.scratch).st_mode)  # The driver may be another user of the group.
+    with (
+        tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as spills,
+        ShardWriter(folder, element, memory, sync=True, shard_bytes=sys.maxsize) as writer,
+    ):
+        ids = sort_rows(part.keyed(), writer, writer.append, memory, lambda: spills)
+        (shard,), sizes = writer.finish()
+    tables: dict[str, dict[str, object]] = {
+        "clients": {"id": ids, "size": sizes},
+        "blocks": {"rows": shard.block_rows},
+        "buffers": {"start": shard.block_buffers.reshape(-1)},
+        "checksums": {"checksum": shard.checksums},
+    }
+    for name, table in tables.items():
+        files.write_table(os.path.join(folder, name), table)
+    return {"attempt": os.path.basename(folder), "shard": dataclasses.asdict(shard.file)}
+
+
+def _take(scratch: str, result: dict[str, Any], folder: str) -> tuple[Shard, pa.RecordBatch]:
+    """Moves an attempt's shard into the store's folder, and returns it with its clients."""
+    attempt, file = os.path.join(scratch, result["attempt"]), files.File(**result["shard"])
+    os.rename(files.check_size(attempt, file), os.path.join(folder, file.name))
+
+    def read(name: str) -> pa.RecordBatch:
+        # Not mapped: a network filesystem cannot remove a file that is in use.
+        with pa.OSFile(os.path.join(attempt, name)) as source:
+            return pa.ipc.open_file(source).get_batch(0)
+
+    checksums, rows, buffers = (read(n)[0].to_numpy() for n in ("checksums", "blocks", "buffers"))
+    return Shard(file, checksums, rows, buffers.reshape(len(rows), -1)), read("clients")
