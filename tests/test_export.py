@@ -132,7 +132,8 @@ def test_images_leave_as_their_files(tmp_path):
     example = tf.train.Example.FromString(record.numpy())
     assert example.features.feature["image"].bytes_list.value == [file]
     export.to_parquet(data, tmp_path / "a.parquet")
-    back = cd.from_table(tmp_path / "a.parquet", client_column="client_id")
+    dataset = pytest.importorskip("datasets").Dataset(pq.read_table(tmp_path / "a.parquet"))
+    back = cd.from_table(dataset, client_column="client_id")
     assert unstack(back.arrays("a")) == unstack(data.arrays("a"))
 
 

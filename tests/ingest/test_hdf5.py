@@ -20,8 +20,7 @@ def test_values_and_dtypes_are_kept(tmp_path, group, memory_limit):
             "fixed": np.array([b"a\0b" * (i % 3) for i in range(size)], "S"),
             "free": np.array(["é" * i for i in range(size)], h5py.string_dtype()),
         }
-        for name, size in {"": 0, "007": 0, "7": 2, "é": 300, "o'b": 1}.items()
-        if name
+        for name, size in {"007": 0, "7": 2, "é": 300, "o'b": 1}.items()
     }
     data = cd.from_hdf5(write_hdf5(tmp_path / "a.h5", clients, group), memory_limit=memory_limit)
     assert data.client_ids == sorted(clients)
@@ -91,7 +90,7 @@ def test_a_bad_client_is_named(tmp_path, message):
 def test_a_cut_file_and_repeated_clients_are_refused(tmp_path):
     file = write_hdf5(tmp_path / "a.h5", {"a": {"x": [1]}})
     with pytest.raises(cd.InputError, match="Duplicate client id 'a'"):
-        cd.from_hdf5([file, file])
+        cd.from_hdf5([file, write_hdf5(tmp_path / "b.h5", {"a": {"x": [2]}})])
     file.write_bytes(file.read_bytes()[:-100])
     with pytest.raises(cd.InputError, match=r"a\.h5 cannot be read"):
         cd.from_hdf5(file)

@@ -10,8 +10,9 @@ from tff_clientdata.clientdata.arrow import ArrowClientData
 from tff_clientdata.clientdata.ids import tfdata
 from tff_clientdata.errors import InputError
 from tff_clientdata.importers import partitioned
-from tff_clientdata.ingest import chunks, dataset_grouper, fedjax, hdf5, leaf, paths
+from tff_clientdata.ingest import chunks, dataset_grouper, fedjax, hdf5, leaf
 from tff_clientdata.ingest.image_folder import ImageFolder
+from tff_clientdata.ingest.tables import paths
 
 _Path = str | os.PathLike[str]
 
@@ -86,7 +87,7 @@ def from_leaf(
         InputError: If a user occurs twice, `x` and `y` differ in length, or a value is null.
     """
     target = store.Target(path, overwrite, memory_limit, {"source": "leaf"})
-    files, budget = paths.files_of(source, (".json",)), chunks.chunk_bytes(target)
+    files, budget = _files(source, ".json"), chunks.chunk_bytes(target)
     return ArrowClientData(
         chunks.write_inferred(lambda: leaf.read(files, budget, target.origin), target, ragged=True)
     )
@@ -116,7 +117,7 @@ def from_hdf5(
         InputError: If clients have different features, or the file refers to other files.
     """
     target = store.Target(path, overwrite, memory_limit, {"source": "hdf5"})
-    files, budget = paths.files_of(source), chunks.chunk_bytes(target)
+    files, budget = _files(source), chunks.chunk_bytes(target)
     return ArrowClientData(chunks.write_inferred(lambda: hdf5.read(files, group, budget), target))
 
 
@@ -143,7 +144,7 @@ def from_fedjax(
         InputError: If a blob is damaged, unpacks to over 4 GiB, or is from a custom serializer.
     """
     target = store.Target(path, overwrite, memory_limit, {"source": "fedjax"})
-    files, budget = paths.files_of(source), chunks.chunk_bytes(target)
+    files, budget = _files(source), chunks.chunk_bytes(target)
     return ArrowClientData(
         chunks.write_inferred(lambda: fedjax.read(files, hex_ids, budget), target)
     )
@@ -177,7 +178,7 @@ def from_dataset_grouper(
         InputError: If a file is damaged, or an example does not fit `element_spec`.
     """
     target = store.Target(path, overwrite, memory_limit, {"source": "dataset_grouper"})
-    files = paths.files_of(pattern)
+    files = _files(pattern)
     decode: Any = lambda examples: examples  # noqa: E731
     element: Any = store.Feature("string")
     if element_spec is not None:
@@ -192,3 +193,15 @@ def from_dataset_grouper(
             )
     groups = dataset_grouper.read(files, decode, id_feature, chunks.chunk_bytes(target))
     return ArrowClientData(chunks.write(element, groups, target))
+
+
+def _files(source: Any, suffix: str = "") -> list[str]:
+    """Returns the files of a source. A folder stands for those directly in it with `suffix`."""
+    if suffix and paths.is_path(source) and os.path.isdir(folder := os.path.expanduser(source)):
+        names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
+        source = [os.path.join(folder, name) for name in names if name.lower().endswith(suffix)]
+        if not source:
+            raise InputError(
+                f"{folder} holds {names[:10]}, and no {suffix} file. Pass the folder of one split."
+            )
+    return [file for file, _ in paths.expand(source, subfolders=False)]

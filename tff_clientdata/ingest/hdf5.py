@@ -111,7 +111,7 @@ def _slices(
         row_bytes += values * (_STRING_BYTES if dtype.hasobject else dtype.itemsize)
     step = max(1, budget // max(1, row_bytes))
     for start in range(0, max(count, 1), step):
-        arrays = {}
+        arrays: dict[nested.Path, np.ndarray] = {}
         for path, node in nodes.items():
             shape, dtype = forms[path]
             if count > step or dtype.kind not in "iufS":

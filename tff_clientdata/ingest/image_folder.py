@@ -12,7 +12,7 @@ from absl import logging
 
 from tff_clientdata import progress, store
 from tff_clientdata.errors import InputError, MissingFileError
-from tff_clientdata.ingest import images, paths
+from tff_clientdata.ingest import images
 from tff_clientdata.store.ids import as_text
 from tff_clientdata.store.values import cuts
 
@@ -23,6 +23,7 @@ _SUFFIXES = (
     *(".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif", ".avif", ".jp2", ".jxl"),
 )
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation", "dev", "eval"}
+_LITTER = ("__macosx", "@eadir", "thumbs.db", "desktop.ini")
 _Parts = tuple[str, ...]
 
 
@@ -102,7 +103,9 @@ class ImageFolder:
         return os.path.join(self._root, *parts)
 
     def _list(self) -> tuple[list[_Parts], list[_Parts]]:
-        folders, files, skipped = [], [], []
+        folders: list[_Parts] = []
+        files: list[_Parts] = []
+        skipped: list[_Parts] = []
         pending: list[tuple[_Parts, tuple[str, ...]]] = [((), ())]
         while pending:
             parts, above = pending.pop()
@@ -112,7 +115,9 @@ class ImageFolder:
                     f"{self._path(parts)} links to a folder above it; remove the link."
                 )
             folders.append(parts)
-            for entry in paths.visible(real):
+            for entry in list(os.scandir(real)):
+                if entry.name.startswith(".") or entry.name.lower() in _LITTER:
+                    continue
                 if entry.is_dir():
                     pending.append(((*parts, entry.name), (*above, real)))
                 else:
