@@ -1,11 +1,20 @@
 """scikit-learn's handwritten digits as 20 clients with uneven label mixes, for the examples."""
 
+import argparse
 import os
 
 import numpy as np
 from sklearn.datasets import load_digits
 
 import tff_clientdata as cd
+
+
+def arguments(description: str) -> argparse.ArgumentParser:
+    """Returns a parser of the options that the examples share."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--store", help="a folder for the clients; by default a temporary one")
+    parser.add_argument("--rounds", type=int, default=30)
+    return parser
 
 
 def load(path: str | None = None) -> tuple[cd.ClientData, dict[str, np.ndarray]]:

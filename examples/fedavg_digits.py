@@ -1,7 +1,5 @@
 """Federated averaging in plain TensorFlow, on handwritten digits split unevenly over clients."""
 
-import argparse
-
 import digits
 import numpy as np
 import tensorflow as tf
@@ -20,25 +18,23 @@ def logits(weights, x):
     return tf.nn.relu(x @ w1 + b1) @ w2 + b2
 
 
-@tf.function
+@tf.function(reduce_retracing=True)
+def step(weights, x, y):
+    with tf.GradientTape() as tape:
+        tape.watch(weights)
+        loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(y, logits(weights, x)))
+    gradients = tape.gradient(loss, weights)
+    return [w - LEARNING_RATE * g for w, g in zip(weights, gradients, strict=True)]
+
+
 def train_client(weights, dataset):
-    weights = tuple(weights)  # A loop over a dataset would take a list for one tensor.
     for x, y in dataset:
-        with tf.GradientTape() as tape:
-            tape.watch(weights)
-            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(y, logits(weights, x))
-            loss = tf.reduce_mean(losses)
-        gradients = tape.gradient(loss, weights)
-        weights = tf.nest.map_structure(lambda w, g: w - LEARNING_RATE * g, weights, gradients)
+        weights = step(weights, x, y)
     return weights
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--store", help="where the clients are kept; by default nowhere")
-    parser.add_argument("--rounds", type=int, default=30)
-    args = parser.parse_args()
-
+    args = digits.arguments(__doc__).parse_args()
     train, test = digits.load(args.store)
     print(train)
     tf.random.set_seed(0)

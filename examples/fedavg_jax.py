@@ -1,7 +1,5 @@
 """Federated averaging in JAX: a whole cohort trains at once, under `vmap`."""
 
-import argparse
-
 import digits
 import jax
 import jax.numpy as jnp
@@ -38,11 +36,7 @@ def train_round(weights, features, mask, num_examples):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--store", help="where the clients are kept; by default nowhere")
-    parser.add_argument("--rounds", type=int, default=30)
-    args = parser.parse_args()
-
+    args = digits.arguments(__doc__).parse_args()
     train, test = digits.load(args.store)
     shapes = [(64, 64), (64,), (64, 10), (10,)]
     keys = jax.random.split(jax.random.key(0), len(shapes))

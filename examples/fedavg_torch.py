@@ -1,6 +1,5 @@
 """Federated averaging in PyTorch. With --checkpoint, a run that is killed resumes exactly."""
 
-import argparse
 import copy
 import os
 
@@ -34,9 +33,7 @@ def save(path, model, next_round):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--store", help="where the clients are kept; by default nowhere")
-    parser.add_argument("--rounds", type=int, default=30)
+    parser = digits.arguments(__doc__)
     parser.add_argument("--checkpoint", help="a file to save to each round, and to resume from")
     args = parser.parse_args()
 

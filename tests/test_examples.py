@@ -106,7 +106,7 @@ def test_table_with_classes_and_gaps(tmp_path):
         kind = "big" if size + (colour == "red") > 0.5 else "small"
         lines.append(f"s{row % 20},{size * 1000 if row % 50 else ''},{colour},{kind}")
     (tmp_path / "table.csv").write_text("\n".join(lines))
-    output = run("train_table.py", tmp_path / "table.csv", "site", "kind", "--rounds", 40)
+    output = run("train_table.py", tmp_path / "table.csv", "site", "kind")
     ours, constant = figures(output, "Held-out clients")
     assert ours > 90 and constant < 65
     assert "no feature 'knd'" in run(
