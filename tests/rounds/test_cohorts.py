@@ -170,6 +170,20 @@ def test_a_cap_on_a_huge_client_copies_little(cap):
     assert peak_bytes(lambda: cohort_of(data, **cap)) < count
 
 
+@pytest.mark.parametrize("offset", [1, 2])
+def test_damaged_text_is_reported(tmp_path, offset):
+    texts = np.array([b"a" * 77, b"b" * 101, b"c" * 5], object)
+    data = stored(Feature("string"), texts, {"a": 2, "b": 1}, path=tmp_path / "store")
+    shard = tmp_path / "store" / data._store.manifest.shards[0].name
+    offsets = np.array([0, 77, 178, 183])
+    start = shard.read_bytes().index(offsets.tobytes())
+    with shard.open("r+b") as file:
+        file.seek(start + 8 * offset)
+        file.write(np.int64(1 << 40).tobytes())
+    with pytest.raises(cd.StoreError, match="damaged"):
+        cohort_of(cd.load(tmp_path / "store"), ["a"])
+
+
 def test_a_cohort_past_the_memory_bound_is_read_as_it_is_used(monkeypatch):
     data = numbered([20] * 200, width=200)
     whole = cohort_of(data)

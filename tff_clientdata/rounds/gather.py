@@ -46,6 +46,7 @@ class Gatherer:
         ]
         self._mapped = sorted({*range(len(self._features))} - {*self._others})
         decoded = [self._features[index] for index in self._others]
+        self._is_text = self._is_store and set(decoded) == {store.Feature("string")}
         self._picked_rows = min(
             _PICKED_ROWS * all(feature.kind != "image" for feature in decoded),
             _PICKED_BYTES // (sum(map(columns.example_bytes, decoded)) + 1),
@@ -90,6 +91,8 @@ class Gatherer:
 
     def _from_clients(self, wanted: Wanted) -> list[np.ndarray]:
         picks = (wanted.sizes > self._picked_rows) & (wanted.sizes > 2 * wanted.counts)
+        if self._is_text and not picks.any():
+            return self._from_text(wanted)
         sizes, rows, bounds = wanted.sizes.copy(), wanted.rows.copy(), offsets_of(wanted.counts)
         picked = {}
         for index in np.flatnonzero(picks).tolist():
@@ -112,6 +115,24 @@ class Gatherer:
             ]
             by_feature = columns.to_columns(self._element, clients)
         return from_arrays(by_feature, wanted._replace(sizes=sizes, rows=rows))
+
+    def _from_text(self, wanted: Wanted) -> list[np.ndarray]:
+        """Converts all the clients' strings at once: for short ones, the calls are the cost."""
+        data: Any = self._data
+        spans = [span for p in wanted.positions.tolist() for span in data._store.spans(p)]
+        rows = wanted.rows + offsets_of(wanted.sizes)[:-1].repeat(wanted.counts)
+        batches = {id(block): block.batch for block, _, _ in spans}
+        gathered = []
+        for index in self._others:
+            whole = {key: batch.column(data._columns[index]) for key, batch in batches.items()}
+            pieces = [whole[id(block)].slice(start, stop - start) for block, start, stop in spans]
+            with data._store.reporting_damage():
+                for piece in pieces:
+                    piece.validate()  # Damaged offsets would crash Arrow: these check the ends.
+                joined = pa.concat_arrays(pieces).view(pa.large_binary())
+                joined.validate(full=True)
+            gathered.append(joined.to_numpy(zero_copy_only=False).take(rows))
+        return gathered
 
     def _pick(self, position: int, rows: np.ndarray) -> list[np.ndarray]:
         """Returns some of a client's examples, in ascending order, decoding no others."""
