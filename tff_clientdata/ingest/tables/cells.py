@@ -29,6 +29,7 @@ _BOOLEAN = r"^(?i:true|false)$"
 _TYPED = re.compile(
     "|".join([_POINT, _COMMA, _INFINITY, _BOOLEAN, r"^\d+[-/.]\d\d?[-/.]\d+(?:[ T][\d:.+Z-]+)?$"])
 )
+_ADORNED = r"^(\(N\)|N-|-?N ?[%€£]|-?[$€£¥] ?N|-?N [A-Za-z]{1,3})$".replace("N", r"\d[\d.,]*")
 _NOT_PLAIN = {"bool", "date", "has_comma", "dotted", "code", "huge"}
 _HEAD = 64
 
@@ -58,7 +59,7 @@ class Cells:
 
     Attributes:
         seen: The evidence. After a `word`, which makes the column text, no more is gathered.
-        is_stray: Whether that word stood among cells that nearly all spell numbers.
+        is_stray: Whether that word is rare among numbers, or a number with a unit or a symbol.
     """
 
     def __init__(self, missing: Sequence[str] | None) -> None:
@@ -164,7 +165,8 @@ class Cells:
             if orders is None:
                 note("word", other)
                 words = pc.is_in(tidied, values.filter(other)).true_count
-                self.is_stray = "number" in seen and words * 10 < self._count + len(cells)
+                is_rare = "number" in seen and words * 10 < self._count + len(cells)
+                self.is_stray = is_rare or bool(match(_ADORNED)[other].all())
                 return
             seen.update({**orders, **seen})
         has_point, has_comma = number & match(r"\."), number & match(",")
@@ -197,11 +199,13 @@ def _fits_float(text: str) -> bool:
 
 
 def _ascii_digits(cells: pa.Array) -> pa.Array:
-    """Turns full-width digits and the minus sign of typesetters into ASCII."""
+    """Respells full-width digits, typeset minus signs and thousands set off by no-break spaces."""
     if pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
         return cells
     for wide, plain in zip("\u2212\uff0d\uff0e", "--.", strict=True):
         cells = pc.replace_substring(cells, wide, plain)
+    for _ in range(2):  # The groups of 1 234 567 overlap.
+        cells = pc.replace_substring_regex(cells, "(\\d)[\u00a0\u202f](\\d{3})", r"\1\2")
     for digit in range(10):
         cells = pc.replace_substring(cells, chr(0xFF10 + digit), str(digit))
     return cells

@@ -21,6 +21,8 @@ from tff_clientdata.ingest.tables.dialect import MAX_ROW_BYTES, QuoteError
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.ingest.tables.streams import File
 
+_END = "\x01"
+
 
 def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
     """Yields the file's rows as cells."""
@@ -65,7 +67,7 @@ class _Table:
             filled = sum(any(row) for row in rows)
             if is_whole or filled >= 30 or (filled >= 3 and size >= 1 << 22):
                 break
-            if size > MAX_ROW_BYTES // 4:
+            if size > MAX_ROW_BYTES:
                 raise self._too_long()
             size *= 8
         if not any("".join(row).strip() for row in rows):
@@ -133,8 +135,8 @@ class _Table:
             return False
         raise InputError(
             f"Line {line + self._lines_above} of {self._file.path} has {len(row)} cells where the "
-            f"table has {self.layout.width}: {self.dialect.delimiter.join(row)[:120]!r}. Correct or "
-            f"remove it, or pass delimiter= if {self.dialect.delimiter!r} is not the separator."
+            f"table has {self.layout.width}: {self.dialect.delimiter.join(row)[:120]!r}. Correct "
+            f"or remove it, or pass delimiter= if {self.dialect.delimiter!r} is not the separator."
         )
 
     def _check_all(self) -> None:
@@ -145,36 +147,41 @@ class _Table:
             collections.deque((self._check(*pair) for pair in rows if len(pair[1]) != width), 0)
 
     def _arrow_batches(self) -> Iterator[pa.RecordBatch]:
-        block, done = self._options.block_bytes, 0
-        while True:
-            try:
-                position = 0
-                for batch in self._parse(block):
-                    if position + len(batch) > done:
-                        if not self._is_checked and self._may_be_misquoted(batch):
-                            self._check_all()
-                        yield batch.slice(done - position)
-                        done = position + len(batch)
-                    position += len(batch)
-                return
-            except pa.ArrowInvalid as error:
-                if "Empty CSV" in str(error):
-                    return
-                self._check_all()
-                if "straddl" not in str(error):
-                    raise
-                if block >= MAX_ROW_BYTES:
-                    raise self._too_long() from error
-                block = min(8 * block, MAX_ROW_BYTES)  # A row is longer than a block.
+        """Parses the file a block at a time.
 
-    def _parse(self, block: int) -> Iterator[pa.RecordBatch]:
-        dialect, names = self.dialect, list(map(str, range(self.layout.width)))
-        blank = f' \t"{dialect.delimiter}'
+        Arrow's own streaming reader takes no row longer than its block, and drops the LF of a
+        quoted CRLF that falls between two blocks.
+        """
         with self._file.utf8(self._options.encoding) as stream:
             stream.read(self._bytes_above)
-            yield from pyarrow.csv.open_csv(
-                stream,
-                pyarrow.csv.ReadOptions(column_names=names, block_size=block, use_threads=False),
+            data = more = stream.read(self._options.block_bytes)
+            while data:
+                cuts = _cuts(data, self.dialect.quote.encode()) if more else [len(data)]
+                tries = ((cut, self._parse(data, cut)) for cut in cuts)
+                cut, batch = next((pair for pair in tries if pair[1] is not None), (0, None))
+                if batch is None or (not self._is_checked and self._may_be_misquoted(batch)):
+                    self._check_all()
+                if batch is not None:
+                    yield batch
+                elif not more:
+                    raise pa.ArrowInvalid("its last rows cannot be parsed")
+                elif len(data) > MAX_ROW_BYTES:
+                    raise self._too_long()
+                more = stream.read(max(self._options.block_bytes, len(data) - cut))
+                data = data[cut:] + more
+
+    def _parse(self, data: bytes, stop: int) -> pa.RecordBatch | None:
+        """Returns the rows before `stop`, or `None` if one is malformed or does not end there."""
+        dialect, names = self.dialect, list(map(str, range(self.layout.width)))
+        blank = f' \t"{dialect.delimiter}'
+        last_row = f"\n{_END}{dialect.delimiter * (len(names) - 1)}\n"  # An open quote hides it.
+        block = b"".join([b"\n", memoryview(data)[:stop], last_row.encode()])
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(block),
+                pyarrow.csv.ReadOptions(
+                    column_names=names, block_size=len(block) + 1, use_threads=False
+                ),
                 pyarrow.csv.ParseOptions(
                     delimiter=dialect.delimiter,
                     quote_char=dialect.quote or False,
@@ -184,6 +191,11 @@ class _Table:
                 ),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             )
+        except pa.ArrowInvalid:
+            return None
+        if not len(table) or table[0][-1].as_py() != _END:
+            return None
+        return table.combine_chunks().to_batches()[0][:-1]
 
     def _may_be_misquoted(self, batch: pa.RecordBatch) -> bool:
         """Looks for what a stray quote leaves, since Arrow's parser lets those pass."""
@@ -202,6 +214,23 @@ class _Table:
 
     def _too_long(self) -> InputError:
         return InputError(
-            f"A row of {self._file.path} is longer than {MAX_ROW_BYTES // 4:,} bytes. If a quote "
+            f"A row of {self._file.path} is longer than {MAX_ROW_BYTES:,} bytes. If a quote "
             "in it is plain text, pass quote=''."
         )
+
+
+def _cuts(data: bytes, quote: bytes) -> Iterator[int]:
+    """Yields where the last whole row may end: after an even number of quotes, or else an odd."""
+    end = b"\n" if b"\n" in data else b"\r"
+    cut = last = data.rfind(end) + 1
+    is_even = not quote or quote not in data or data.count(quote, 0, last) % 2 == 0
+    if last and is_even:
+        yield last
+    is_flipped = False
+    while quote and cut and not is_flipped:
+        before = data.rfind(end, 0, max(data.rfind(quote, 0, cut), 0)) + 1
+        is_flipped, cut = data.count(quote, before, cut) % 2 == 1, before
+    if quote and cut:
+        yield cut
+    if last and not is_even:
+        yield last

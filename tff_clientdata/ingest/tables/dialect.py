@@ -10,7 +10,7 @@ from tff_clientdata.errors import InputError
 from tff_clientdata.ingest.tables import cells, layout
 from tff_clientdata.ingest.tables.options import Options
 
-MAX_ROW_BYTES = 1 << 30
+MAX_ROW_BYTES = 1 << 28
 _DELIMITERS = (",", "\t", ";", "|", "::")
 _ANY_DELIMITER = re.compile("|".join(map(re.escape, _DELIMITERS)))
 _STAND_IN = "\x1f"
@@ -98,14 +98,16 @@ def sniff(lines: Sequence[str], options: Options, declared: str | None) -> Diale
         found.append(dialect)
     if len(found) > 1:
         found.sort(key=lambda dialect: _score(lines, dialect, options), reverse=True)
-    if given or (found and layout.common_width(_sample(lines, found[0]))[1]):
+    best = _sample(lines, found[0]) if found else []
+    count = layout.common_width(best)[1]
+    if given or (count and count >= sum(map(any, best))):
         return found[0]
     aligned = Dialect(" ", quote, options.escape or "", spaced=True)
     rows = [row for row in _sample(lines, aligned) if any(row)]
     is_regular = rows and layout.common_width(rows)[1] == len(rows)
     if is_regular and any(map(cells.is_typed, rows[-1])):
         return aligned
-    return Dialect(",", quote, options.escape or "")
+    return found[0] if count else Dialect(",", quote, options.escape or "")
 
 
 def _sample(lines: Sequence[str], dialect: Dialect) -> list[list[str]]:
@@ -114,15 +116,16 @@ def _sample(lines: Sequence[str], dialect: Dialect) -> list[list[str]]:
 
 
 def _is_spaced(lines: Sequence[str], dialect: Dialect) -> bool:
-    """Tells whether every delimiter outside quotes has a space after it."""
+    """Tells whether every delimiter outside quotes has a space, or else a quote, after it."""
     if dialect.delimiter == " ":
         return True
     text = "".join(lines[: layout.SAMPLE_ROWS])
     if f"{dialect.delimiter} " not in text:
         return False
-    text = re.sub(r'"[^"]*("|$)', "x", text)
+    text = re.sub(r'"[^"]*("|$)', '"', text)
     mark = re.escape(dialect.delimiter)
-    return f"{dialect.delimiter} " in text and not re.search(rf"{mark}(?!\s|{mark}|$)", text)
+    is_usual = text.count(f"{dialect.delimiter} ") > text.count(f'{dialect.delimiter}"')
+    return is_usual and not re.search(rf'{mark}(?![\s"]|{mark}|$)', text)
 
 
 def _strict_lines(lines: Sequence[str], dialect: Dialect) -> int:

@@ -1,6 +1,7 @@
 """Spreadsheets: xlsx, xlsm, xlsb, xls and ods. A sheet is held in memory whole."""
 
 import datetime
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -21,7 +22,7 @@ def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
     calamine = require("python_calamine")
     try:
         with file.seekable() as source, calamine.load_workbook(source) as workbook:
-            sheet = _sheet(file.path, workbook, options.sheet)
+            sheet = _sheet(file.path, workbook, options)
             rows = sheet.to_python(skip_empty_area=False)[options.skip_rows :]
     except calamine.CalamineError as error:
         raise InputError(f"{file.path} cannot be read as a spreadsheet: {error}") from error
@@ -43,21 +44,29 @@ def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
     yield from from_batches(file.path, layout.names, named, keep)
 
 
-def _sheet(source: str, workbook: Any, wanted: str | int | None) -> Any:
-    names = workbook.sheet_names
+def _sheet(source: str, workbook: Any, options: Options) -> Any:
+    names, wanted = workbook.sheet_names, options.sheet
+    load = functools.partial(workbook.get_sheet_by_name, load_merged_cells=False)
     if wanted is None:
         shown = [s.name for s in workbook.sheets_metadata if str(s.visible).endswith(".Visible")]
-        sheets = [s for s in map(workbook.get_sheet_by_name, shown or names) if s.height]
+        sheets = [s for s in map(load, shown or names) if s.height]
+        if len(sheets) > 1:
+            sheets = [s for s in sheets if _has_header(s, options.expected)] or sheets
         if len(sheets) > 1:
             raise InputError(
                 f"{source} has the sheets {[s.name for s in sheets]}. Pass sheet= to choose one."
             )
-        return sheets[0] if sheets else workbook.get_sheet_by_index(0)
+        return sheets[0] if sheets else load(names[0])
     if wanted in names:
-        return workbook.get_sheet_by_name(wanted)
+        return load(wanted)
     if wanted in range(len(names)):
-        return workbook.get_sheet_by_index(wanted)
+        return load(names[wanted])
     raise InputError(f"sheet must be one of {names} in {source}, or a position, not {wanted!r}.")
+
+
+def _has_header(sheet: Any, names: Sequence[str]) -> bool:
+    rows = sheet.to_python(nrows=layouts.SAMPLE_ROWS)
+    return bool(names) and any(set(names) <= {str(cell).strip() for cell in row} for row in rows)
 
 
 def _cells(values: Sequence[Any]) -> pa.Array:

@@ -67,11 +67,11 @@ def find(source: str, sample: Sequence[Row], options: Options) -> Layout:
             )
     used = max(map(_used, [top, *(row for row in body if len(row) == width)]))
     header = (sample[positions[first]] if options.strip is False else top) if has_header else ()
-    if has_header and body:
-        is_plain = not any(len(row) == len(top) for row in body) and used <= min(width, len(top))
-        width = (
-            width if is_plain or len(top) < width == used or used <= len(top) < width else len(top)
-        )
+    if has_header and used > width:  # The rows are at fault, not the header.
+        width = len(top)
+    elif has_header and body and used <= len(body[0]):  # Either may end with a separator.
+        width = common_width(body)[0] if width > 1 else 1
+        width = max(width, used)
     if has_header and len(top) < used:
         raise InputError(
             f"The header of {source} has {len(top)} names, but its rows have {used} cells. Pass "
@@ -110,9 +110,8 @@ def _first_row(source: str, rows: list[list[str]], width: int, options: Options)
             break
         most = max(most, counts[at] if len(row) >= width else 0)
     first = next((at for at, row in enumerate(rows) if len(row) > 1), 0)
-    while counts[first] == 1 and rows[first][0] and first + 1 < len(rows) and width > 1:
-        if options.header is False or any(_typed_columns(rows[first + 1 :], options).values()):
-            break
+    is_alone = counts[first] == 1 < max(counts) and _kind(rows[first][0], options) is False
+    if is_alone and options.header is not False:
         raise InputError(
             f"{source} starts with {rows[first][0][:80]!r} alone in a row, which may be a title. "
             "Pass skip_rows= with the number of rows above the table, or 0."
@@ -164,15 +163,18 @@ def _is_header(source: str, top: Row, body: Sequence[Row], options: Options) -> 
     elif not words and (typed or any(map(cells.is_typed, top))):
         if not _counts_up(top) or (body and _counts_up(body[0])):
             return False
-    elif not words:  # All is text. A name would not come again as a value.
-        if not any(
-            a == b and a for row in body if row != top for a, b in zip(top, row, strict=False)
-        ):
-            return True
+    elif not words and not _recurs(top, body):  # All is text.
+        return True
     raise InputError(
         f"The first row of {source}, {list(top[:8])}, may be names or data. Pass header=True or "
         "header=False."
     )
+
+
+def _recurs(top: Row, body: Sequence[Row]) -> bool:
+    """Tells whether a cell comes again in its column, as a name would not."""
+    pairs = (pair for row in body if row != top for pair in zip(top, row, strict=False))
+    return any(name and name == cell for name, cell in pairs)
 
 
 def _counts_up(row: Row) -> bool:

@@ -74,8 +74,8 @@ class Options:
 
     @property
     def block_bytes(self) -> int:
-        """How much of a file to parse at a time. Arrow reads some dozens of blocks ahead."""
-        return min(max(self.memory // 256, 1 << 16), 4 << 20)
+        """How much of a file to parse at a time. As columns it may be many times larger."""
+        return min(max(self.memory // 64, 1 << 16), 4 << 20)
 
 
 def texts(argument: str, values: Any) -> list[str]:

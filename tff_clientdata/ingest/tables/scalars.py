@@ -179,7 +179,7 @@ class Scalars:
                 is_doubted = not own and proven == {"comma"}
                 options = set() if is_doubted else {"point"}
             else:  # Among decimal points, 1,2 may well be a list.
-                options = own | proven
+                options = own | proven | ({"point"} if "either_point" in seen else set())
             doubts = [seen[k] for k in ("comma", "either_comma", "either_point") if k in seen]
             if len(options) != 1 and doubts:
                 raise self._refusal(
@@ -240,7 +240,7 @@ class Scalars:
             if rule.day_first is not None:
                 written = dates.from_written(self._cells.tidy(array.cast("string")), rule.day_first)
                 array = pc.coalesce(written, array)
-        array = array.cast(pa.large_string() if rule.dtype == "text" else pa.large_binary())
+        array = array.cast(pa.large_binary() if rule.dtype == "bytes" else pa.large_string())
         return array.fill_null("") if array.null_count else array
 
     def _cast(self, array: pa.Array, dtype: str) -> pa.Array:
@@ -265,8 +265,8 @@ class Scalars:
         """Logs the word that made text of a column of numbers."""
         if rule.dtype == "text" and self._is_untyped and self._cells.is_stray:
             logging.warning(
-                "The column %r is read as text, because among its numbers it holds %r. If that "
-                "means a missing value, list it in missing=.",
+                "The column %r is read as text, because %r is not a plain number. Correct it, or "
+                "if it means a missing value, list it in missing=.",
                 self._name,
                 self._seen["word"][:80],
             )

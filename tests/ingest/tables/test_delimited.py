@@ -1,0 +1,183 @@
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import random
+import zipfile
+
+import pyarrow as pa
+import pytest
+
+import tff_clientdata as cd
+from tests.ingest.tables.reading import SMALL, contents, plain, saved, whole
+
+ROWS = [["a", "1", "2.5", "x, y"], ["b", "NA", "-0.25", "z"], ["a", "3", "4", 'say "hi"']]
+HEADER = ["user", "n", "x", "note"]
+
+
+def expected(repeats):
+    one = {
+        "a": {"n": [1, 3], "x": [2.5, 4], "note": ["x, y", 'say "hi"']},
+        "b": {"n": [None], "x": [-0.25], "note": ["z"]},
+    }
+    return {c: {name: v * repeats for name, v in own.items()} for c, own in one.items()}
+
+
+def written(rows, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **{"lineterminator": "\n", **dialect}).writerows(rows)
+    return text.getvalue()
+
+
+def zipped(text):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("inner.csv", text)
+    return data.getvalue()
+
+
+def commas(rows):
+    return [[*row[:2], row[2].replace(".", ","), row[3]] for row in rows]
+
+
+FORMS = {
+    "clean": written,
+    "tabs": lambda r: written(r, delimiter="\t"),
+    "semicolons": lambda r: written(r, delimiter=";"),
+    "bars": lambda r: written(r, delimiter="|"),
+    "double colons": lambda r: written(r, delimiter="|").replace("|", "::"),
+    "aligned": lambda r: written(r, delimiter=" ").replace(" NA ", "    NA  "),
+    "spaces after commas": lambda r: written(r, delimiter="|", quoting=1).replace("|", ", "),
+    "windows": lambda r: written(r, lineterminator="\r\n"),
+    "old mac": lambda r: written(r, lineterminator="\r"),
+    "no last line end": lambda r: written(r)[:-1],
+    "all quoted": lambda r: written(r, quoting=csv.QUOTE_ALL),
+    "backslashes": lambda r: written(r).replace('""hi""', '\\"hi\\"'),
+    "mark": lambda r: "\ufeff" + written(r),
+    "utf-16": lambda r: written(r, delimiter="\t").encode("utf-16"),
+    "sep line": lambda r: "\ufeffsep=;\r\n" + written(r, delimiter=";"),
+    "title": lambda r: "Ratings, by user\n\n" + written(r),
+    "padded title": lambda r: "Ratings,,,\nExported:,2024-01-31,,\n,,,\n" + written(r),
+    "comments": lambda r: "# a comment\n" * 7 + written(r),
+    "group names": lambda r: "who,numbers,,\n" + written(r),
+    "empty rows": lambda r: written([*r[:2], [], [" "], [""] * 4, *r[2:], [""] * 4, ["  "], []]),
+    "empty last column": lambda r: written([[*row, ""] for row in r]),
+    "rows end with commas": lambda r: written([r[0], *([*row, ""] for row in r[1:])]),
+    "header ends with a comma": lambda r: written([[*r[0], ""], *r[1:]]),
+    "header again": lambda r: written([*r[:2], r[0], *r[2:]]),
+    "spaces around names": lambda r: written([[f"{name} " for name in r[0]], *r[1:]]),
+    "decimal commas": lambda r: written(commas(r), delimiter=";"),
+    "quoted decimal commas": lambda r: written(commas(r)),
+    "gzip": lambda r: gzip.compress(written(r).encode()),
+    "bz2": lambda r: bz2.compress(written(r).encode()),
+    "xz": lambda r: lzma.compress(written(r).encode()),
+    "zstd": lambda r: pa.compress(written(r).encode(), "zstd", asbytes=True),
+    "zip": lambda r: zipped(written(r)),
+}
+
+
+@pytest.mark.parametrize("repeats", [1, 2000])  # Python parses a small file, and Arrow a large one.
+@pytest.mark.parametrize("form", FORMS)
+def test_a_file_as_people_save_it_reads_as_a_clean_one(tmp_path, form, repeats):
+    path = saved(tmp_path, FORMS[form]([HEADER, *ROWS * repeats]), "table.dat")
+    assert contents(cd.from_table(path, "user", memory_limit=SMALL)) == expected(repeats)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_header_is_found_without_a_column_name_to_go_by(tmp_path, form):
+    arrays = whole(saved(tmp_path, FORMS[form]([HEADER, *ROWS])))
+    assert list(arrays) == HEADER
+    assert plain(arrays["x"]) == [2.5, -0.25, 4]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_text_comes_back_exactly(tmp_path, seed):
+    rng = random.Random(seed)
+    pieces = ["word", ",", ";", "\t", "|", '"', "\n", "\r\n", " ", "é", "\\", "'", "NA", "7", "\0"]
+    texts = ["w" + "".join(rng.choices(pieces, k=rng.randrange(9))) for _ in range(9000)]
+    texts = texts[: rng.choice([3, 300, 9000])]
+    rows = [["n", "text", "x"], *([n, text, n / 8] for n, text in enumerate(texts))]
+    path = saved(tmp_path, written(rows, delimiter=rng.choice(",;\t|"), lineterminator="\r\n"))
+    assert plain(whole(path, memory_limit=SMALL, decimal=".")["text"]) == texts
+
+
+def test_odd_names_are_kept(tmp_path):
+    names = ["a b", 'q"q', "select", "a.b", "a/b", "Größe (cm)", "x,y", "*", "A B", "two\nlines"]
+    path = saved(tmp_path, written([["id'; --", *names], ["u", *range(len(names))]]))
+    assert list(cd.from_table(path, "id'; --").arrays("u")) == names
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "columns"),
+    [
+        ("a,1,2.5\nb,5,9\n", {}, {"column0": ["a", "b"], "column1": [1, 5], "column2": [2.5, 9]}),
+        ("1,5;2,5\n3,5;4\n", {}, {"column0": [1.5, 3.5], "column1": [2.5, 4]}),
+        ("a,?\nb,5\n", {"column_names": ["u", "n"]}, {"u": ["a", "b"], "n": [None, 5]}),
+        ("U,N\nb,5\n", {"column_names": ["u", "n"]}, {"u": ["b"], "n": [5]}),
+        ("p,q\n1,5\n", {"column_names": ["u", "n"]}, {"u": [1], "n": [5]}),
+        ("1,\n2,\n", {"column_names": ["u", "n"]}, {"u": [1, 2], "n": [None, None]}),
+        (",x\n0,5\n1,7\n", {}, {"column0": [0, 1], "x": [5, 7]}),
+        ("a,,c\n1,2,3\n", {}, {"a": [1], "column1": [2], "c": [3]}),
+        ("n,2023,2024\n7,5,9\n", {}, {"n": [7], "2023": [5], "2024": [9]}),
+        ("0,1\n5,9\n", {"header": True}, {"0": [5], "1": [9]}),
+        ("a,b\nc,d\n", {"header": False}, {"column0": ["a", "c"], "column1": ["b", "d"]}),
+        ("name\nAda King\nBo\n", {}, {"name": ["Ada King", "Bo"]}),
+        ("p,q\na,b\n1,2\n", {"skip_rows": 1}, {"a": [1], "b": [2]}),
+        ("a,b\nx,2\nTotal,2\n", {"skip_footer": 1}, {"a": ["x"], "b": [2]}),
+        ("a,b\nx,2\nTotal,2\n", {"skip_footer": 0}, {"a": ["x", "Total"], "b": [2, 2]}),
+        ('a\tb\n"x" y\t2\n', {"quote": ""}, {"a": ['"x" y'], "b": [2]}),
+        ("a,b\n x ,2\n", {}, {"a": [" x "], "b": [2]}),
+        ("a,b\n x ,2\n", {"strip": True}, {"a": ["x"], "b": [2]}),
+        ("a~b\nx~2\n", {"delimiter": "~"}, {"a": ["x"], "b": [2]}),
+        ("a,b\né,2\n".encode("cp1252"), {"encoding": "cp1252"}, {"a": ["é"], "b": [2]}),
+    ],
+)
+def test_layouts_and_the_arguments_that_settle_them(tmp_path, text, options, columns):
+    arrays = whole(saved(tmp_path, text), **options)
+    assert {name: plain(values) for name, values in arrays.items()} == columns
+
+
+LONG = "u,n,t\n" + "a,1,x\n" * 30_000
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("u,n\n", "has no rows"),
+        ("0,1,2\n5,9,4\n", "header=True"),
+        ("a,b\na,c\n", "header=True"),
+        ("Report,,\n1,5,3\n4,2,6\n", "skip_rows="),
+        ("1,2\n1,5,3\n4,2,6\n", "Line 1 .* 2 cells"),
+        ("x,y\nr1,1,2\nr2,3,4\n", "2 names, but its rows have 3"),
+        ("u,x,y\n,mm,g\na,1,2\nb,3,4\n", "skip_rows=2 and column_names="),
+        ("u,n\na,1\nTotal,1\n", "skip_footer=1"),
+        ("u,n,n\na,1,2\n", "Two columns .* 'n'"),
+        ("u,n,t\na,1,x\nb,2\nc,3,y\n", "Line 3 .* 2 cells"),
+        ("u,n,t\na,1\nb,2\n", "Line 2 .* 2 cells"),
+        ('u,n,t\na,1,"x\nb,2,y\n', "Line 2 .* never closed"),
+        (LONG + "b,2", "Line 30002 .* 2 cells"),
+        (LONG + "b,2,x,y\n", "Line 30002 .* 4 cells"),
+        (LONG + 'b,2,"x\nc,3,y\n', "Line 30002 .* never closed"),
+        (LONG + 'b,2,"x', "Line 30002 .* never closed"),
+        (LONG + 'b,2,"x\nc,3,y"z\n', "Line 30002 .* inside a cell"),
+        (LONG + 'b,2,"x \\"y\\" z"\n', "Line 30002 .* escape="),
+        ("u,n\né,1\n".encode("cp1252"), "encoding="),
+        ((LONG + "é,1,x\n").encode("cp1252"), "encoding="),
+        ("u,n\na,1\n".encode("utf-16-le"), "encoding="),
+        (gzip.compress(LONG.encode())[:-40], "cut short"),
+        (lzma.compress(LONG.encode())[:-40], "cut short"),
+        ("<!DOCTYPE html><p>Sign in</p>", "web page"),
+    ],
+    ids=lambda value: repr(value[-24:]),
+)
+def test_a_doubtful_file_gets_a_message_and_leaves_nothing(tmp_path, text, message):
+    with pytest.raises(cd.InputError, match=message):
+        whole(saved(tmp_path, text), path=tmp_path / "store", memory_limit=SMALL)
+    assert not (tmp_path / "store").exists()
+
+
+def test_a_row_longer_than_a_block(tmp_path):
+    arrays = whole(saved(tmp_path, f"{LONG}b,2,{'y' * 700_000}\nc,3,z\n"), memory_limit=SMALL)
+    assert list(map(len, arrays["t"])) == [1] * 30_000 + [700_000, 1]

@@ -1,0 +1,75 @@
+import gzip
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import tff_clientdata as cd
+from tests.ingest.tables.reading import contents, saved
+
+
+def test_a_folder_a_glob_and_a_list(tmp_path):
+    folder = tmp_path / "parts [old]"
+    two = saved(folder, "u,a,b\nc,1,x\n", "part2.csv")
+    ten = saved(folder, "b;u;a\ny;c;2,5\n", "part10.csv")
+    for clutter in (".DS_Store", "_SUCCESS", "README.md"):
+        saved(folder, "", clutter)
+    for source in (folder, folder / "part*.csv", [two, str(ten)]):
+        assert contents(cd.from_table(source, "u")) == {"c": {"a": [1, 2.5], "b": ["x", "y"]}}
+    assert contents(cd.from_table([ten, two], "u"))["c"]["a"] == [2.5, 1]
+    with pytest.raises(cd.InputError, match="2 times"):
+        cd.from_table([two, folder], "u")
+
+
+def test_a_name_that_looks_like_a_pattern_is_one_file(tmp_path):
+    saved(tmp_path, "u,x\nother,1\n", "a1.csv")
+    assert cd.from_table(saved(tmp_path, "u,x\nown,1\n", "a[1].csv"), "u").client_ids == ["own"]
+
+
+def test_formats_mix_and_folder_names_hold_columns(tmp_path):
+    saved(tmp_path, "x\n0.5\n", "user=007/a.csv")
+    (tmp_path / "user=a%2Fb").mkdir()
+    pq.write_table(pa.table({"x": pa.array([1], "int8")}), tmp_path / "user=a%2Fb/a.parquet")
+    assert contents(cd.from_table(tmp_path, "user")) == {"007": {"x": [0.5]}, "a/b": {"x": [1]}}
+
+
+@pytest.mark.parametrize("name", ["absent.csv", "*.csv", "."])
+def test_no_file(tmp_path, name):
+    with pytest.raises(FileNotFoundError, match="There is no file at"):
+        cd.from_table(tmp_path / name, "u")
+
+
+def test_a_client_for_each_file_with_one_schema(tmp_path):
+    saved(tmp_path, "x,y\n1,1\n", "007.csv")
+    saved(tmp_path, gzip.compress(b"y,x\nlow,?\n"), "a.b.csv.gz")
+    saved(tmp_path, "x,y\n", "empty.csv")
+    saved(tmp_path, '{"x": 0.5, "y": "z"}', "site.2")
+    saved(tmp_path, "\0\0", ".DS_Store")
+    saved(tmp_path, "x,y\n1,1\n", "old/c.csv")
+    assert contents(cd.from_table_per_client(tmp_path)) == {
+        "007": {"x": [1], "y": ["1"]},
+        "a.b": {"x": [None], "y": ["low"]},
+        "empty": {"x": [], "y": []},
+        "site.2": {"x": [0.5], "y": ["z"]},
+    }
+
+
+def test_ids_from_folders_or_from_a_dict(tmp_path):
+    a, b = saved(tmp_path, "1,5\n", "a/data.csv"), saved(tmp_path, "2,9\n", "b/data.csv")
+    data = cd.from_table_per_client(tmp_path / "*/data.csv", ["x", "y"], columns=["y"])
+    assert contents(data) == {"a": {"y": [5]}, "b": {"y": [9]}}
+    data = cd.from_table_per_client({7: [b, a]}, ["x", "y"], dtypes={"x": "string"})
+    assert contents(data) == {"7": {"x": ["2", "1"], "y": [9, 5]}}
+
+
+def test_files_that_disagree_are_named(tmp_path):
+    saved(tmp_path, "x,y\n1,2\n", "a.csv")
+    saved(tmp_path, "x,z\n1,2\n", "b.csv")
+    with pytest.raises(cd.InputError, match=r"b.csv lacks \['y'\] and adds \['z'\]"):
+        cd.from_table_per_client(tmp_path)
+    assert cd.from_table_per_client(tmp_path, columns=["x"]).client_ids == ["a", "b"]
+    with pytest.raises(cd.InputError, match=r"3 names, but .*a.csv has 2"):
+        cd.from_table_per_client(tmp_path, ["p", "q", "r"])
+    saved(tmp_path, "x\ty\n1\t2\n", "a.tsv")
+    with pytest.raises(cd.InputError, match="both be the client 'a'"):
+        cd.from_table_per_client(tmp_path)
