@@ -213,13 +213,10 @@ class Store:
                 if last - first > 1:
                     own = sizes[first:last]
                     indices = ranges(self.starts[positions[first:last]], own)
-                    pieces = [Rows(self._take(indices, columns), own)]
-                else:
-                    pieces = [
-                        Rows(_slice(block, start, stop, columns), [stop - start], number > 0)
-                        for number, (block, start, stop) in enumerate(self.spans(positions[first]))
-                    ]
-            yield from pieces
+                    yield Rows(self._take(indices, columns), own)
+                    continue
+                for number, (block, start, stop) in enumerate(self.spans(positions[first])):
+                    yield Rows(_slice(block, start, stop, columns), [stop - start], number > 0)
 
     def _mean_rows(self, positions: np.ndarray) -> np.ndarray:
         """Estimates clients' bytes from those of their blocks, in rows of the mean size."""
@@ -270,6 +267,9 @@ def _checked(batch: pa.RecordBatch, rows: int | None = None) -> pa.RecordBatch:
 
 
 def _integers(column: pa.Array) -> np.ndarray:
-    if column.type != pa.int64():
-        raise ValueError(f"a column is {column.type}")
-    return column.to_numpy()
+    if column.type != pa.int64() or column.null_count:
+        raise ValueError(f"a column is {column.type}, with {column.null_count} nulls")
+    if not len(column):
+        return np.empty(0, np.int64)
+    # `to_numpy` would import pandas, which takes longer than all the rest of opening a store.
+    return np.frombuffer(column.buffers()[1], np.int64, len(column), 8 * column.offset)
