@@ -21,7 +21,8 @@ CONTAINERS = {
 
 def table():
     columns = {"id": ["a", "a", "é"], "y": [1, 2, 4], "x": [100, 200, 400]}
-    return cd.from_table(columns, client_column="id").select(["y", "x"])
+    arrays = {name: np.array(values) for name, values in columns.items()}
+    return cd.from_table(arrays, client_column="id").select(["y", "x"])
 
 
 def sum_of_y(spec):

@@ -160,12 +160,13 @@ def test_temporary_files_outlive_the_data_and_the_computation_that_tff_copied():
     assert [next(iter(d))["y"] for d in read(["4242", "2"])] == [4242, 2]
 
 
-def private_bytes():
-    """Of this process, where TFF compiles, and of its worker."""
+def memory():
+    """The private bytes of this process, where TFF compiles, and the worker's, with its peak."""
     this = psutil.Process()
-    workers = [child for child in this.children() if child.name() == "worker_binary"]
-    assert workers
-    return np.array([m.rss - m.shared for m in (p.memory_info() for p in [this, *workers])])
+    (worker,) = (c for c in this.children() if c.name() == "worker_binary" and c.memory_info().rss)
+    fields = [(this, "RssAnon"), (worker, "RssAnon"), (worker, "VmHWM")]
+    status = [(pathlib.Path(f"/proc/{p.pid}/status").read_text(), name) for p, name in fields]
+    return np.array([int(re.search(rf"{name}:\s*(\d+)", text)[1]) << 10 for text, name in status])
 
 
 def test_large_shards_are_not_copied_into_private_memory(tmp_path, monkeypatch):
@@ -174,11 +175,12 @@ def test_large_shards_are_not_copied_into_private_memory(tmp_path, monkeypatch):
         source = {"id": np.arange(len(x)) // 2, "x": x}
         data = cd.from_table(source, client_column="id", path=tmp_path / str(num_clients))
         del source, x
-        before = private_bytes()
+        before = memory()
         got = [values(data, str(i))[0]["x"][0] for i in (0, num_clients // 2, num_clients - 1)]
-        return data, got, private_bytes() - before
+        return data, got, memory() - before
 
     monkeypatch.setattr(store.shards, "SHARD_BYTES", 40 << 20)
+    cd.federated.stop_workers()  # The next call starts one whose peak is still low.
     values(of_elements(Y), "a")
     first_values(3)
     data, got, growth = first_values(800)

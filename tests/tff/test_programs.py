@@ -35,3 +35,15 @@ OURS, THEIRS = "from tff_clientdata import TestClientData", "import tensorflow_f
 def test_isinstance_holds_whichever_is_imported_first(imports):
     check = "print(isinstance(TestClientData({'a': [1]}), tff.simulation.datasets.ClientData))"
     assert run("-c", "\n".join([*imports, check])) == "True\n"
+
+
+def test_without_tff_the_error_has_the_install_command():
+    program = """
+import sys, tff_clientdata as cd
+sys.modules["tensorflow_federated"] = None
+try:
+    cd.federated
+except ImportError as error:
+    print(error)
+"""
+    assert re.search(r'pip install .*"\.\[tff\]"', run("-c", program))

@@ -119,7 +119,15 @@ def test_the_parts_of_fedavg_reproduce_its_round(data, fedavg):
     np.testing.assert_equal(tf.nest.flatten(got), tf.nest.flatten(want))
 
 
-def test_means_and_secure_sums_are_split_too():
+def test_the_parts_of_a_weighted_mean_and_a_maximum_reproduce_them():
+    @tff.federated_computation(CLIENT_FLOAT, CLIENT_FLOAT)
+    def step(values, weights):
+        return tff.federated_mean(values, weights), tff.federated_max(values)
+
+    assert rejoined(step)([1.0, 5.0], [3.0, 1.0]) == (2.0, 5.0)
+
+
+def test_each_kind_of_secure_sum_becomes_one_call():  # TFF's worker cannot run them.
     @tff.federated_computation(CLIENT_INT, CLIENT_FLOAT)
     def step(ints, floats):
         return (
