@@ -9,7 +9,7 @@ def is_long_tailed(sizes: np.ndarray) -> bool:
 
 
 def edges(sizes: np.ndarray, count: int, log: bool) -> np.ndarray:
-    """Returns the edges of at most `count` equal bins, or of doubling ones, between whole numbers."""
+    """Returns edges between whole numbers: of at most `count` equal bins, or of doubling ones."""
     low, high = int(sizes.min()), int(sizes.max()) + 1
     if log:
         return (2 ** np.arange(low.bit_length(), (high - 1).bit_length() + 2)) // 2 - 0.5

@@ -1,6 +1,6 @@
 """Counting labels client by client, in bulk and in bounded memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -106,7 +106,7 @@ class LabelCounter:
         return counts
 
 
-def _merged(parts: list[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, np.ndarray]:
+def _merged(parts: Sequence[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, np.ndarray]:
     """Returns the distinct keys of several (keys, counts), sorted, and the total of each."""
     keys, counts = map(np.concatenate, zip(*parts, strict=True))
     distinct, places = np.unique(keys, return_inverse=True)

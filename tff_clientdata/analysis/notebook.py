@@ -66,7 +66,7 @@ def _note(message: str) -> str:
 
 
 def _table(header: list[str], rows: list[list[str]], total: int = 0) -> str:
-    """Returns a table of cells that are already HTML, and says how many rows of `total` it lacks."""
+    """Returns a table of cells that are already HTML, and how many rows of `total` it lacks."""
     lines = (
         "".join(f'<{tag} style="{_CELL}">{cell}</{tag}>' for cell in row)
         for tag, row in [("th", header), *(("td", row) for row in rows)]

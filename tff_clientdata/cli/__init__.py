@@ -22,6 +22,11 @@ for _command in (looking.info, looking.show, writing.plot, looking.verify, writi
     app.command()(_command)
 
 _EXPECTED = (ValueError, OSError, ImportError, StoreError, DatabaseFormatError)
+_REMEDIES = {
+    "save() or from_table(..., path=)": "`tff-clientdata import`",
+    "See `client_ids` for the list of valid ids": "`tff-clientdata show STORE` lists the ids",
+    "Leave it out with select, or use to_parquet": "Leave it out with --columns, or use Parquet",
+}
 _ARGUMENT = re.compile(r"(?<=\s)([a-z_]+)=(True|False)?")
 
 
@@ -52,7 +57,7 @@ def main(args: Sequence[str] | None = None) -> None:
     except Exception as error:
         usage: Any = error
         if hasattr(error, "format_message"):  # Typer does not export the class of usage errors.
-            message, status = f"{usage.format_message()} See --help.", usage.exit_code
+            message, status = f"{usage.format_message()} (see --help)", usage.exit_code
         elif isinstance(error, _EXPECTED):
             message, status = _with_options(str(error), command.commands.get(args[0])), 1
         else:
@@ -74,4 +79,6 @@ def _with_options(message: str, command: Any) -> str:
         has_value = not match[2] and message[match.end() : match.end() + 1] not in " ,.;)"
         return found.opts[0] + " " * has_value
 
+    for in_python, in_shell in _REMEDIES.items():
+        message = message.replace(in_python, in_shell)
     return _ARGUMENT.sub(option, message)

@@ -31,7 +31,10 @@ _CONVERTERS: dict[str, Any] = {
     "missing": list,
 }
 
-_Text, _Count, _Switch, _Many = str | None, int | None, bool | None, list[str] | None
+_Text = str | None
+_Count = int | None
+_Switch = bool | None
+_Many = list[str] | None
 
 
 def import_source(

@@ -59,7 +59,7 @@ def show(
         total, noun = len(data), "client"
         positions = np.arange(min(limit or total, total))
         table = {"client_id": data._ids.take(positions), "num_examples": data._sizes_at(positions)}
-        record = {"num_clients": total}
+        record: dict[str, Any] = {"num_clients": total}
     else:
         total, noun = data.num_examples(client), "example"
         position, named = data._ids.position(client), list(features.by_name(data))
@@ -74,7 +74,7 @@ def show(
     header = [text.printable(name, 40) for name in table]
     options.report(False, None, [header, *([cell(value) for value in row] for row in rows)])
     if len(rows) < total:
-        typer.echo(f"{len(rows):,} of {text.counted(total, noun)}; -n 0 prints all.", err=True)
+        typer.echo(f"{len(rows):,} of {text.counted(total, noun)}; -n 0 prints all.")
 
 
 def verify(store: options.Store, as_json: options.Json = False) -> None:

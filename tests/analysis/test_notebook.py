@@ -1,0 +1,94 @@
+import html.parser
+import pathlib
+import re
+
+import numpy as np
+import pytest
+
+import tff_clientdata as cd
+from tests.analysis.federations import AWKWARD, skewed, stored
+from tff_clientdata.lazy import tf
+from tff_clientdata.store import reader
+
+ROOT = pathlib.Path(__file__).parents[2]
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, data):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(data._repr_html_())
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append(tag)
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+def test_shows_counts_features_and_thumbnails():
+    pytest.importorskip("PIL")
+    page = Page(stored({"x": np.zeros((3, 8, 8)), "y": np.array([71, 72, 73])}, [0, 2, 1]))
+    assert "3 clients · 3 examples · 1 empty client" in "".join(page.texts)
+    assert {"float64[8,8]", "c2", "71", "72"} <= set(page.texts)
+    assert page.tags.count("img") == 2
+
+
+def test_text_stays_text():
+    values = np.array([name.encode() for name in AWKWARD], object)
+    page = Page(stored(dict.fromkeys(AWKWARD, values), [1] * 5, AWKWARD[1:] + AWKWARD[:1]))
+    assert "script" not in page.tags and AWKWARD[1] in page.texts
+    assert "".join(page.texts).replace("\xa0", "").isprintable()
+
+
+def test_size_does_not_grow_with_the_data():
+    wide = stored({f"f{i}": np.array([b"x" * 10_000], object) for i in range(300)}, [1])
+    assert max(len(data._repr_html_()) for data in (wide, skewed(100_000, 5))) < 20_000
+
+
+def test_only_the_first_block_of_a_huge_client_is_read(monkeypatch):
+    data = stored({"y": np.arange(3_000_000)}, [3_000_000], memory_limit=4 << 20)
+    assert len(data._store.spans(0)) > 1
+    read, original = [], reader._slice
+    monkeypatch.setattr(reader, "_slice", lambda *args: read.append(args) or original(*args))
+    assert "4" in Page(data).texts and len(read) == 1
+
+
+def test_user_functions_are_not_run():
+    calls = []
+
+    def endless(client_id):
+        calls.append(client_id)
+        return tf.data.Dataset.range(3).repeat()
+
+    data = cd.ClientData.from_clients_and_tf_fn(["a", "b"], endless)
+    assert data.element_type_structure.dtype == tf.int64
+    calls.clear()
+    assert {"a", "b", "int64"} <= set(Page(data).texts) and not calls
+
+
+def test_ragged_and_sparse_features():
+    element = {"r": tf.ragged.constant([[1], [2, 3]]), "s": tf.sparse.from_dense([0, 4])}
+    data = cd.ClientData.from_clients_and_tf_fn(
+        ["a"], lambda _: tf.data.Dataset.from_tensors(element)
+    )
+    assert {"ragged [1, 2, 3]", "sparse [4]"} <= set(
+        Page(data.repartition(cd.partition.IID(1))).texts
+    )
+
+
+def test_the_tour_runs(tmp_path, monkeypatch):
+    nbformat, nbclient, *_ = map(
+        pytest.importorskip, ["nbformat", "nbclient", "ipykernel", "sklearn", "matplotlib"]
+    )
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    notebook = nbformat.read(ROOT / "examples" / "tour.ipynb", 4)
+    assert not any(cell.get("outputs") for cell in notebook.cells)
+    nbclient.execute(notebook, cwd=tmp_path, timeout=300, startup_timeout=300)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    kinds = [kind for output in outputs for kind in output.get("data", ())]
+    assert kinds.count("image/png") == 4 and "text/html" in kinds
+    printed = "".join(output.get("text", "") for output in outputs)
+    assert float(re.search(r"Test accuracy: ([\d.]+)", printed)[1]) > 0.85

@@ -1,0 +1,124 @@
+import collections
+import json
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import tff_clientdata as cd
+from tests.analysis.federations import AWKWARD, skewed, stored
+from tff_clientdata.lazy import tf
+
+
+def assert_counts_match_arrays(data, label="y", read=lambda arrays: arrays["y"]):
+    own = [collections.Counter(read(data.arrays(i)).ravel().tolist()) for i in data.client_ids]
+    expected = sorted(set().union(*own))
+    labels, counts = cd.stats.label_counts(data, label)
+    assert labels.tolist() == expected
+    assert counts.tolist() == [[client[value] for value in expected] for client in own]
+    with np.errstate(invalid="ignore"):
+        gaps = counts / counts.sum(1, keepdims=True) - counts.sum(0) / counts.sum()
+    np.testing.assert_allclose(
+        cd.stats.label_distances(data, label), abs(gaps).sum(1) / 2, atol=1e-12
+    )
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.array([-5, 10**15, 3]),
+        np.array([2**63 + 5, 2**63 + 6, 0], np.uint64),
+        np.array([True, False]),
+        np.array([0.5, -0.0, 0.0], np.float16),
+        np.array([b"cat", "é".encode(), b"", b"\xff", b"cat\0"], object),
+        np.array([[4], [9]], np.int32),
+    ],
+    ids=lambda values: str(values.dtype),
+)
+def test_counts_labels_of_any_type(values):
+    column = values[np.random.default_rng(0).integers(len(values), size=40)]
+    data = stored({"x": np.arange(40), "y": column}, [0, 10, 0, 29, 1, 0])
+    assert_counts_match_arrays(data)
+    json.dumps(cd.stats.summarize(data, "y").to_dict(), allow_nan=False)
+
+
+def test_counts_clients_that_span_batches():
+    sizes = [3, 0, 1_500_000, 700_000, 5]
+    data = stored({"y": np.arange(sum(sizes)) % 5003}, sizes, memory_limit=4 << 20)
+    assert any(rows.continued for rows in data._rows(np.arange(5)))
+    assert_counts_match_arrays(data)
+
+
+def test_counts_views_and_other_backends():
+    data = skewed(12, 4)
+    assert_counts_match_arrays(data.subset(["c7", "c2", "c3"]))
+    assert_counts_match_arrays(data.split_examples(0.3)[1])
+    assert_counts_match_arrays(data.preprocess(lambda d: d.take(2)))
+    assert_counts_match_arrays(cd.zip((data, data)), "1/y", lambda arrays: arrays[1]["y"])
+    pairs = cd.TestClientData({"a": ([1.0, 2.0], [7, 7]), "b": ([3.0], [9])})
+    assert_counts_match_arrays(pairs, 1, lambda arrays: arrays[1])
+    bare = data.preprocess(lambda d: d.map(lambda example: example["y"]))
+    assert_counts_match_arrays(bare, "value", lambda array: array)
+
+
+def test_summary_of_a_known_federation():
+    columns = {"x": np.zeros((8, 3), np.float32), "y": np.array([0, 0, 0, 0, 0, 0, 1, 1])}
+    data = stored(columns, [5, 0, 3])
+    summary = cd.stats.summarize(data, "y")
+    assert (summary.num_clients, summary.num_examples, summary.num_empty_clients) == (3, 8, 1)
+    assert (summary.sizes.min, summary.sizes.median, summary.sizes.max) == (0, 3, 5)
+    assert summary.features == {"x": "float32[3]", "y": "int64"}
+    assert summary.num_bytes == 8 * 20
+    assert (summary.label.values, summary.label.counts) == ([0, 1], [6, 2])
+    assert summary.label.per_client.mean == 1.5
+    assert summary.label.distance.min == pytest.approx(1 / 4)
+    assert summary.label.distance.max == pytest.approx(5 / 12)
+    assert summary.label.weighted_distance == pytest.approx(5 / 16)
+    assert "3 (1 empty)" in str(summary)
+    assert cd.stats.summarize(data.preprocess(lambda d: d), "y") == summary
+    assert cd.stats.label_counts(data, "y").frequencies.sum(1).tolist() == [1, 0, 1]
+
+
+def test_bytes_of_a_view_are_its_own():
+    data = stored({"t": np.array([b"x" * 10_000, b"y" * 100], object)}, [1, 1])
+    assert 10_100 < cd.stats.summarize(data).num_bytes < 12_000
+    assert 100 <= cd.stats.summarize(data.subset(["c1"])).num_bytes < 200
+
+
+def test_a_random_source_is_summarized_at_one_draw():
+    data = skewed(6, 3).preprocess(lambda d: d.filter(lambda _: tf.random.uniform([]) < 0.7))
+    summary = cd.stats.summarize(data, "y")
+    assert sum(summary.label.counts) == summary.num_examples
+
+
+def test_no_examples():
+    data = stored({"y": np.empty(0, np.int64)}, [0, 0])
+    assert cd.stats.label_counts(data, "y").counts.shape == (2, 0)
+    assert cd.stats.summarize(data, "y").label is None
+
+
+def test_many_clients_and_labels_need_no_table():
+    data = stored({"y": np.arange(200_000)}, np.full(100_000, 2))
+    tracemalloc.start()
+    summary = cd.stats.summarize(data, "y")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert summary.label.distance.mean == pytest.approx(1 - 1e-5)
+    assert peak < 100e6
+    with pytest.raises(cd.InputError, match="too large"):
+        cd.stats.label_counts(data, "y")
+
+
+def test_bad_labels_are_refused():
+    data = stored({"x": np.zeros((3, 2)), "y": np.array([1, 2, np.nan])}, [2, 1])
+    for label, message in [("z", r"\['x', 'y'\], not 'z'"), ("x", "argmax"), ("y", "client 'c1'")]:
+        with pytest.raises(cd.InputError, match=message):
+            cd.stats.summarize(data, label)
+    with pytest.raises(cd.InputError, match="endless"):
+        cd.stats.summarize(data.preprocess(lambda d: d.repeat()))
+
+
+def test_printed_summary_has_no_control_characters():
+    labels = np.array([name.encode() for name in AWKWARD], object)
+    printed = str(cd.stats.summarize(stored({AWKWARD[2]: labels}, [5]), AWKWARD[2]))
+    assert printed.replace("\n", "").isprintable() and r"\x1b[31mred" in printed
