@@ -66,7 +66,7 @@ def from_table(
         memory_limit: Bytes of examples to hold before spilling to disk; 1 GiB by default.
         dtypes: For some columns, `"string"`, a NumPy dtype, or a unit such as `"datetime64[s]"`
             for an int64 count since 1970. Only a float dtype may round.
-        missing: Cells that mean a missing number, besides `NA`, `?`, an empty one and the like.
+        missing: Cells of text that mean a missing number, besides `NA`, `?` and the like.
         decimal: The decimal mark, `"."` or `","`.
         day_first: Whether `01/02/2024` is in February.
         column_names: A name for each column of a CSV or Excel file, in place of any header.

@@ -66,6 +66,7 @@ FORMS = {
     "rows end with commas": lambda r: written([r[0], *([*row, ""] for row in r[1:])]),
     "header ends with a comma": lambda r: written([[*r[0], ""], *r[1:]]),
     "header again": lambda r: written([*r[:2], r[0], *r[2:]]),
+    "joined files": lambda r: f"\ufeff{written(r[:2])}\ufeff{written([r[0], *r[2:]])}",
     "spaces around names": lambda r: written([[f"{name} " for name in r[0]], *r[1:]]),
     "decimal commas": lambda r: written(commas(r), delimiter=";"),
     "quoted decimal commas": lambda r: written(commas(r)),
@@ -148,6 +149,8 @@ LONG = "u,n,t\n" + "a,1,x\n" * 30_000
         ("u,n\n", "has no rows"),
         ("0,1,2\n5,9,4\n", "header=True"),
         ("a,b\na,c\n", "header=True"),
+        ("a,x,\nb,y,2\nc,z,5\n", "header=True"),
+        ("x\n1,5\n2,5\n", "skip_rows=1"),
         ("Report,,\n1,5,3\n4,2,6\n", "skip_rows="),
         ("1,2\n1,5,3\n4,2,6\n", "Line 1 .* 2 cells"),
         ("x,y\nr1,1,2\nr2,3,4\n", "2 names, but its rows have 3"),
@@ -176,6 +179,13 @@ def test_a_doubtful_file_gets_a_message_and_leaves_nothing(tmp_path, text, messa
     with pytest.raises(cd.InputError, match=message):
         whole(saved(tmp_path, text), path=tmp_path / "store", memory_limit=SMALL)
     assert not (tmp_path / "store").exists()
+
+
+def test_blocks_may_end_anywhere_among_quotes(tmp_path):
+    rows = [f'{n},"a\r\n\r\n\r\n",{"5" * (n % 7)}\'10"\n' for n in range(30_000)]
+    arrays = whole(saved(tmp_path, "n,lines,height\n" + "".join(rows)), memory_limit=SMALL)
+    assert arrays["n"].tolist() == list(range(30_000))
+    assert set(arrays["lines"]) == {b"a\r\n\r\n\r\n"}
 
 
 def test_a_row_longer_than_a_block(tmp_path):

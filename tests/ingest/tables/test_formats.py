@@ -127,6 +127,7 @@ def test_json_types_come_from_every_line(tmp_path, first, last, values, repeats)
         ('{"u": 1, "v": 1}\n{"u": 1, "v": }\n', "Line 2 "),
         ('{"u": 1, "v": 1}\n7\n', "Line 2 "),
         ('{"u": 1, "v": 1}\nnull\n', "Line 2 |row 2 "),
+        ('{"u": 1, "v": 1}\n' * 3856 + "null\n" * 20_000, "Line 3857 |row 3857 "),
         ('{"u": 1, "v": 1, "v": 2}\n', "repeated"),
         ('{"u": 1, "v": 1}\n{"v": 1}\n', "row 2 .* no client id"),
         ('{"u": 1, "v": 1}\n{"u": 1, "v": [1]}\n', "'v'"),
@@ -138,7 +139,7 @@ def test_json_types_come_from_every_line(tmp_path, first, last, values, repeats)
 )
 def test_bad_json(tmp_path, text, message):
     with pytest.raises(cd.InputError, match=message):
-        cd.from_table(saved(tmp_path, text), "u")
+        cd.from_table(saved(tmp_path, text), "u", memory_limit=SMALL)
 
 
 def test_fields_are_named_by_their_paths(tmp_path):

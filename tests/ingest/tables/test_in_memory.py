@@ -77,6 +77,11 @@ def test_columns_choose_and_order_the_features():
     assert list(contents(data)["a"].items()) == [("y", [0, 1]), ("user", ["a", "a"])]
 
 
+def test_a_slash_in_a_name_is_not_nesting():
+    assert list(whole({"km": [1], "km/h": [2]}, columns=["km"])) == ["km"]
+    assert list(whole({"km": [1], "km/h": [2]}, columns=["km/h"])) == ["km/h"]
+
+
 def test_a_partitioner_reads_columns_that_are_left_out():
     splitter = cd.partition.Pathological(2, by="user", classes_per_client=1)
     data = cd.from_table(TABLE, partitioner=splitter, columns=["x"])
@@ -141,6 +146,10 @@ def test_pandas():
         "time": (pd.to_datetime(["2024-01-02 03:00+01:00", None]), ["2024-01-02 02:00:00Z", ""]),
         "month": (pd.PeriodIndex(["2024-01", None], freq="M"), ["2024-01", ""]),
         "bin": (pd.cut([1, 3], [0, 2, 4]), ["(0, 2]", "(2, 4]"]),
+        "fine": (
+            pd.Series([pd.Timestamp(1), None], dtype=object),
+            ["1970-01-01 00:00:00.000000001", ""],
+        ),
         "vector": ([np.ones(2), np.zeros(2)], [[1, 1], [0, 0]]),
     }
     found = whole(pd.DataFrame({name: values for name, (values, _) in columns.items()}))

@@ -106,6 +106,8 @@ def _from_numpy(name: str, values: Any) -> Any:
         return columns.as_lists(array, pa.array(flat, mask=values.mask.reshape(-1)))
     if kind in "mM":
         unit = np.datetime_data(array.dtype)[0]
+        if unit in ("ps", "fs", "as", "generic") or (kind == "m" and unit in "YM"):
+            raise InputError(f"The column {name!r} is {array.dtype}. Give it a unit from D to ns.")
         if unit in ("Y", "M", "W", "h", "m") or (unit, kind) == ("D", "m"):
             array = array.astype("M8[D]" if kind == "M" and unit in "YMW" else f"{kind}8[s]")
         return columns.as_lists(array)

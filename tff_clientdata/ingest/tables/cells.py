@@ -192,9 +192,8 @@ _MARKERS = pa.array(MISSING)
 
 
 def _fits_float(text: str) -> bool:
-    mantissa, _, exponent = text.lower().replace(",", ".").partition("e")
     with contextlib.suppress(ValueError):
-        return not float(mantissa) or 0 < abs(float(f"{mantissa}e{exponent}")) < np.inf
+        return abs(float(text.replace(",", "."))) < np.inf
     return False
 
 

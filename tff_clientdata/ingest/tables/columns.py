@@ -71,7 +71,11 @@ class Column:
     """
 
     def __init__(
-        self, options: Options, keep: Callable[[str], bool], path: nested.Path = (), depth: int = 0
+        self,
+        options: Options,
+        keep: Callable[[nested.Path], bool],
+        path: nested.Path = (),
+        depth: int = 0,
     ) -> None:
         self._options, self._keep, self._path, self._depth = options, keep, path, depth
         self._name = nested.path_name(path)
@@ -101,7 +105,7 @@ class Column:
             self._set_form("dicts")
             self.like = value if isinstance(value, tuple) else self.like
             for key in parts:
-                if key not in self._parts and self._keep(nested.path_name((*self._path, key))):
+                if key not in self._parts and self._keep((*self._path, key)):
                     self._add(key, (*self._path, key)).observe(None, self._rows)
         elif isinstance(value, Ready):
             self._set_form("arrays")

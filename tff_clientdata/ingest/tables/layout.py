@@ -38,7 +38,8 @@ class Layout(NamedTuple):
 
 def common_width(rows: Iterable[Row]) -> tuple[int, int]:
     """Returns the most common number of cells above one, and how many rows have it."""
-    widths = collections.Counter(len(row) for row in rows if len(row) > 1 and any(row))
+    widths = collections.Counter(map(len, filter(any, rows)))
+    del widths[1]
     return max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
 
 
@@ -52,7 +53,7 @@ def find(source: str, sample: Sequence[Row], options: Options) -> Layout:
     has_header = options.header
     if has_header is None:
         has_header = _is_header(source, top, body, options)
-    if not has_header and any(_used(row) > 1 or cells.is_typed(row[0]) for row in rows[:first]):
+    if not has_header and any(not row[0].startswith("#") for row in rows[:first]):
         raise InputError(
             f"{source} starts with {list(rows[0][:8])}, which does not fit the {width} columns "
             f"below it. Correct that row, or pass skip_rows={positions[first]} to leave it out."
@@ -90,6 +91,9 @@ def find(source: str, sample: Sequence[Row], options: Options) -> Layout:
 
 
 def _used(row: Row) -> int:
+    """Returns the number of cells up to the last that is not empty."""
+    if row[-1]:
+        return len(row)
     return next((len(row) - at for at, cell in enumerate(reversed(row)) if cell), 0)
 
 
@@ -104,7 +108,7 @@ def _first_row(source: str, rows: list[list[str]], width: int, options: Options)
                 return at
             if is_full:
                 words, typed = _against(row, rows[at + 1 :], options)
-                if not at or words > typed:
+                if not at or (words > typed and not _MISSING.intersection(filter(None, row))):
                     return at
         if any(map(cells.is_typed, row[:1])) and len(row) == width:
             break
@@ -163,8 +167,10 @@ def _is_header(source: str, top: Row, body: Sequence[Row], options: Options) -> 
     elif not words and (typed or any(map(cells.is_typed, top))):
         if not _counts_up(top) or (body and _counts_up(body[0])):
             return False
-    elif not words and not _recurs(top, body):  # All is text.
-        return True
+    elif not words and not _recurs(top, body):  # Text over text; numbers have nothing above.
+        numbers = [at for at, is_typed in _typed_columns(body, options).items() if is_typed]
+        if not numbers or (numbers == [0] and not top[0]):  # As pandas writes its index.
+            return True
     raise InputError(
         f"The first row of {source}, {list(top[:8])}, may be names or data. Pass header=True or "
         "header=False."
@@ -232,6 +238,8 @@ def _without(batch: pa.RecordBatch, row: Row) -> pa.RecordBatch:
     for at, cell in enumerate(row[: batch.num_columns]):
         if cell:
             matches = pc.equal(batch[at], cell)
+            if not at:  # Files joined end to end keep their byte-order marks.
+                matches = pc.or_(matches, pc.equal(batch[at], f"\ufeff{cell}"))
         else:
             matches = pc.or_(pc.equal(batch[at], ""), pc.ascii_is_space(batch[at]))
         same = matches if same is None else pc.and_(same, matches)

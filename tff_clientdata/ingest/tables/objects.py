@@ -21,6 +21,7 @@ _SINGLE = (
     *(str, bytes, numbers.Real, np.bool_, decimal.Decimal, uuid.UUID, os.PathLike),
     *(datetime.date, datetime.time, datetime.timedelta, np.datetime64),
 )
+_NANOSECONDS = ("nanosecond", "nanoseconds")
 _ABSENT = ("NoneType", "NAType", "NaTType")
 
 
@@ -74,6 +75,12 @@ def _single_values(values: Sequence[Any], types: set[type]) -> pa.Array:
     if all(issubclass(kind, str | bytes) for kind in types):
         is_text = all(issubclass(kind, str) for kind in types)
         return pa.array(values, pa.large_string() if is_text else pa.large_binary())
+    kind = next(iter(types))
+    if issubclass(kind, datetime.datetime | datetime.timedelta):
+        # Arrow would cut pandas' nanoseconds, and take a time without a zone for UTC.
+        zones = {getattr(value, "tzinfo", None) is None for value in values if value is not None}
+        if len(zones) > 1 or any(getattr(v, n, 0) for v in values for n in _NANOSECONDS):
+            types = set()
     if len(types) == 1 or types == {int, float}:
         try:
             return pa.array(values)

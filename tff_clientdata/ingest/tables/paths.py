@@ -11,7 +11,7 @@ from typing import Any
 from tff_clientdata.errors import InputError, MissingFileError
 
 _CLUTTER = re.compile(
-    r"(?i)\..*|~\$.*|thumbs\.db|desktop\.ini|__MACOSX|(readme|licen[cs]e)(\.md|\.txt)?"
+    r"(?i)\..*|~\$.*|thumbs\.db|desktop\.ini|__MACOSX|@eaDir|(readme|licen[cs]e)(\.md|\.txt)?"
     r"|_(SUCCESS|(common_)?metadata|temporary|(started|committed)_\d+)"
 )
 _SUFFIXES = re.compile(r"(?i)(\.[a-z][a-z0-9]*)??(\.(gz|bz2|xz|zst|lz4|zip))?$")

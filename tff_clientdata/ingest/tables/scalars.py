@@ -1,6 +1,6 @@
 """The rules that give a column of single values its dtype, from all of the values it holds."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -58,7 +58,8 @@ class Scalars:
         self._cells = cells.Cells(options.missing)
         self._seen = self._cells.seen
         self._types: set[str] = set()
-        self._array = self._numbers = None
+        self._array: Any = None
+        self._numbers: Any = None
 
     @property
     def evidence(self) -> int:
@@ -82,7 +83,10 @@ class Scalars:
 
     def observe(self, given: pa.Array) -> None:
         """Adds the evidence of a batch, and holds the batch for `convert`."""
-        array, self._numbers = plain(given), None
+        try:
+            array, self._numbers = plain(given), None
+        except pa.ArrowInvalid as error:
+            raise self._refusal(f"is out of range ({error})", "Convert it to numbers") from error
         kind = array.type
         if array.null_count:
             self.note_missing()
@@ -91,12 +95,12 @@ class Scalars:
             array = array.storage if kind == CELLS else array
             if pa.types.is_decimal(given.type) and given.type.scale > 0:
                 array = self._observe_decimals(array)
-            elif self._dtype != "string":
+            elif self._dtype != "string" and (self._dtype or "code" not in self._seen):
                 self._numbers = self._cells.survey(array)
         elif pa.types.is_large_binary(kind):
             self._types.add("bytes")
         elif pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_():
-            self._types.add(np.dtype(kind.to_pandas_dtype()).name)
+            self._types.add(f"float{kind.bit_width}" if pa.types.is_floating(kind) else str(kind))
             if pa.types.is_integer(kind) and array.null_count < len(array):
                 cells.note_integers(self._seen, *pc.min_max(array).as_py().values())
         elif not pa.types.is_null(kind):

@@ -38,8 +38,14 @@ class _WidenedError(Exception):
     """Aborts a write whose types turned out too narrow."""
 
 
-def _within(name: str, outer: str) -> bool:
-    return name == outer or name.startswith(f"{outer}/")
+def _heads(name: str) -> list[str]:
+    """Returns a name, and those of the structs that it would be a field of."""
+    return [name[:at] for at, character in enumerate(name) if character == "/"] + [name]
+
+
+def _lineage(path: nested.Path) -> list[str]:
+    """Returns the names of a column and of the structs that it is in."""
+    return [nested.path_name(path[: end + 1]) for end in range(len(path))]
 
 
 class Scan:
@@ -69,9 +75,8 @@ class Scan:
             "The partitioner": aside,
             "dtypes": list(options.dtypes or ()),
         }
-        listed = [*(columns or ()), *aside]
-        self._listed = set(listed)
-        self._around = {n[:at] for n in listed for at, c in enumerate(n) if c == "/"}
+        self._ranks = {name: at for at, name in enumerate(columns or ())}
+        self._on_the_way = {head for name in (*self._ranks, *aside) for head in _heads(name)}
         self._table = Column(options, self._is_typed)
         self._names: dict[str, None] = {}
         self._conventions: set[str] = set()
@@ -95,16 +100,17 @@ class Scan:
                 chunks.close()
         raise InputError("The source changed while it was read. Import it once it is complete.")
 
-    def _is_feature(self, name: str) -> bool:
+    def _rank(self, path: nested.Path) -> int | None:
+        """Returns where a column comes among the features, or `None` if it is not one."""
         if self._columns is None:
-            return name not in self._client
-        return any(_within(name, outer) for outer in self._columns)
+            return None if nested.path_name(path) in self._client else 0
+        return min((self._ranks[n] for n in _lineage(path) if n in self._ranks), default=None)
 
-    def _is_typed(self, name: str) -> bool:
-        return name in self._listed or name in self._around or self._is_feature(name)
+    def _is_typed(self, path: nested.Path) -> bool:
+        return nested.path_name(path) in self._on_the_way or self._rank(path) is not None
 
     def _is_read(self, name: str) -> bool:
-        return self._is_typed(name) or any(_within(client, name) for client in self._client)
+        return self._is_typed((name,)) or any(name in _heads(c) for c in self._client)
 
     def _observed(self) -> Any:
         """Yields the chunks that have rows, each once its evidence is in."""
@@ -127,19 +133,18 @@ class Scan:
     def _check_names(self) -> None:
         for argument, names in self._named.items():
             for name in names:
-                if name not in self._names and not any(_within(name, n) for n in self._names):
+                if not any(head in self._names for head in _heads(name)):
                     raise no_column(argument, name, list(self._names))
 
     def _plan(self) -> list[Leaf]:
         plan = self._table.plan(self._conventions)
         names = [nested.path_name(leaf.path) for leaf in plan]
-        known = set(names)
-        for argument in ("columns", "The partitioner"):
+        groups = {name for leaf in plan for name in _lineage(leaf.path)}
+        for argument, known in (("columns", groups), ("The partitioner", set(names))):
             for name in self._named[argument]:
-                is_group = argument == "columns" and any(_within(n, name) for n in names)
-                if name not in known and not is_group:
+                if name not in known:
                     raise no_column(argument, name, names or list(self._names))
-        if not any(map(self._is_feature, names)):
+        if all(self._rank(leaf.path) is None for leaf in plan):
             raise InputError(
                 f"No column is left to be a feature: the table has only {list(self._names)}. If "
                 "it has more, pass delimiter=; to keep the client column, list it in columns=."
@@ -154,15 +159,14 @@ class Scan:
 
     def _element(self, plan: list[Leaf], like: Any) -> tuple[Any, dict[str, store.Feature]]:
         features, aside = {}, {}
+        ranks: dict[str, int] = {}
         for path, feature, _ in plan:
-            if self._is_feature(name := nested.path_name(path)):
-                features[path] = feature
-            elif name in self._aside:
+            if (rank := self._rank(path)) is not None:
+                features[path], ranks[path[0]] = feature, min(rank, ranks.get(path[0], rank))
+            elif (name := nested.path_name(path)) in self._aside:
                 aside[name] = feature
-        element = self._table.element(features)
-        if self._columns is not None:
-            order = (key for name in self._columns for key in element if _within(name, key))
-            element = collections.OrderedDict((key, element[key]) for key in order)
+        parts = self._table.element(features).items()
+        element = collections.OrderedDict(sorted(parts, key=lambda part: ranks[part[0]]))
         if like is not None:
             is_whole = list(element) == [str(at) for at in range(len(like))]
             element = nested.rebuild(like, element.values()) if is_whole else element
@@ -172,7 +176,7 @@ class Scan:
         self, chunks: Iterator[Chunk], plan: list[Leaf], element: Any, aside: dict[str, Any]
     ) -> Iterator[Rows]:
         names = [nested.path_name(leaf.path) for leaf in plan]
-        order = [at for at, name in enumerate(names) if self._is_feature(name)]
+        order = [at for at, leaf in enumerate(plan) if self._rank(leaf.path) is not None]
         if isinstance(element, dict):
             rank = {key: at for at, key in enumerate(element)}
             order.sort(key=lambda at: rank[plan[at].path[0]])
