@@ -6,6 +6,7 @@ A client's *position* is its place in `client_ids`. Backends and views work with
 from __future__ import annotations
 
 import abc
+import contextlib
 import functools
 import sys
 from collections.abc import Iterable
@@ -254,17 +255,24 @@ class IndexedIds(Ids):
         )
         return tfdata.GraphIds(self._index, *mapped)
 
+    def _reporting_damage(self) -> Any:
+        if isinstance(self._source, Store):
+            return self._source.reporting_damage(self._source.manifest.clients)
+        return contextlib.nullcontext()
+
     def __len__(self) -> int:
         return len(self._index)
 
     def text(self, positions: np.ndarray | None = None) -> pa.Array:
-        if not isinstance(self._source, Store):
-            return self._index.take(positions)
-        with self._source.reporting_damage(self._source.manifest.clients):
+        with self._reporting_damage():
             return self._index.take(positions)
 
     def find_text(self, encoded: bytes) -> int:
-        return self._index.find(encoded)
+        try:
+            return self._index.find(encoded)
+        except IndexError:
+            with self._reporting_damage():
+                raise
 
     def graph_find(self, text: tf.Tensor) -> tf.Tensor:
         return self._graph.find(text)

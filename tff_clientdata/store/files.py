@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import stat
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,6 +10,8 @@ import pyarrow as pa
 import xxhash
 
 from tff_clientdata.errors import StoreError
+
+MANIFEST_NAME = "manifest.json"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,17 +95,28 @@ def sync(path: str) -> None:
         os.close(descriptor)
 
 
+def _check_link(folder: str, path: str) -> None:
+    """Allows links only where the whole store is linked, so that none leads to another file."""
+    home, target = (os.path.realpath(p) for p in (os.path.join(folder, MANIFEST_NAME), path))
+    if target != os.path.join(os.path.dirname(home), os.path.basename(path)):
+        raise StoreError(f"{path} is a link to a file outside the store: replace it with a copy.")
+
+
 def check_size(folder: str, file: File) -> str:
     """Returns the file's path, after checking that it is there with the size on record."""
     path = os.path.join(folder, file.name)
     try:
-        size = os.stat(path).st_size
+        status = os.lstat(path)
+        if stat.S_ISLNK(status.st_mode):
+            _check_link(folder, path)
+            status = os.stat(path)
     except FileNotFoundError:
         raise StoreError(
             f"{path} is missing. If the store was overwritten since it was opened, load it again; "
             "otherwise restore it from a copy."
         ) from None
-    if size != file.size:
+    size = status.st_size if stat.S_ISREG(status.st_mode) else 0
+    if size != file.size or not size:
         raise StoreError(
             f"{path} has {size:,} bytes instead of {file.size:,}: restore it from a copy."
         )

@@ -150,7 +150,9 @@ class IdIndex:
         starts, stops = self.offsets[positions], self.offsets[positions + 1]
         if not ((starts >= 0) & (starts <= stops) & (stops <= len(self.data))).all():
             raise pa.ArrowInvalid("The ids' offsets are out of range.")  # Arrow would crash.
-        return self.ids.take(positions)
+        ids = self.ids.take(positions)
+        ids.validate(full=True)
+        return ids
 
 
 def _bucket_width(count: int) -> int:

@@ -10,10 +10,10 @@ import xxhash
 
 from tff_clientdata import limits
 from tff_clientdata.errors import MissingStoreError, StoreError
-from tff_clientdata.store.feature import element_from_json, element_to_json
-from tff_clientdata.store.files import File
+from tff_clientdata.store.feature import element_from_json, element_to_json, schema
+from tff_clientdata.store.files import MANIFEST_NAME, File
 
-NAME = "manifest.json"
+NAME = MANIFEST_NAME
 FORMAT = "tff_clientdata"
 VERSION = 1
 
@@ -83,6 +83,9 @@ def parse(text: bytes, path: str) -> Manifest:
             **{name: _file(body[name]) for name in ("clients", "blocks", "checksums")},
             **{name: int(body[name]) for name in numbers},  # type: ignore[arg-type]
         )
+        schema(manifest.element)  # Which refuses too many features.
+        if manifest.num_clients < 1 or not 0 <= manifest.id_salt < 1 << 64:
+            raise ValueError("its index is impossible")
         if not 0 <= manifest.max_id_bytes <= limits.MAX_ID_BYTES:
             raise ValueError("its ids are too long")
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as e:

@@ -7,6 +7,7 @@ last to let go removes the folder. A pickle is a user too, by a ticket file that
 import contextlib
 import fcntl
 import glob
+import multiprocessing.util
 import os
 import secrets
 import shutil
@@ -42,9 +43,15 @@ class TemporaryFolder:
             descriptor = _join(path)
         self.path = path
         self.release = weakref.finalize(self, _leave, descriptor, path)
+        self._release_when_a_worker_ends()
+        multiprocessing.util.register_after_fork(self, TemporaryFolder._release_when_a_worker_ends)
         if ticket:
             with contextlib.suppress(FileNotFoundError):
                 os.remove(ticket)
+
+    def _release_when_a_worker_ends(self) -> None:
+        # A forked worker of `multiprocessing` ends without running Python's exit hooks.
+        multiprocessing.util.Finalize(self, self.release, exitpriority=-1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         ticket = os.path.join(self.path, f"ticket-{secrets.token_hex(8)}")

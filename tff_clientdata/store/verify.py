@@ -48,15 +48,19 @@ def verify(path: str | os.PathLike[str]) -> None:
     """
     folder = os.path.abspath(os.path.expanduser(path))
     contents = manifest.read(folder)
-    found = {}
+    found: dict[files.File, np.ndarray | None] = {}
     with progress.bar(
         label="Verifying", unit="B", total=sum(f.size for f in contents.files)
     ) as bar:
         for file in contents.files:
-            file_path = os.path.join(folder, file.name)
-            checksums = files.chunk_checksums(file_path) if os.path.isfile(file_path) else None
-            if checksums is None or files.describe(file_path, checksums) != file:
-                found[file] = checksums
+            try:
+                file_path = files.check_size(folder, file)
+            except StoreError:
+                found[file] = None
+            else:
+                checksums = files.chunk_checksums(file_path)
+                if files.describe(file_path, checksums) != file:
+                    found[file] = checksums
             bar.update(file.size)
     names = [file.name for file in found]
     if manifest.read_bytes(folder) != contents.to_bytes():
@@ -82,7 +86,7 @@ def _clients(
         shard, path = contents.shards.index(file), os.path.join(folder, file.name)
         first, last = store.block_shards.searchsorted([shard, shard + 1])
         try:
-            if checksums is None or os.path.getsize(path) != file.size:
+            if checksums is None:
                 raise ValueError("None of its rows can be read.")
             chunks = np.flatnonzero(checksums != recorded.column(0)[shard].values.to_numpy())
             spans += _damaged_rows(store, path, range(first, last), chunks)

@@ -1,0 +1,49 @@
+# Each target builds the environment it needs, from Python, pip and make alone.
+PYTHON ?= python3
+# TensorFlow Federated 0.87.0 needs Python 3.10 or 3.11; uv finds or fetches one.
+TFF_PYTHON ?= 3.11
+UV := .venv-uv/bin/uv
+PYTEST_ARGS ?= -n 2 --dist loadfile
+
+.PHONY: demo test test-tff bench reference
+
+demo: .venv/demo.stamp
+	.venv/bin/python examples/fedavg_digits.py
+
+test: .venv/dev.stamp
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/python -m pytest $(PYTEST_ARGS)
+
+test-tff: .venv-tff/dev.stamp
+	.venv-tff/bin/python -m pytest $(PYTEST_ARGS) tests/tff tests/contract tests/clientdata
+
+bench: .venv/dev.stamp .venv-tff/dev.stamp
+	PATH="$(CURDIR)/.venv-uv/bin:$$PATH" .venv/bin/python -m benchmarks.peers $(BENCH_ARGS)
+
+reference: .venv/dev.stamp
+	.venv/bin/python docs/make_reference.py
+
+$(UV):
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/pip install --quiet uv
+
+.venv/pyvenv.cfg:
+	$(PYTHON) -m venv .venv
+
+# TensorFlow is named first, so that the resolver gives it, and not h5py, its newest release.
+.venv/demo.stamp: pyproject.toml | .venv/pyvenv.cfg $(UV)
+	$(UV) pip install --quiet --python .venv/bin/python tensorflow --editable . scikit-learn
+	touch $@
+
+# PyTorch comes through pip, which honours a local CPU build where one is configured.
+.venv/dev.stamp: pyproject.toml .venv/demo.stamp
+	$(UV) pip install --quiet --python .venv/bin/python tensorflow --editable ".[all,spark,dev]" --group checks
+	$(PYTHON) -m pip --python .venv/bin/python install --quiet torch==2.13.0
+	touch $@
+
+.venv-tff/dev.stamp: pyproject.toml tff-overrides.txt | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(TFF_PYTHON) .venv-tff
+	$(UV) pip install --quiet --python .venv-tff/bin/python --override tff-overrides.txt --editable ".[tff,dev]" pillow
+	touch $@
