@@ -171,6 +171,13 @@ def test_help_has_examples(run, command):
     assert f"  tff-clientdata {command}" in run(f"{command} --help").partition("Example")[2]
 
 
+def test_a_remedy_can_be_pasted(run, tmp_path):
+    (tmp_path / "big.csv").write_text("user;a number\na;1,234\nb;2,500\n")
+    remedy = "--dtype 'a number'=string"
+    assert remedy in run("import big.csv n --client-column user", 1)
+    assert "a number: string" in run(f"import big.csv n --client-column user {remedy}")
+
+
 def test_text_cannot_drive_the_terminal(run):
     values = np.array([name.encode() for name in AWKWARD], object)
     stored(dict.fromkeys(AWKWARD, values), [5, 0, 0, 0, 0], AWKWARD, "odd")

@@ -27,6 +27,8 @@ _REMEDIES = {
     "See `client_ids` for the list of valid ids": "`tff-clientdata show STORE` lists the ids",
     "Leave it out with select, or use to_parquet": "Leave it out with --columns, or use Parquet",
 }
+_ONE_DTYPE = re.compile(r"dtypes=\{('[^']*'): '([^']*)'\}")
+_ONE_MISSING = re.compile(r"missing=\[('[^']*')\]")
 _ARGUMENT = re.compile(r"(?<=\s)([a-z_]+)=(True|False)?")
 
 
@@ -81,4 +83,5 @@ def _with_options(message: str, command: Any) -> str:
 
     for in_python, in_shell in _REMEDIES.items():
         message = message.replace(in_python, in_shell)
+    message = _ONE_MISSING.sub(r"--missing=\1", _ONE_DTYPE.sub(r"--dtype \1=\2", message))
     return _ARGUMENT.sub(option, message)

@@ -45,9 +45,7 @@ def import_source(
         str,
         option(f"What SOURCE is: {', '.join(_IMPORTERS)}. By default a table.", "KIND", "--from"),
     ] = "table",
-    client_column: Annotated[
-        _Text, option("The column that holds each row's client.", "NAME")
-    ] = None,
+    client_column: Annotated[_Text, option("The column of client ids.", "NAME")] = None,
     partitioner: Annotated[
         _Text,
         option(
@@ -60,9 +58,7 @@ def import_source(
     by: Annotated[_Text, option("Partitioner: the column that it reads.", "NAME")] = None,
     alpha: Annotated[_Text, option("Partitioner: smaller is more skewed.", "NUMBER")] = None,
     seed: Annotated[_Count, option("Partitioner: 0 by default.", "N")] = None,
-    settings: Annotated[
-        _Many, option("Partitioner: any other parameter.", "NAME=VALUE", "--set")
-    ] = None,
+    settings: Annotated[_Many, option("Partitioner: others.", "NAME=VALUE", "--set")] = None,
     columns: options.Columns = None,
     format: Annotated[_Text, option("Table: csv, json, parquet, arrow or excel.", "NAME")] = None,
     dtypes: Annotated[_Many, option("Table: a column's type.", "NAME=DTYPE", "--dtype")] = None,
@@ -76,9 +72,7 @@ def import_source(
     skip_rows: Annotated[_Count, option("Table: lines above it.", "N")] = None,
     skip_footer: Annotated[_Count, option("Table: rows to leave out at its end.", "N")] = None,
     strip: Annotated[_Switch, option("Table: whether to trim spaces around text.")] = None,
-    delimiter: Annotated[
-        _Text, option(r"Table: what separates cells; '\t' is a tab.", "TEXT")
-    ] = None,
+    delimiter: Annotated[_Text, option(r"Table: the separator; '\t' is a tab.", "TEXT")] = None,
     quote: Annotated[_Text, option("Table: what encloses cells.", "TEXT")] = None,
     escape: Annotated[_Text, option("Table: what guards a quote in a cell.", "TEXT")] = None,
     encoding: Annotated[_Text, option("Table: UTF-8 by default.", "NAME")] = None,
@@ -96,9 +90,7 @@ def import_source(
         _Many, option("Dataset Grouper: a feature, as x=float32[8].", "NAME=TYPE", "--feature")
     ] = None,
     id_feature: Annotated[_Text, option("Dataset Grouper: the feature of ids.", "NAME")] = None,
-    memory_limit: Annotated[
-        _Count, option("Examples held in memory; 1 GiB by default.", "BYTES")
-    ] = None,
+    memory_limit: Annotated[_Count, option("Memory to use; 1 GiB by default.", "BYTES")] = None,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
