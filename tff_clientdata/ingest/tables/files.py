@@ -1,5 +1,6 @@
 """One table from one or many files, of any of the formats."""
 
+import concurrent.futures
 import dataclasses
 import importlib
 import lzma
@@ -21,7 +22,13 @@ _DAMAGE = (pa.ArrowException, OSError, EOFError, lzma.LZMAError, zipfile.BadZipF
 
 def read(files: Files, options: Options, keep: Keep) -> Iterator[Chunk]:
     """Yields the rows of the files in order. Columns are matched by name."""
-    yield from _gathered(_alike(files, options, keep), options.block_bytes)
+    chunks = _gathered(_alike(files, options, keep), options.block_bytes)
+    chunk = next(chunks, None)
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:  # Parses while the caller converts.
+        while chunk is not None:
+            following = thread.submit(next, chunks, None)
+            yield chunk
+            chunk = following.result()
 
 
 def _alike(files: Files, options: Options, keep: Keep) -> Iterator[Chunk]:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -62,6 +63,8 @@ def _blocks(file: File, options: Options) -> Iterator[bytes]:
 
 def _by_arrow(block: bytes, previous: pa.Schema | None) -> pa.Table | None:
     """Parses lines fast, or returns `None` if Arrow cannot read them exactly."""
+    if not re.match(rb"\s*\{", block):  # A leading null crashes some versions of Arrow.
+        return None
     steps = np.frombuffer(block.translate(_DEPTH_STEPS, _NOT_BRACKETS), np.int8)
     if steps.cumsum().max(initial=0) > 1000:  # Deep nesting would overflow Arrow's stack.
         return None
