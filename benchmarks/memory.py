@@ -3,6 +3,8 @@
 Each job runs in a child process whose private memory is capped (Linux only):
 
     python benchmarks/memory.py [--size MIB] [--memory-limit MIB] [--cap MIB]
+
+A partitioner holds a few numbers per row beyond the limit, which shows where rows are tiny.
 """
 
 import argparse
@@ -10,7 +12,6 @@ import json
 import os
 import pathlib
 import resource
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -53,6 +54,7 @@ def heavy_tailed(rng):
 SOURCES = {
     "tiny rows, CSV": (tiny, "csv", None),
     "tiny rows, Parquet": (tiny, "parquet", None),
+    "tiny rows, IID": (tiny, "parquet", cd.partition.IID(100_000)),
     "wide rows, Parquet": (wide, "parquet", None),
     "wide rows, Dirichlet": (wide, "parquet", cd.partition.Dirichlet(100, "label", alpha=0.3)),
     "heavy tail, CSV": (heavy_tailed, "csv", None),
@@ -111,12 +113,15 @@ def _child(job, name, source, target, memory_limit, cap):
 
     threading.Thread(target=watch, daemon=True).start()
     start = time.perf_counter()
-    _do(job, name, source, target, memory_limit)
+    try:
+        _do(job, name, source, target, memory_limit)
+    except MemoryError:
+        return print("null")
     print(json.dumps([time.perf_counter() - start, max(peak, _private_bytes()) - before]))
 
 
 def measure(job, name, source, target, memory_limit, cap=0):
-    """Returns the seconds and the bytes of private memory that a job adds to a new process."""
+    """Returns a job's seconds and the private bytes it adds to a process; None past the cap."""
     arguments = json.dumps([job, name, str(source), str(target), memory_limit, cap])
     # The cap counts reserved addresses too, of which Arrow's allocator would take 1 GiB at once.
     environment = {**os.environ, "MIMALLOC_ARENA_RESERVE": "32MiB", "OPENBLAS_NUM_THREADS": "1"}
@@ -141,13 +146,15 @@ def main():
         for size in (options.size, 10 * options.size):
             with tempfile.TemporaryDirectory() as folder:
                 source, store = make_source(name, folder, size), f"{folder}/store"
-                results = [measure("import", name, source, store, *limits)]
-                os.remove(source)
-                results.append(measure("save", name, store, f"{folder}/copy", *limits))
-                shutil.rmtree(store)
-                results.append(measure("read", name, f"{folder}/copy", "", *limits))
-            cells = " | ".join(f"{seconds:.2f} | {peak / MIB:.0f}" for seconds, peak in results)
-            print(f"| {name} | {size} | {cells} |", flush=True)
+                cells = ""
+                for job, target in (("import", store), ("save", f"{folder}/copy"), ("read", "")):
+                    result = measure(job, name, source, target, *limits)
+                    if result is None:
+                        cells += " over the cap |"
+                        break
+                    cells += f" {result[0]:.2f} | {result[1] / MIB:.0f} |"
+                    source = target
+            print(f"| {name} | {size} |{cells}", flush=True)
 
 
 if __name__ == "__main__":

@@ -95,6 +95,7 @@ def test_a_sorted_frame_keeps_its_order_with_a_nested_id_and_options(frame, tabl
     backwards = frame.orderBy(functions.desc("row"))
     written = cd.spark.write(backwards, tmp_path / "s", "device/id", **options)
     assert_equal(written, cd.from_table(table[::-1], "device/id", **options))
+    assert spark_cluster.differences(written, cd.from_table(table, "device/id", **options))
 
 
 def test_retried_speculative_and_killed_tasks_change_nothing(frame, table, tmp_path):
