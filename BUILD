@@ -3,7 +3,10 @@ load("@rules_python//python:defs.bzl", "py_library", "py_test")
 py_library(
     name = "tff_clientdata",
     srcs = glob(["tff_clientdata/**/*.py"]),
-    data = ["tff_clientdata/py.typed"],
+    data = [
+        "tff_clientdata/__init__.pyi",
+        "tff_clientdata/py.typed",
+    ],
     imports = ["."],
     visibility = ["//visibility:public"],
 )

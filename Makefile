@@ -17,7 +17,7 @@ test: .venv/dev.stamp
 	.venv/bin/python -m pytest $(PYTEST_ARGS)
 
 test-tff: .venv-tff/dev.stamp
-	.venv-tff/bin/python -m pytest $(PYTEST_ARGS) tests/tff tests/contract tests/clientdata
+	.venv-tff/bin/python -m pytest $(PYTEST_ARGS) tests/tff tests/contract tests/clientdata tests/test_docs.py
 
 bench: .venv/dev.stamp .venv-tff/dev.stamp
 	PATH="$(CURDIR)/.venv-uv/bin:$$PATH" .venv/bin/python -m benchmarks.peers $(BENCH_ARGS)

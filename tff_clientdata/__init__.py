@@ -1,57 +1,30 @@
 """Fast, checked per-client datasets for federated learning simulations.
 
-Importing this package imports neither TensorFlow nor DuckDB: each name loads when first used.
+Importing this package does not import TensorFlow: each name loads when first used.
 """
 
-import importlib
-from typing import Any
+import ast as _ast
+import pkgutil as _pkgutil
 
 __version__ = "0.1.0"
 
-_MODULES = {
-    "partition": "partition",
-    "sampling": "rounds.sampling",
-    "stats": "analysis.stats",
-    "plot": "analysis.plot",
-    "protos": "protos",
-    "export": "export",
-    "spark": "spark",
-    "federated": "federated",
-    **{n: f"hosted.{n}" for n in ("emnist", "shakespeare", "cifar100", "stackoverflow", "celeba")},
+_HOMES = {
+    node.names[0].name: node.module or ""
+    for node in _ast.parse(_pkgutil.get_data(__name__, "__init__.pyi") or b"").body
+    if isinstance(node, _ast.ImportFrom)
 }
-_NAMES = {
-    "errors": "UnknownClientError SpecMismatchError InputError StoreError InvalidRandomSeedError "
-    "IncompatiblePreprocessFnError ElementSpecCompatibilityError DatabaseFormatError",
-    "nested": "check_nested_equal",
-    "seeds": "check_numpy_random_seed",
-    "clientdata.base": "ClientData",
-    "clientdata.concrete": "ConcreteClientData",
-    "clientdata.file_per_user": "FilePerUserClientData",
-    "clientdata.in_memory": "TestClientData",
-    "clientdata.preprocess": "PreprocessClientData",
-    "clientdata.transforming": "TransformingClientData",
-    "clientdata.arrow": "ArrowClientData load",
-    "clientdata.combine": "zip concatenate",
-    "clientdata.sql": "SqlClientData",
-    "clientdata.sql_parsed": "load_and_parse_sql_client_data",
-    "clientdata.sql_writer": "save_to_sql_client_data",
-    "clientdata.builders": "build_dataset_mixture build_single_label_dataset "
-    "build_synthethic_iid_datasets",
-    "importers.tables": "from_table from_table_per_client",
-    "importers.sources": "from_image_folder from_leaf from_hdf5 from_fedjax from_dataset_grouper",
-    "store": "RaggedValue SparseValue",
-    "store.verify": "verify",
-    "rounds": "cohorts Cohort pooled_batches build_uniform_sampling_fn",
-}
-_HOME = {name: module for module, names in _NAMES.items() for name in names.split()}
+# A star import must not hide Python's `zip`, or need TensorFlow Federated.
+__all__ = sorted(_HOMES.keys() - {"zip", "federated"})
 
 
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        value = importlib.import_module(f"{__name__}.{_MODULES[name]}")
-    elif name in _HOME:
-        value = getattr(importlib.import_module(f"{__name__}.{_HOME[name]}"), name)
-    else:
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = value
+    module, attribute = (_HOMES[name], name) if _HOMES[name] else (name, "")
+    home = __import__(f"{__name__}.{module}", fromlist=[attribute or "__name__"])
+    value = globals()[name] = getattr(home, attribute) if attribute else home
     return value
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

@@ -52,7 +52,7 @@ def show(
       tff-clientdata show ratings.clients
       tff-clientdata show ratings.clients u17 -n 5 --columns item,stars
     """
-    data = cd.load(store)
+    data: cd.ClientData = cd.load(store)
     if columns is not None:
         data = data.select(options.names(columns))
     if client is None:

@@ -46,7 +46,7 @@ def partitioner(name: str, parameters: dict[str, str]) -> Any:
         raise InputError(
             f"--partitioner must be one of {', '.join(cd.partition.BY_NAME)}, not {name!r}."
         )
-    fields = {field.name: field for field in dataclasses.fields(kind)}
+    fields = {field.name: field for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
     values = {key.replace("-", "_"): value for key, value in parameters.items()}
     if unknown := values.keys() - fields.keys():
         raise InputError(f"{name} has no parameter {min(unknown)!r}; it has {', '.join(fields)}.")

@@ -61,10 +61,10 @@ def plot(
         drawn = cd.plot.client_sizes(first, **only("kind"))
     else:
         style = only("kind", "order", "normalize", "max_clients")
-        several = len(data) > 1
-        drawn = (cd.plot.compare if several else cd.plot.labels)(
-            data if several else first, label, **style
-        )
+        if len(data) > 1:
+            drawn = cd.plot.compare(data, label, **style)
+        else:
+            drawn = cd.plot.labels(first, label, **style)
     picture = io.BytesIO()  # A drawing that fails leaves no file.
     drawn.figure.savefig(picture, format=pathlib.Path(output).suffix[1:].lower() or "png", dpi=dpi)
     pathlib.Path(output).write_bytes(picture.getvalue())
@@ -104,7 +104,7 @@ def export(
         if format == "tfrecords":
             raise InputError("--client-column does not apply to TFRecords: a client is a file.")
         settings["client_column"] = client_column
-    data = cd.load(store)
+    data: cd.ClientData = cd.load(store)
     if columns is not None:
         data = data.select(options.names(columns))
     getattr(cd.export, f"to_{format}")(data, output, overwrite=overwrite, **settings)

@@ -14,7 +14,7 @@ import pyarrow as pa
 from tff_clientdata import nested, seeds, store
 from tff_clientdata.clientdata.backend import Backend, check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.clientdata.ids import IndexedIds, tfdata
+from tff_clientdata.clientdata.ids import Ids, IndexedIds, tfdata
 from tff_clientdata.clientdata.subset import SubsetClientData
 from tff_clientdata.errors import InputError
 from tff_clientdata.lazy import tf
@@ -134,7 +134,7 @@ class ZipClientData(_Combined):
 def _side_by_side(streams: list[Any], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     """Joins the columns of streams that hold the same number of rows, however they are cut."""
     streams = [filter(len, stream) for stream in streams]
-    heads = [next(stream, None) for stream in streams]
+    heads: list[Any] = [next(stream, None) for stream in streams]
     while heads[0] is not None:
         count = min(map(len, heads))
         columns = [column for head in heads for column in head.slice(0, count).columns]
@@ -180,7 +180,7 @@ def concatenate(client_data: Iterable[ClientData]) -> ClientData:
 class ConcatenatedClientData(_Combined):
     """See `concatenate`."""
 
-    def __init__(self, parts: Sequence[ClientData], ids: IndexedIds | None = None) -> None:
+    def __init__(self, parts: Sequence[ClientData], ids: Ids | None = None) -> None:
         self._parts, self._starts = parts, offsets_of([len(part) for part in parts])
         self._is_static = all(part._is_static for part in parts) and all(
             dict(nested.items(part._element)) == dict(nested.items(parts[0]._element))
@@ -226,7 +226,7 @@ class ConcatenatedClientData(_Combined):
     def _sizes_at(self, positions: np.ndarray) -> np.ndarray:
         numbers = self._starts.searchsorted(positions, "right") - 1
         sizes = np.empty(len(positions), np.int64)
-        for number in np.flatnonzero(np.bincount(numbers)):
+        for number in np.flatnonzero(np.bincount(numbers)).tolist():
             own = numbers == number
             sizes[own] = self._parts[number]._sizes_at(positions[own] - self._starts[number])
         return sizes
@@ -245,7 +245,7 @@ class ConcatenatedClientData(_Combined):
         numbers = self._starts.searchsorted(positions, "right") - 1
         edges = np.flatnonzero(np.diff(numbers, prepend=-1, append=-1))
         for first, last in itertools.pairwise(edges):
-            part = self._parts[numbers[first]]
+            part = self._parts[numbers.item(first)]
             numbered = nested.pack(part._element, range(len(schema)))
             columns = nested.leaves(nested.map_leaves(lambda _, n: n, self._element, numbered))
             for rows in part._rows(positions[first:last] - self._starts[numbers[first]]):

@@ -137,7 +137,7 @@ class Ids(Cached, abc.ABC):
             self._remember(ids, np.asarray(positions).tolist())
         return ids
 
-    def at(self, position: int) -> Any:
+    def at(self, position: int | np.integer) -> Any:
         """Returns the id at one position."""
         return self.take([position])[0]
 

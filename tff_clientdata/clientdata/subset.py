@@ -23,7 +23,7 @@ class SubsetClientData(View):
 
     def __init__(self, parent: ClientData, positions: np.ndarray) -> None:
         if isinstance(parent, SubsetClientData):  # A chain of subsets costs as much as one.
-            parent, positions = parent._parent, parent._positions[positions]
+            positions, parent = parent._positions[positions], parent._parent
         super().__init__(parent)
         self._positions = positions.astype(np.int64, copy=False)
         self._own_ids = SubsetIds(parent._ids, self._positions)

@@ -10,7 +10,7 @@ import numpy as np
 from tff_clientdata.errors import InputError
 from tff_clientdata.partition import checks
 from tff_clientdata.partition.base import Assignment, Columns, Seeded, numbered
-from tff_clientdata.partition.dealing import equal_sizes, proportional_sizes, runs
+from tff_clientdata.partition.dealing import equal_sizes, proportional_sizes
 
 _LAWS = ("linear", "square", "exponential", "log-normal", "power-law")
 
@@ -160,7 +160,8 @@ def client_sizes(num_rows: int, num_clients: int) -> np.ndarray:
 def _deal_sizes(
     sizes: np.ndarray, num_rows: int, shuffle: bool, rng: np.random.Generator
 ) -> Assignment:
-    clients = np.pad(runs(sizes), (0, num_rows - sizes.sum()), constant_values=-1)
+    owners = np.append(np.arange(len(sizes)), -1).astype(np.int32)  # The last is for rows left out.
+    clients = np.repeat(owners, np.append(sizes, num_rows - sizes.sum()))
     if shuffle:
         rng.shuffle(clients)
     return numbered(len(sizes), clients)

@@ -211,7 +211,8 @@ def _check_depth(depth: int) -> None:
 
 @functools.cache
 def _namedtuple(name: str, fields: tuple[str, ...]) -> Any:
-    cls: Any = collections.namedtuple(name, fields, rename=True)  # type: ignore[misc]
+    make: Any = collections.namedtuple
+    cls = make(name, fields, rename=True)
     cls.__reduce__ = lambda self: (_instance, (name, fields, tuple(self)))
     return cls
 

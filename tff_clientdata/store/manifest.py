@@ -75,13 +75,14 @@ def parse(text: bytes, path: str) -> Manifest:
         if body.pop("checksum") != _checksum(body):
             raise ValueError("its checksum is wrong")
         numbers = "num_clients", "num_examples", "max_client_examples", "id_salt", "max_id_bytes"
+        fields: dict[str, Any] = {name: int(body[name]) for name in numbers}
+        fields |= {name: _file(body[name]) for name in ("clients", "blocks", "checksums")}
         manifest = Manifest(
             element=element_from_json(body["element"]),
             origin=dict(body["origin"]),
             splits_clients=bool(body["splits_clients"]),
             shards=tuple(map(_file, body["shards"])),
-            **{name: _file(body[name]) for name in ("clients", "blocks", "checksums")},
-            **{name: int(body[name]) for name in numbers},  # type: ignore[arg-type]
+            **fields,
         )
         schema(manifest.element)  # Which refuses too many features.
         if manifest.num_clients < 1 or not 0 <= manifest.id_salt < 1 << 64:

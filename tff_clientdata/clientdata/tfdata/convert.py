@@ -119,6 +119,7 @@ def to_chunks(dataset: Any, element: Any) -> Iterator[Any]:
     """Yields a dataset's examples in their NumPy form, in one or more chunks of bounded size."""
     checks.finite_cardinality(dataset)
     features = nested.leaves(element)
+    chunks: Iterator[Any]
     if all(feature.is_fixed for feature in features):
         size = sum(math.prod(f.shape) * max(f.numpy_dtype.itemsize, 8) for f in features)
         batches = wrap(dataset).batch(max(1, min(_CHUNK_BYTES // max(size, 1), 4096)))

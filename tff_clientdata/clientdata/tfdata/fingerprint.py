@@ -88,7 +88,7 @@ class _Walk:
         self._functions: dict[int, int] = {}
         self.sees_numpy = self.reads_random = False
 
-    def key(self, value: Any) -> Hashable:
+    def key(self, value: Any) -> Any:
         self._budget -= 1
         kind = type(value)
         if self._budget < 0:

@@ -27,7 +27,7 @@ def pooled(data: Any, seed: seeds.LegacySeed, is_shard: bool = False) -> FastDat
         seed: That of TFF's order, or `None`.
         is_shard: Whether the data is one host's share already.
     """
-    count = len(data)
+    count, is_local = len(data), seed is None
     if seed is None:
         source = tf.data.Dataset.range(count)
     else:
@@ -57,7 +57,6 @@ def pooled(data: Any, seed: seeds.LegacySeed, is_shard: bool = False) -> FastDat
         return _variant(dataset)
 
     step.autograph_info__ = read.autograph_info__ = None  # type: ignore[attr-defined]
-    is_local = seed is None
     dataset = source.scan(state, step, name=_ADVICE).flat_map(read)
     is_local &= not is_shard
     if is_local or is_shard:

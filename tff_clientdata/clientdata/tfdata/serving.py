@@ -112,7 +112,7 @@ def _source_trace(keyed: _Keyed) -> Any:
 
 def _without_text(tensor: tf.Tensor) -> tf.Tensor:
     """Makes `str(tensor)` and f-strings fail, where they would give the same text for any path."""
-    tensor.__class__ = _textless(type(tensor))
+    tensor.__class__ = _textless(tensor.__class__)
     return tensor
 
 
@@ -120,7 +120,7 @@ _without_text.autograph_info__ = None  # type: ignore[attr-defined]
 
 
 @functools.cache
-def _textless(cls: type) -> type:
+def _textless(cls: Any) -> type:
     return type(cls.__name__, (cls,), {"__slots__": (), "__str__": None, "__repr__": None})
 
 

@@ -60,7 +60,7 @@ def _is_plain(spec: Any) -> bool:
     return known and all(_is_plain(child) for _, child in pairs)
 
 
-def _key(spec: Any) -> Hashable:
+def _key(spec: Any) -> Any:
     if type(spec) is tf.TensorSpec:
         return spec._dtype._type_enum, spec._shape._dims, spec._name
     pairs = nested.children(spec)

@@ -1,0 +1,43 @@
+"""The built wheel works away from the checkout."""
+
+import os
+import pathlib
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+import tff_clientdata as cd
+from tff_clientdata import lazy
+
+ROOT = pathlib.Path(__file__).parents[1]
+
+
+def test_the_wheel_imports_a_csv_file_and_reads_a_client(tmp_path):
+    def run(*arguments, folder=tmp_path):
+        environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
+        options = {"cwd": folder, "env": environment, "text": True, "stdout": subprocess.PIPE}
+        return subprocess.run([sys.executable, *arguments], check=True, **options).stdout
+
+    pytest.importorskip("hatchling")
+    run("-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, folder=ROOT)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+        assert {"py.typed", "LICENSE"} <= {os.path.basename(name) for name in wheel.namelist()}
+    (tmp_path / "table.csv").write_text("user,y\nann,1\nbo,2\nann,3\n")
+    run("-m", "tff_clientdata", "import", "table.csv", "store", "--client-column", "user")
+    program = """
+import tff_clientdata as cd
+print(cd.__file__, [int(e["y"]) for e in cd.load("store").create_tf_dataset_for_client("ann")])"""
+    assert run("-c", program) == f"{tmp_path}/site/tff_clientdata/__init__.py [1, 3]\n"
+
+
+def test_every_public_name_loads():
+    assert all(getattr(cd, name) is not None for name in cd.__all__)
+    assert {"zip", "federated", "from_table"} <= set(dir(cd))
+
+
+def test_a_missing_extra_gives_the_command_that_installs_it():
+    with pytest.raises(ImportError, match=r'pip install "\.\[all\]"'):
+        lazy.require("a_package_that_is_not_installed")

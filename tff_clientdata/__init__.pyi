@@ -1,0 +1,57 @@
+# The public names. `__init__.py` reads this list, and imports each name when it is first used.
+
+from . import export as export
+from . import federated as federated
+from . import partition as partition
+from . import protos as protos
+from . import spark as spark
+from .analysis import plot as plot
+from .analysis import stats as stats
+from .clientdata.arrow import ArrowClientData as ArrowClientData
+from .clientdata.arrow import load as load
+from .clientdata.base import ClientData as ClientData
+from .clientdata.builders import build_dataset_mixture as build_dataset_mixture
+from .clientdata.builders import build_single_label_dataset as build_single_label_dataset
+from .clientdata.builders import build_synthethic_iid_datasets as build_synthethic_iid_datasets
+from .clientdata.combine import concatenate as concatenate
+from .clientdata.combine import zip as zip
+from .clientdata.concrete import ConcreteClientData as ConcreteClientData
+from .clientdata.file_per_user import FilePerUserClientData as FilePerUserClientData
+from .clientdata.in_memory import TestClientData as TestClientData
+from .clientdata.preprocess import PreprocessClientData as PreprocessClientData
+from .clientdata.sql import SqlClientData as SqlClientData
+from .clientdata.sql_parsed import load_and_parse_sql_client_data as load_and_parse_sql_client_data
+from .clientdata.sql_writer import save_to_sql_client_data as save_to_sql_client_data
+from .clientdata.transforming import TransformingClientData as TransformingClientData
+from .errors import DatabaseFormatError as DatabaseFormatError
+from .errors import ElementSpecCompatibilityError as ElementSpecCompatibilityError
+from .errors import IncompatiblePreprocessFnError as IncompatiblePreprocessFnError
+from .errors import InputError as InputError
+from .errors import InvalidRandomSeedError as InvalidRandomSeedError
+from .errors import SpecMismatchError as SpecMismatchError
+from .errors import StoreError as StoreError
+from .errors import UnknownClientError as UnknownClientError
+from .hosted import celeba as celeba
+from .hosted import cifar100 as cifar100
+from .hosted import emnist as emnist
+from .hosted import shakespeare as shakespeare
+from .hosted import stackoverflow as stackoverflow
+from .importers.sources import from_dataset_grouper as from_dataset_grouper
+from .importers.sources import from_fedjax as from_fedjax
+from .importers.sources import from_hdf5 as from_hdf5
+from .importers.sources import from_image_folder as from_image_folder
+from .importers.sources import from_leaf as from_leaf
+from .importers.tables import from_table as from_table
+from .importers.tables import from_table_per_client as from_table_per_client
+from .nested import check_nested_equal as check_nested_equal
+from .rounds import Cohort as Cohort
+from .rounds import build_uniform_sampling_fn as build_uniform_sampling_fn
+from .rounds import cohorts as cohorts
+from .rounds import pooled_batches as pooled_batches
+from .rounds import sampling as sampling
+from .seeds import check_numpy_random_seed as check_numpy_random_seed
+from .store import RaggedValue as RaggedValue
+from .store import SparseValue as SparseValue
+from .store.verify import verify as verify
+
+__version__: str
