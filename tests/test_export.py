@@ -15,6 +15,7 @@ import tff_clientdata as cd
 from tests.contract.model import clients, examples, unstack
 from tests.ingest.sources import encoded, noise, write_files
 from tff_clientdata import export
+from tff_clientdata.clientdata import bulk
 
 
 def one(**arrays):
@@ -104,7 +105,7 @@ def test_empty_clients_are_reported(caplog):
 
 
 def test_clients_that_span_batches_keep_their_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr(export.reading, "_BATCH_BYTES", 1)
+    monkeypatch.setattr(bulk, "_BATCH_BYTES", 1)
     arrays = clients({"a": 2, "giant": 700, "empty": 0, "b": 90, "last": 0})
     data = cd.TestClientData(arrays).save(tmp_path / "store", memory_limit=1 << 16)
     assert (

@@ -13,7 +13,22 @@ MAX_MANIFEST_BYTES = 64 << 20
 """Size of a store's manifest."""
 
 MAX_DECOMPRESSED_BYTES = 4 << 30
-"""What one record that must be held whole (a client's blob, a spreadsheet) may unpack to."""
+"""What one record that must be held whole (a JSON value, a spreadsheet) may unpack to."""
+
+MAX_FEDJAX_CLIENT_BYTES = 1 << 30
+"""What one client's blob in a FedJAX file may unpack to."""
+
+MAX_CLIENTS = 100_000_000
+"""Clients in one partition, or in one cohort."""
+
+MAX_PADDED_BYTES = 8 << 30
+"""Size of one feature of varying shape, once padded."""
+
+MAX_PIXELS = (1 << 27) - 1
+"""Pixels in one image: TensorFlow decodes less than 512 MiB, at up to four bytes a pixel."""
 
 DEFAULT_MEMORY_LIMIT = 1 << 30
 """Bytes of examples that a write holds in memory before it spills to disk."""
+
+MAX_EMPTY_CELLS = 1 << 25
+"""Empty cells in a spreadsheet, or a block of JSON or dicts, of which under 1% holds values."""

@@ -310,6 +310,22 @@ class TestSaving:
         assert "USING INDEX" in connection.execute(query).fetchone()[-1]
         connection.close()
 
+    def test_features_keep_their_names_even_an_empty_one(self, tmp_path):
+        path = save(tmp_path / "db", {"a": {"value": [1], "": [2], "a/b": [3]}})
+        (record,) = cd.SqlClientData(path).arrays("a")
+        written = tf.train.Example.FromString(record).features.feature
+        assert {name: f.int64_list.value[0] for name, f in written.items()} == {
+            "value": 1,
+            "": 2,
+            "a/b": 3,
+        }
+
+    def test_a_refusal_names_the_client_whose_value_would_change(self, tmp_path):
+        exact, inexact = np.zeros((3, 2)), np.array([[0.1, 0]])
+        clients = {"a": {"x": exact}, "b": {"x": exact[:0]}, "c": {"x": inexact}, "d": {"x": exact}}
+        with pytest.raises(cd.ElementSpecCompatibilityError, match=r"Client 'c'.*0\.1"):
+            save(tmp_path / "db", clients)
+
     def test_overwriting_the_file_being_read(self, tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path)
         save("db", {"a": {"x": [1]}, "b": {"x": [2]}})

@@ -1,3 +1,5 @@
+import contextlib
+import sqlite3
 import subprocess
 import sys
 import zlib
@@ -55,10 +57,34 @@ BAD = {
 def test_a_bad_blob_names_its_client(tmp_path, monkeypatch, message):
     pytest.importorskip("msgpack")
     monkeypatch.setattr(fedjax, "_STEP", 100)
-    monkeypatch.setattr(limits, "MAX_DECOMPRESSED_BYTES", 10_000)
+    monkeypatch.setattr(limits, "MAX_FEDJAX_CLIENT_BYTES", 10_000)
     rows = [(b"a", fedjax_blob({"x": np.ones(99)}), 99), (b"b", BAD[message](), 2)]
     with pytest.raises(cd.InputError, match=f"client 'b'.*{message}"):
         cd.from_fedjax(write_fedjax_rows(tmp_path / "a.db", rows))
+
+
+def test_a_large_blob_is_read_up_to_the_limit_exactly(tmp_path, monkeypatch):
+    pytest.importorskip("msgpack")
+    values = np.random.default_rng(0).integers(9, size=20_000)
+    blob = fedjax_blob({"x": values})
+    file, size = (
+        write_fedjax_rows(tmp_path / "a.db", [(b"a", blob, 20_000)]),
+        len(zlib.decompress(blob)),
+    )
+    monkeypatch.setattr(fedjax, "_STEP", 100)
+    monkeypatch.setattr(limits, "MAX_FEDJAX_CLIENT_BYTES", size)
+    assert cd.from_fedjax(file).arrays("a")["x"].tolist() == values.tolist()
+    monkeypatch.setattr(limits, "MAX_FEDJAX_CLIENT_BYTES", size - 1)
+    with pytest.raises(cd.InputError, match="over the limit"):
+        cd.from_fedjax(file)
+
+
+def test_nothing_is_left_beside_a_file_in_wal_mode(tmp_path):
+    file = write_fedjax(tmp_path / "a.db", {b"a": {"x": np.ones(2)}})
+    with contextlib.closing(sqlite3.connect(file)) as connection:
+        connection.execute("PRAGMA journal_mode = WAL")
+    assert cd.from_fedjax(file).client_ids == ["a"]
+    assert [path.name for path in tmp_path.iterdir()] == ["a.db"]
 
 
 def test_other_files_are_refused_and_none_is_made(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import secrets
 import sqlite3
@@ -12,15 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import progress
+from tff_clientdata import nested
+from tff_clientdata.clientdata import bulk
 from tff_clientdata.clientdata.concrete import ConcreteClientData
-from tff_clientdata.clientdata.ids import list_ids, tfdata
+from tff_clientdata.clientdata.ids import list_ids
 from tff_clientdata.clientdata.in_memory import NoClientsError
 from tff_clientdata.clientdata.sql import check_path, is_remote
 from tff_clientdata.clientdata.sql_parsed import USE_SAVE, decoder_of
 from tff_clientdata.errors import ElementSpecCompatibilityError, InputError, SpecMismatchError
 from tff_clientdata.lazy import tf
-from tff_clientdata.store import tff_layout
+from tff_clientdata.store import example_records, staging, tff_layout
 
 _DEFAULT_SPLIT = "default_split"
 _INDEXES = {
@@ -90,23 +92,25 @@ def _split_of(client_id: Any, names: Mapping[Any, str] | None) -> str:
     return name.decode() if isinstance(name, bytes) else str(name)
 
 
-@contextlib.contextmanager
-def _staged(path: str, allow_overwrite: bool) -> Iterator[str]:
+def _staged(path: str, allow_overwrite: bool) -> contextlib.AbstractContextManager[str]:
     """Yields a local path to write, and then gives that file the name `path` in one step."""
-    remote = is_remote(path)
-    path = path if remote else os.path.realpath(path)
+    check = functools.partial(_check_is_free, allow_overwrite=allow_overwrite)
+    stale = tff_layout.JOURNALS  # SQLite would apply an old file's to the new one.
+    return (_uploaded if is_remote(path) else staging.staged)(path, check, stale)
+
+
+@contextlib.contextmanager
+def _uploaded(path: str, check: Callable[[str], None], stale: Iterable[str]) -> Iterator[str]:
+    """Stages a file for a URL, which neither SQLite nor the operating system can write."""
     folder = os.path.dirname(path)
     tf.io.gfile.makedirs(folder)
     partial = os.path.join(folder, f".{secrets.token_hex(8)}.partial")
     try:
-        if remote:
-            with tempfile.TemporaryDirectory() as local:
-                yield (built := os.path.join(local, "database"))
-                tf.io.gfile.copy(built, partial)
-        else:
-            yield partial
-        _check_is_free(path, allow_overwrite)
-        for suffix in tff_layout.JOURNALS:  # SQLite would apply an old file's to the new one.
+        with tempfile.TemporaryDirectory() as local:
+            yield (built := os.path.join(local, "database"))
+            tf.io.gfile.copy(built, partial)
+        check(path)
+        for suffix in stale:
             _remove(path + suffix)
         tf.io.gfile.rename(partial, path, overwrite=True)
     finally:
@@ -125,51 +129,25 @@ def _write(connection: sqlite3.Connection, data: ConcreteClientData, splits: lis
         declared = ", ".join(f"{name} {kind} NOT NULL" for name, kind in columns.items())
         connection.execute(f"CREATE TABLE {table} ({declared})")
     ids = data._ids.text().to_pylist()
-    for position in progress.bar(range(len(ids)), label="Writing", unit="client"):
-        client_id, split, size = ids[position], splits[position], 0
-        for chunk in tfdata.to_chunks(data._dataset_at(position), data._element):
-            rows = [(split, client_id, record) for record in _serialize(chunk, client_id)]
-            connection.executemany("INSERT INTO examples VALUES (?, ?, ?)", rows)
-            size += len(rows)
-        connection.execute("INSERT INTO client_metadata VALUES (?, ?, ?)", (client_id, split, size))
+    names = [name for (name,), _ in nested.items(data._element)]
+    sizes = np.zeros(len(ids), np.int64)
+    for owners, batch in bulk.batches(data, "Writing"):
+        try:
+            records = example_records.serialize(data._element, batch, names).to_pylist()
+        except example_records.ChangedValueError as error:
+            raise ElementSpecCompatibilityError(
+                f"Client {ids[owners[error.row]]!r} cannot be written exactly. {error} "
+                f"Cast it first. {USE_SAVE}"
+            ) from None
+        rows = zip(owners.tolist(), records, strict=True)
+        connection.executemany(
+            "INSERT INTO examples VALUES (?, ?, ?)",
+            ((splits[owner], ids[owner], record) for owner, record in rows),
+        )
+        np.add.at(sizes, owners, 1)
+    connection.executemany(
+        "INSERT INTO client_metadata VALUES (?, ?, ?)",
+        zip(ids, splits, sizes.tolist(), strict=True),
+    )
     for name, columns_of in _INDEXES.items():
         connection.execute(f"CREATE INDEX {name} ON {columns_of}")
-
-
-def _serialize(chunk: Mapping[str, np.ndarray], client_id: str) -> Iterator[bytes]:
-    """Yields a `tf.train.Example` for each example in the NumPy form of some."""
-    columns = {name: _lists(array, name, client_id) for name, array in chunk.items()}
-    for lists in zip(*columns.values(), strict=True):
-        example = tf.train.Example()
-        for name, (kind, values) in zip(columns, lists, strict=True):
-            stored = getattr(example.features.feature[name], kind)
-            stored.SetInParent()
-            stored.value.extend(values.tolist())
-        yield example.SerializeToString(deterministic=True)
-
-
-def _lists(array: np.ndarray, name: str, client_id: str) -> Iterator[tuple[str, np.ndarray]]:
-    """Yields the kind of list and the flat values of one feature, for each example."""
-    if not len(array):
-        return
-    if array.dtype.hasobject and array.ndim == 1 and isinstance(array[0], np.ndarray):
-        for example in array:  # Their shapes vary.
-            yield from _lists(example[None], name, client_id)
-        return
-    kind, stored = "bytes_list", array
-    if not array.dtype.hasobject:
-        is_integer = array.dtype.kind in "iu"
-        kind = "int64_list" if is_integer else "float_list"
-        with np.errstate(over="ignore"):
-            stored = array.astype(np.int64 if is_integer else np.float32, copy=False)
-        changed = (
-            (stored < 0) != (array < 0) if is_integer else (stored != array) & (array == array)
-        )
-        if changed.any():
-            raise ElementSpecCompatibilityError(
-                f"Client {client_id!r} has the {array.dtype} value {array[changed][0]} in the "
-                f"feature {name!r}, which would change: this layout stores it as {stored.dtype}. "
-                f"Cast it first. {USE_SAVE}"
-            )
-    for values in stored.reshape(len(stored), -1):
-        yield kind, values

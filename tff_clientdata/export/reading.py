@@ -1,4 +1,4 @@
-"""Reading all of a `ClientData` in batches that are neither tiny nor huge."""
+"""The data that an export reads."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,12 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata import progress
+from tff_clientdata.clientdata import bulk
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.errors import InputError
-
-_BATCH_BYTES = 8 << 20
-_COLUMN_BYTES = 512  # What an Arrow array costs beside its values.
 
 
 def check(data: Any) -> None:
@@ -24,22 +21,4 @@ def check(data: Any) -> None:
 
 def batches(data: ClientData) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
     """Yields each row's client, as its position, and the rows, in the store's layout."""
-    owners, held, size, seen = [], [], 0, 0
-    with progress.bar(label="Exporting", unit=" clients", total=len(data)) as bar:
-        for batch, sizes, continued in data._rows(np.arange(len(data))):
-            first = seen - continued
-            bar.update(len(sizes) - continued)
-            seen = first + len(sizes)
-            if len(batch):
-                owners.append(np.arange(first, seen).repeat(sizes))
-                held.append(batch)
-                size += batch.nbytes + _COLUMN_BYTES * batch.num_columns
-            if size > _BATCH_BYTES:
-                yield np.concatenate(owners), _joined(held)
-                owners, held, size = [], [], 0
-    if held:
-        yield np.concatenate(owners), _joined(held)
-
-
-def _joined(held: list[pa.RecordBatch]) -> pa.RecordBatch:
-    return held[0] if len(held) == 1 else pa.concat_batches(held)
+    return bulk.batches(data, "Exporting")

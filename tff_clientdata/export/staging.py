@@ -1,44 +1,16 @@
-"""Files and folders that get their name only when they are complete."""
+"""Where an export is written until it is complete."""
 
-import contextlib
 import os
-import shutil
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from tff_clientdata.errors import InputError
-from tff_clientdata.store import files
+from tff_clientdata.store import staging
 
 
-@contextlib.contextmanager
-def staged(path: Any, check: Callable[[str], None]) -> Iterator[str]:
-    """Yields where to make a file or a flat folder, which then replaces whatever is at `path`.
-
-    `check` raises if that must be kept. It is called before the work and again after it.
-    """
+def staged(path: Any, check: Callable[[str], None]) -> AbstractContextManager[str]:
+    """Does what `staging.staged` does, given a path as the user wrote it."""
     if "://" in os.fspath(path):
         raise InputError(f"An export is written to a local path, not to {path}. Copy it after.")
-    final = os.path.realpath(os.path.expanduser(path))
-    check(final)
-    parent = os.path.dirname(final)
-    os.makedirs(parent, exist_ok=True)
-    scratch = tempfile.mkdtemp(".partial", ".", parent)
-    new, old = (
-        os.path.join(scratch, f"new{os.path.splitext(path)[1]}"),
-        os.path.join(scratch, "old"),
-    )
-    try:
-        yield new
-        for name in os.listdir(new) if os.path.isdir(new) else ():
-            files.sync(os.path.join(new, name))
-        files.sync(new)
-        check(final)
-        if os.path.isdir(final):  # Only an empty folder can be replaced in one step.
-            os.rename(final, old)
-        os.replace(new, final)
-        files.sync(parent)
-    finally:
-        if os.path.exists(old) and not os.path.exists(final):
-            os.rename(old, final)
-        shutil.rmtree(scratch)
+    return staging.staged(os.path.expanduser(path), check)

@@ -6,8 +6,8 @@ import numpy as np
 
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.in_memory import TestClientData
+from tff_clientdata.clientdata.widened import WidenedClientData
 from tff_clientdata.hosted import database, download
-from tff_clientdata.hosted.widened import WidenedClientData
 from tff_clientdata.store import Feature
 
 IMAGE_NAME = "image"

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import pathlib
 import sqlite3
 import zlib
 from collections.abc import Generator, Iterator, Sequence
@@ -15,10 +14,12 @@ from tff_clientdata.errors import InputError
 from tff_clientdata.ingest import chunks
 from tff_clientdata.lazy import require
 from tff_clientdata.store.feature import DTYPES, numpy_dtype
+from tff_clientdata.store.tff_layout import read_only_uri
 from tff_clientdata.store.values import objects
 
 _NUMBERS, _BYTES = 1, 4  # The msgpack extension types of arrays.
 _STEP = 64 << 20
+_MEASURED_BYTES = 1 << 10  # They unpack to about a megabyte at most, which stays in the cache.
 
 
 def read(files: Sequence[str], hex_ids: bool, budget: int) -> Generator[chunks.Chunk, None, None]:
@@ -56,9 +57,8 @@ def _pieces(file: str, hex_ids: bool) -> Iterator[chunks.Piece]:
 
 
 def _rows(file: str) -> Iterator[tuple[bytes, bytes, int]]:
-    uri = f"{pathlib.Path(file).absolute().as_uri()}?mode=ro"
     try:
-        with contextlib.closing(sqlite3.connect(uri, uri=True)) as database:
+        with contextlib.closing(sqlite3.connect(read_only_uri(file), uri=True)) as database:
             query = "SELECT name FROM sqlite_master WHERE type = 'table'"  # A view would be run.
             tables = [name for (name,) in database.execute(query)]
             if "federated_data" not in tables:
@@ -77,12 +77,14 @@ def _inflate(blob: bytes) -> bytes:
     """Decompresses a blob. A large one is measured first, without being kept."""
     stream = zlib.decompressobj()
     data = stream.decompress(blob, _STEP)
-    size = last = len(data)
-    while last == _STEP and not stream.eof and size <= limits.MAX_DECOMPRESSED_BYTES:
-        last = len(stream.decompress(stream.unconsumed_tail, _STEP))
-        size += last
-    if size > limits.MAX_DECOMPRESSED_BYTES:
-        raise ValueError(f"it unpacks to over the limit of {limits.MAX_DECOMPRESSED_BYTES:,} bytes")
+    size, limit = len(data), limits.MAX_FEDJAX_CLIENT_BYTES
+    rest = memoryview(stream.unconsumed_tail)
+    for start in range(0, len(rest) + 1, _MEASURED_BYTES):
+        if stream.eof or size > limit:
+            break
+        size += len(stream.decompress(rest[start : start + _MEASURED_BYTES]))
+    if size > limit:
+        raise ValueError(f"it unpacks to over the limit of {limit:,} bytes")
     if not stream.eof:
         raise ValueError("it is cut short")
     return data if size == len(data) else zlib.decompress(blob, bufsize=size)

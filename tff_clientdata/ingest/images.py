@@ -17,12 +17,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from tff_clientdata import store
+from tff_clientdata import limits, store
 from tff_clientdata.errors import InputError
 from tff_clientdata.lazy import require
-
-MAX_PIXELS = (1 << 27) - 1
-"""Pixels in one image: TensorFlow decodes less than 512 MiB, at up to four bytes a pixel."""
 
 # Pillow reads more, some of them by running another program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
@@ -100,7 +97,7 @@ def _opened(file: bytes, name: str) -> Iterator[Any]:
     pillow = require("PIL.Image")
     try:
         image = pillow.open(io.BytesIO(file), formats=_FORMATS)
-        if image.width * image.height > MAX_PIXELS:
+        if image.width * image.height > limits.MAX_PIXELS:
             raise pillow.DecompressionBombError
         if (bits := _bits(image, file)) > 8:
             raise InputError(
@@ -113,7 +110,9 @@ def _opened(file: bytes, name: str) -> Iterator[Any]:
     except InputError:
         raise
     except pillow.DecompressionBombError:
-        raise InputError(f"{name} has over {MAX_PIXELS:,} pixels. Shrink or remove it.") from None
+        raise InputError(
+            f"{name} has over {limits.MAX_PIXELS:,} pixels. Shrink or remove it."
+        ) from None
     except pillow.UnidentifiedImageError:
         raise InputError(
             f"{name} is not an image in one of the formats {', '.join(_FORMATS)}, or its header "

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tff_clientdata import seeds
+from tff_clientdata import arguments, seeds
 from tff_clientdata.errors import InputError
 from tff_clientdata.partition import checks
 
@@ -70,7 +70,7 @@ class Seeded(Partitioner):
         """Does the work of `assign`, on columns known to be present and of the right length."""
 
     def assign(self, num_rows: int, columns: Columns) -> Assignment:
-        num_rows = checks.integer("num_rows", num_rows, minimum=0)
+        num_rows = arguments.integer("num_rows", num_rows, minimum=0)
         if num_rows == 0:
             raise InputError("There are no rows to partition. Pass a table with at least one row.")
         arrays = {}

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tff_clientdata import arguments
 from tff_clientdata.partition import checks
 from tff_clientdata.partition.base import Assignment, ByColumn, Columns, numbered
 from tff_clientdata.partition.dealing import Cells, apportion, deal, join, runs, total_by
@@ -46,8 +47,8 @@ class Dirichlet(ByColumn):
         return {
             "num_clients": num_clients,
             "alpha": alpha,
-            "min_examples": checks.integer("min_examples", self.min_examples, minimum=0),
-            "balance": checks.flag("balance", self.balance),
+            "min_examples": arguments.integer("min_examples", self.min_examples, minimum=0),
+            "balance": arguments.flag("balance", self.balance),
         }
 
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tff_clientdata import arguments
 from tff_clientdata.errors import InputError
 from tff_clientdata.partition import checks
 from tff_clientdata.partition.base import Assignment, ByColumn, Columns, numbered
@@ -41,9 +42,9 @@ class Distribution(ByColumn):
     drop_remainder: bool = False
 
     def _checked(self) -> dict[str, Any]:
-        table = checks.amounts("weights", self.weights, 2, "a clients x labels table of numbers")
-        least = checks.integer("min_per_label", self.min_per_label, minimum=0, maximum=2**31)
-        if not checks.flag("rescale", self.rescale) and (least or (table % 1).any()):
+        table = arguments.amounts("weights", self.weights, 2, "a clients x labels table of numbers")
+        least = arguments.integer("min_per_label", self.min_per_label, minimum=0, maximum=2**31)
+        if not arguments.flag("rescale", self.rescale) and (least or (table % 1).any()):
             raise InputError(
                 "With rescale=False, weights must be whole numbers of rows and min_per_label 0. "
                 "For proportions, pass rescale=True."
@@ -52,8 +53,8 @@ class Distribution(ByColumn):
             "weights": tuple(map(tuple, table.tolist())),
             "rescale": bool(self.rescale),
             "min_per_label": least,
-            "allow_empty": checks.flag("allow_empty", self.allow_empty),
-            "drop_remainder": checks.flag("drop_remainder", self.drop_remainder),
+            "allow_empty": arguments.flag("allow_empty", self.allow_empty),
+            "drop_remainder": arguments.flag("drop_remainder", self.drop_remainder),
         }
 
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tff_clientdata import arguments
 from tff_clientdata.errors import InputError
 from tff_clientdata.partition import checks
 from tff_clientdata.partition.base import Assignment, Columns, Partitioner, Seeded
@@ -42,7 +43,7 @@ class Function(Seeded):
 
     def _checked(self) -> dict[str, Any]:
         if not callable(self.fn):
-            raise checks.refusal("fn", "a function", self.fn)
+            raise arguments.refusal("fn", "a function", self.fn)
         by = self.by
         if by is None:
             by = [

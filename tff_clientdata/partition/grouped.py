@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from tff_clientdata import arguments
 from tff_clientdata.errors import InputError
-from tff_clientdata.partition import checks
 from tff_clientdata.partition.base import Assignment, ByColumn, Columns, numbered
 from tff_clientdata.partition.dealing import cut, equal_sizes
 from tff_clientdata.partition.labels import encode_column
@@ -49,10 +49,10 @@ class Grouped(ByColumn):
         if self.group_size is None and self.remainder != "smaller":
             raise InputError("remainder applies only with group_size. Leave it out.")
         return {
-            "group_size": checks.optional_integer("group_size", self.group_size),
-            "num_clients": checks.optional_integer("num_clients", self.num_clients),
-            "remainder": checks.choice("remainder", self.remainder, _REMAINDERS),
-            "order": checks.choice("order", self.order, _ORDERS),
+            "group_size": arguments.optional_integer("group_size", self.group_size),
+            "num_clients": arguments.optional_integer("num_clients", self.num_clients),
+            "remainder": arguments.choice("remainder", self.remainder, _REMAINDERS),
+            "order": arguments.choice("order", self.order, _ORDERS),
         }
 
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:

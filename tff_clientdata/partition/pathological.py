@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tff_clientdata import arguments
 from tff_clientdata.errors import InputError
 from tff_clientdata.partition import checks
 from tff_clientdata.partition.base import Assignment, ByColumn, Columns, numbered
@@ -42,9 +43,9 @@ class Pathological(ByColumn):
     def _checked(self) -> dict[str, Any]:
         return {
             "num_clients": checks.num_clients(self.num_clients),
-            "classes_per_client": checks.integer("classes_per_client", self.classes_per_client),
-            "mode": checks.choice("mode", self.mode, _MODES),
-            "drop_remainder": checks.flag("drop_remainder", self.drop_remainder),
+            "classes_per_client": arguments.integer("classes_per_client", self.classes_per_client),
+            "mode": arguments.choice("mode", self.mode, _MODES),
+            "drop_remainder": arguments.flag("drop_remainder", self.drop_remainder),
         }
 
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:

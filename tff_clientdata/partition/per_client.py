@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tff_clientdata import arguments
 from tff_clientdata.errors import InputError
 from tff_clientdata.partition import checks
 from tff_clientdata.partition.base import Assignment, ByColumn, Columns, numbered
@@ -25,14 +26,14 @@ class _FixedSizes(ByColumn):
     def _checked(self) -> dict[str, Any]:
         num_clients, sizes = checks.num_clients(self.num_clients), self.sizes
         if isinstance(sizes, int | np.integer):
-            sizes = checks.integer("sizes", sizes)
+            sizes = arguments.integer("sizes", sizes)
         elif sizes is not None:
             sizes = check_listed(sizes)
             checks.one_each("sizes", sizes, num_clients, "clients")
         return {
             "num_clients": num_clients,
             "sizes": sizes,
-            "drop_remainder": checks.flag("drop_remainder", self.drop_remainder),
+            "drop_remainder": arguments.flag("drop_remainder", self.drop_remainder),
         }
 
     def _sizes(self, num_rows: int) -> np.ndarray:
@@ -117,8 +118,8 @@ class Pachinko(_FixedSizes):
             )
         return {
             **super()._checked(),
-            "alpha": checks.number("alpha", self.alpha, *checks.ALPHA_RANGE),
-            "beta": checks.number("beta", self.beta, *checks.ALPHA_RANGE),
+            "alpha": arguments.number("alpha", self.alpha, *checks.ALPHA_RANGE),
+            "beta": arguments.number("beta", self.beta, *checks.ALPHA_RANGE),
         }
 
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:

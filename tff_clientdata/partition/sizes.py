@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tff_clientdata import arguments
 from tff_clientdata.errors import InputError
 from tff_clientdata.partition import checks
 from tff_clientdata.partition.base import Assignment, Columns, Seeded, numbered
@@ -34,7 +35,7 @@ class IID(Seeded):
     def _checked(self) -> dict[str, Any]:
         return {
             "num_clients": checks.num_clients(self.num_clients),
-            "shuffle": checks.flag("shuffle", self.shuffle),
+            "shuffle": arguments.flag("shuffle", self.shuffle),
         }
 
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:
@@ -75,7 +76,7 @@ class Sizes(Seeded):
     def _checked(self) -> dict[str, Any]:
         sizes, num_clients = self.sizes, self.num_clients
         if isinstance(sizes, str):
-            checks.choice("sizes", sizes, _LAWS)
+            arguments.choice("sizes", sizes, _LAWS)
         elif not callable(sizes):
             sizes = check_listed(sizes)
             num_clients = len(sizes) if num_clients is None else num_clients
@@ -83,16 +84,16 @@ class Sizes(Seeded):
         if isinstance(sizes, tuple):
             checks.one_each("sizes", sizes, num_clients, "clients")
         for name, law in (("sigma", "log-normal"), ("exponent", "power-law")):
-            if checks.number(name, getattr(self, name), 0, 100) != 1 and sizes != law:
+            if arguments.number(name, getattr(self, name), 0, 100) != 1 and sizes != law:
                 raise InputError(f"{name} applies only to sizes={law!r}. Leave it out.")
         return {
             "sizes": sizes,
             "num_clients": num_clients,
             "sigma": float(self.sigma),
             "exponent": float(self.exponent),
-            "min_examples": checks.integer("min_examples", self.min_examples, minimum=0),
-            "shuffle": checks.flag("shuffle", self.shuffle),
-            "drop_remainder": checks.flag("drop_remainder", self.drop_remainder),
+            "min_examples": arguments.integer("min_examples", self.min_examples, minimum=0),
+            "shuffle": arguments.flag("shuffle", self.shuffle),
+            "drop_remainder": arguments.flag("drop_remainder", self.drop_remainder),
         }
 
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:
@@ -112,7 +113,7 @@ class Sizes(Seeded):
         if callable(self.sizes):
             weights = [self.sizes(i) for i in range(1, count + 1)]
             floats = [float(w) if isinstance(w, int) else w for w in weights]  # 2 ** i is large.
-            return checks.amounts("The results of sizes", floats, 1, "numbers")
+            return arguments.amounts("The results of sizes", floats, 1, "numbers")
         rank = np.arange(1.0, count + 1)
         if self.sizes == "log-normal":
             logs = rng.normal(0, self.sigma, count)
@@ -126,9 +127,13 @@ class Sizes(Seeded):
 
 def check_listed(sizes: Any) -> tuple[Any, ...]:
     """Checks a list of row counts or of fractions."""
-    array = checks.amounts("sizes", sizes, 1, "a list with a count or a fraction for each client")
+    array = arguments.amounts(
+        "sizes", sizes, 1, "a list with a count or a fraction for each client"
+    )
     if array.dtype.kind == "f" and array.sum() > 1 + 1e-6:
-        raise checks.refusal("sizes", "integer counts, or fractions that sum to at most 1", sizes)
+        raise arguments.refusal(
+            "sizes", "integer counts, or fractions that sum to at most 1", sizes
+        )
     return tuple(array.tolist())
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tff_clientdata import arguments
 from tff_clientdata.errors import InputError
 from tff_clientdata.partition import checks
 from tff_clientdata.partition.base import Assignment, ByColumn, Columns, numbered
@@ -39,12 +40,12 @@ class Shards(ByColumn):
     drop_remainder: bool = False
 
     def _checked(self) -> dict[str, Any]:
-        each = checks.optional_integer("shards_per_client", self.shards_per_client)
+        each = arguments.optional_integer("shards_per_client", self.shards_per_client)
         return {
             "num_clients": checks.num_clients(self.num_clients),
             "shards_per_client": 2 if each is None and self.shard_size is None else each,
-            "shard_size": checks.optional_integer("shard_size", self.shard_size),
-            "drop_remainder": checks.flag("drop_remainder", self.drop_remainder),
+            "shard_size": arguments.optional_integer("shard_size", self.shard_size),
+            "drop_remainder": arguments.flag("drop_remainder", self.drop_remainder),
         }
 
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:
@@ -101,7 +102,7 @@ class Continuous(ByColumn):
     def _checked(self) -> dict[str, Any]:
         return {
             "num_clients": checks.num_clients(self.num_clients),
-            "strictness": checks.number("strictness", self.strictness, 0, 1),
+            "strictness": arguments.number("strictness", self.strictness, 0, 1),
         }
 
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import nested
+from tff_clientdata import arguments, nested
 from tff_clientdata.lazy import tf
-from tff_clientdata.partition import checks
 from tff_clientdata.rounds import describe, orders, padding, workers
 from tff_clientdata.rounds.datasets import to_datasets
 from tff_clientdata.rounds.loader import Loaded, Loader
@@ -131,9 +130,9 @@ class Cohort:
             buckets: How many sizes a batch may have: `batch_size`, its half, its quarter and so
                 on. A short batch is padded to the least that fits.
         """
-        buckets, size = checks.integer("buckets", buckets), self._loader.schedule.batch_size
+        buckets, size = arguments.integer("buckets", buckets), self._loader.schedule.batch_size
         if size is None:
-            raise checks.refusal("batch_size", "an integer for batches to be padded", size)
+            raise arguments.refusal("batch_size", "an integer for batches to be padded", size)
         return ((i, [padding.pad_batch(b, size, buckets) for b in own]) for i, own in self)
 
     def datasets(self) -> list[tf.data.Dataset]:
@@ -149,7 +148,7 @@ class Cohort:
 
         Each keeps the sampler's order, and a client's batches are the same as in the whole.
         """
-        owners = workers.assign(self._counts.total, checks.integer("num_workers", num_workers))
+        owners = workers.assign(self._counts.total, arguments.integer("num_workers", num_workers))
         return [self._part(np.flatnonzero(owners == worker)) for worker in range(num_workers)]
 
     def _part(self, indices: np.ndarray) -> Cohort:

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import seeds
+from tff_clientdata import arguments, seeds
 from tff_clientdata.clientdata.backend import check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.ids import list_ids
-from tff_clientdata.partition import checks
 from tff_clientdata.rounds import workers
 from tff_clientdata.rounds.cohort import Cohort
 from tff_clientdata.rounds.loader import Loader, Transform
@@ -72,19 +71,19 @@ def cohorts(
     """
     check_is_client_data(data, "data")
     if not callable(sampler):
-        raise checks.refusal("sampler", "a function from a round number to ids", sampler)
+        raise arguments.refusal("sampler", "a function from a round number to ids", sampler)
     if transform is not None and not callable(transform):
-        raise checks.refusal("transform", "a function of a batch and a generator", transform)
+        raise arguments.refusal("transform", "a function of a batch and a generator", transform)
     if rounds is None:
         rounds = itertools.count()
     elif not isinstance(rounds, Iterable):
-        rounds = range(checks.integer("rounds", rounds, minimum=0))
-    checks.integer("worker", worker, 0, checks.integer("num_workers", num_workers) - 1)
+        rounds = range(arguments.integer("rounds", rounds, minimum=0))
+    arguments.integer("worker", worker, 0, arguments.integer("num_workers", num_workers) - 1)
     schedule = Schedule(batch_size, epochs, max_steps, max_examples, drop_remainder, shuffle, wrap)
     loader = Loader(data, schedule, seeds.check_seed(seed), transform)
 
     def job(round_num: int) -> Callable[[], Cohort]:
-        round_num = checks.integer("A round number", round_num, minimum=0)
+        round_num = arguments.integer("A round number", round_num, minimum=0)
         ids = list_ids(sampler(round_num))
         positions = np.array([*map(data._ids.position, ids)], np.int64)
         if {*map(type, ids)} - {data._ids.kind}:
@@ -96,7 +95,7 @@ def cohorts(
         return functools.partial(_prepared, loader, round_num, ids, positions)
 
     jobs = (job(round_num) for round_num in rounds)
-    return ahead(jobs, checks.integer("prefetch", prefetch, minimum=0))
+    return ahead(jobs, arguments.integer("prefetch", prefetch, minimum=0))
 
 
 def _prepared(loader: Loader, round_num: int, ids: list[Any], positions: np.ndarray) -> Cohort:

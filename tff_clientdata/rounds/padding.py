@@ -5,14 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import nested
+from tff_clientdata import arguments, limits, nested
 from tff_clientdata.errors import InputError
-from tff_clientdata.partition import checks
 from tff_clientdata.rounds import buffers, orders
 from tff_clientdata.store import RaggedValue, SparseValue
-
-MAX_PADDED_BYTES = 8 << 30
-"""Size of one feature of varying shape, once padded."""
 
 _WIDE_BYTES = 256  # From this size of an example, chunks are not joined first.
 
@@ -21,7 +17,7 @@ def extent(name: str, needed: int, fixed: int | None, bucket: bool) -> int:
     """Returns the length of an axis: the one fixed, or that needed, or the next power of two."""
     if fixed is None:
         return 1 << max(needed - 1, 0).bit_length() if bucket else needed
-    if checks.integer(name, fixed, minimum=0) < needed:
+    if arguments.integer(name, fixed, minimum=0) < needed:
         raise InputError(
             f"{name}={fixed} is too small: this cohort needs {needed}. Nothing is cut off, so "
             "raise it, or limit the data (max_steps, max_examples, a transform)."
@@ -85,10 +81,11 @@ def stack_varying(
     needed = [int(max(lengths)) for lengths in zip(*shapes, strict=True)]
     wanted = zip(needed, fixed or [None] * len(needed), strict=True)
     shape = [extent(f"shapes[{name!r}][{i}]", *pair, bucket) for i, pair in enumerate(wanted)]
-    if np.prod([mask.size, dtype.itemsize, *shape], dtype=float) > MAX_PADDED_BYTES:
+    if np.prod([mask.size, dtype.itemsize, *shape], dtype=float) > limits.MAX_PADDED_BYTES:
         raise InputError(
             f"The feature {name!r} would be padded to {[*mask.shape, *shape]}, past the limit of "
-            f"{MAX_PADDED_BYTES >> 30} GiB. Leave it out with select, or shrink it in a transform."
+            f"{limits.MAX_PADDED_BYTES >> 30} GiB. Leave it out with select, or shrink it in a "
+            "transform."
         )
     out = np.full((mask.size, *shape), _filler(name, fill, dtype), dtype)
     for slot, (_, where, values) in zip(np.flatnonzero(mask).tolist(), placed, strict=True):
@@ -101,7 +98,7 @@ def _filler(name: str, fill: Any, dtype: np.dtype) -> Any:
         return _blank(dtype)
     is_text = isinstance(fill, str | bytes)
     if is_text != dtype.hasobject or (dtype.kind in "biu" and np.array(fill).astype(dtype) != fill):
-        raise checks.refusal(f"fill[{name!r}]", f"a value that fits the feature's {dtype}", fill)
+        raise arguments.refusal(f"fill[{name!r}]", f"a value that fits the feature's {dtype}", fill)
     return fill.encode() if isinstance(fill, str) else fill
 
 

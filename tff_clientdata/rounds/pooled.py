@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata import nested, seeds, store
+from tff_clientdata import arguments, nested, seeds, store
 from tff_clientdata.clientdata.backend import check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.partition import checks
 from tff_clientdata.rounds import columns, orders, padding
 
 _BUFFER_ROWS, _BUFFER_BYTES = 1 << 20, 256 << 20
@@ -50,10 +49,10 @@ def pooled_batches(
         buckets: With `pad`, how many sizes the last batch may have, as in `Cohort.padded`.
     """
     check_is_client_data(data, "data")
-    batch_size, seed = checks.integer("batch_size", batch_size), seeds.check_seed(seed)
-    epochs = checks.optional_integer("epochs", epochs)
-    buffer_size = checks.optional_integer("buffer_size", buffer_size)
-    shuffle, buckets = checks.flag("shuffle", shuffle), checks.integer("buckets", buckets)
+    batch_size, seed = arguments.integer("batch_size", batch_size), seeds.check_seed(seed)
+    epochs = arguments.optional_integer("epochs", epochs)
+    buffer_size = arguments.optional_integer("buffer_size", buffer_size)
+    shuffle, buckets = arguments.flag("shuffle", shuffle), arguments.integer("buckets", buckets)
     element = data._element
     row_bytes = sum(map(columns.example_bytes, nested.leaves(element))) + 8
     chunk_rows = max(1, _CHUNK_BYTES // (row_bytes * batch_size)) * batch_size
@@ -69,8 +68,8 @@ def pooled_batches(
             yield from itertools.chain([first], own)
 
     chunks = _regrouped(pieces(), chunk_rows)
-    batches = _cut(element, chunks, batch_size, checks.flag("drop_remainder", drop_remainder))
-    if checks.flag("pad", pad):
+    batches = _cut(element, chunks, batch_size, arguments.flag("drop_remainder", drop_remainder))
+    if arguments.flag("pad", pad):
         return (padding.pad_batch(batch, batch_size, buckets) for batch in batches)
     return batches
 

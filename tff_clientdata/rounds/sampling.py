@@ -17,12 +17,11 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from tff_clientdata import seeds
+from tff_clientdata import arguments, limits, seeds
 from tff_clientdata.clientdata.backend import check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.ids import Ids
 from tff_clientdata.errors import InputError
-from tff_clientdata.partition import checks
 from tff_clientdata.rounds import orders
 from tff_clientdata.rounds.weights import Urn
 
@@ -38,7 +37,7 @@ class _Sampler(abc.ABC):
 
     def __call__(self, round_num: int) -> list[Any]:
         """Returns the ids of a round's clients."""
-        return self._ids.take(self._positions(checks.integer("round_num", round_num, minimum=0)))
+        return self._ids.take(self._positions(arguments.integer("round_num", round_num, minimum=0)))
 
     @abc.abstractmethod
     def _positions(self, round_num: int) -> np.ndarray: ...
@@ -58,8 +57,8 @@ class _Sampler(abc.ABC):
 
 def _cohort_size(data: ClientData, cohort_size: int, replace: bool = False) -> int:
     check_is_client_data(data, "data")
-    size = checks.integer("cohort_size", cohort_size, maximum=checks.MAX_CLIENTS)
-    if not checks.flag("replace", replace) and size > len(data):
+    size = arguments.integer("cohort_size", cohort_size, maximum=limits.MAX_CLIENTS)
+    if not arguments.flag("replace", replace) and size > len(data):
         raise InputError(
             f"cohort_size={size} is larger than the population of {len(data):,} clients. "
             "Sample fewer."
@@ -144,7 +143,7 @@ class Poisson(_Sampler):
 
     def __init__(self, data: ClientData, rate: float, seed: seeds.Seed = 0) -> None:
         check_is_client_data(data, "data")
-        super().__init__(data, seed, rate=checks.number("rate", rate, 0, 1))
+        super().__init__(data, seed, rate=arguments.number("rate", rate, 0, 1))
 
     def _positions(self, round_num: int) -> np.ndarray:
         rng, population = self._generator(round_num), len(self._ids)
@@ -250,5 +249,5 @@ class Available(_Sampler):
 def _chances(values: Any) -> np.ndarray:
     chances = np.asarray(values)
     if chances.dtype.kind not in "biuf" or not ((chances >= 0) & (chances <= 1)).all():
-        raise checks.refusal("availability", "booleans, or probabilities from 0 to 1", values)
+        raise arguments.refusal("availability", "booleans, or probabilities from 0 to 1", values)
     return chances

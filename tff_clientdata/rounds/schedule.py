@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tff_clientdata import seeds
+from tff_clientdata import arguments, seeds
 from tff_clientdata.errors import InputError
-from tff_clientdata.partition import checks
 from tff_clientdata.rounds import orders
 from tff_clientdata.store.values import offsets_of, ranges
 
@@ -44,9 +43,9 @@ class Schedule:
         for name in ("batch_size", "epochs", "max_steps", "max_examples"):
             if (value := getattr(self, name)) is not None:
                 limit = 2**62 if name == "max_examples" else _MAX_COUNT
-                object.__setattr__(self, name, checks.integer(name, value, maximum=limit))
+                object.__setattr__(self, name, arguments.integer(name, value, maximum=limit))
         for name in ("drop_remainder", "shuffle", "wrap"):
-            checks.flag(name, getattr(self, name))
+            arguments.flag(name, getattr(self, name))
         if self.epochs is None and self.max_steps is None:
             raise InputError("epochs=None repeats without end: pass max_steps too.")
 

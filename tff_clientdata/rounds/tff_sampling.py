@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import seeds
+from tff_clientdata import arguments, seeds
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.errors import InputError
-from tff_clientdata.partition import checks
 
 # Lehmer's "minimal standard" generator (Park and Miller, 1988) gives each round its seed.
 _MODULUS = 2**31 - 1
@@ -60,7 +59,7 @@ def build_uniform_sampling_fn(
     if isinstance(population, int | np.integer):  # As in `np.random.choice`.
         population = range(population)
     elif isinstance(population, str | bytes):
-        raise checks.refusal("sample_range", "a sequence of ids", population)
+        raise arguments.refusal("sample_range", "a sequence of ids", population)
     elif not isinstance(population, ClientData | range):
         population = population.copy() if isinstance(population, np.ndarray) else tuple(population)
     rng = None if random_seed is None else np.random.RandomState(random_seed)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tff_clientdata import arguments
 from tff_clientdata.clientdata.ids import Ids
 from tff_clientdata.errors import InputError
-from tff_clientdata.partition import checks
 
 
 class Urn:
@@ -66,7 +66,7 @@ def _shares(ids: Ids, weights: Any) -> np.ndarray:
     by_id = isinstance(weights, Mapping)
     values = np.asarray(list(weights.values()) if by_id else weights)
     if values.dtype.kind not in "biuf":
-        raise checks.refusal("weights", "numbers", weights)
+        raise arguments.refusal("weights", "numbers", weights)
     if values.shape != (len(ids),):
         raise InputError(
             f"weights must have one number for each of the {len(ids):,} clients, not the shape "

@@ -36,6 +36,14 @@ def quote(text: str) -> str:
     return "'" + text.replace("'", "''").replace("\0", "'||char(0)||'") + "'"
 
 
+def read_only_uri(path: str) -> str:
+    """Returns what opens any SQLite file without writing to it, or next to it."""
+    path = os.path.realpath(path)
+    # Merely read-only, SQLite makes two files next to a database that is in WAL mode.
+    settled = not any(os.path.exists(path + suffix) for suffix in JOURNALS)
+    return f"{pathlib.Path(path).as_uri()}?mode=ro{'&immutable=1' if settled else ''}"
+
+
 class Split:
     """One split of a database or, for the name `None`, all of them together.
 
@@ -57,10 +65,8 @@ class Split:
 
     @property
     def uri(self) -> str:
-        """What opens the file without writing to it, or next to it."""
-        # Merely read-only, SQLite makes two files next to a database that is in WAL mode.
-        settled = not any(os.path.exists(self.path + suffix) for suffix in JOURNALS)
-        return f"{pathlib.Path(self.path).as_uri()}?mode=ro{'&immutable=1' if settled else ''}"
+        """What opens the file, for reading only."""
+        return read_only_uri(self.path)
 
     @contextlib.contextmanager
     def connect(self) -> Iterator[sqlite3.Connection]:
@@ -118,7 +124,8 @@ class Split:
 
     def batches(self, rows: Iterator[Any]) -> Iterator[list[Any]]:
         """Groups rows, each of which ends with a `RECORD`, into lists of bounded size."""
-        batch, size = [], 0
+        batch: list[Any] = []
+        size = 0
         for row in rows:
             if row[-1] is None:
                 raise DatabaseFormatError(f"{self.path} has a NULL in place of an example.")

@@ -4,7 +4,7 @@ import numpy as np
 
 import tff_clientdata as cd
 from tests.contract.model import SIZES, Case, expected
-from tff_clientdata.hosted.widened import WidenedClientData
+from tff_clientdata.clientdata.widened import WidenedClientData
 from tff_clientdata.store import Feature
 
 
