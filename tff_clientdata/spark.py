@@ -22,9 +22,8 @@ import pyarrow as pa
 from tff_clientdata import lazy, store
 from tff_clientdata.clientdata.arrow import ArrowClientData
 from tff_clientdata.errors import InputError, StoreError
-from tff_clientdata.importers.tables import _features
 from tff_clientdata.ingest.parts import CHANGED, Part
-from tff_clientdata.ingest.tables.options import Options
+from tff_clientdata.ingest.tables.options import Options, feature_names
 from tff_clientdata.store import files
 from tff_clientdata.store.shards import Shard, ShardWriter
 from tff_clientdata.store.sort import sort_rows
@@ -85,7 +84,7 @@ def write(
     options = Options(
         dtypes=dtypes, missing=missing, decimal=decimal, day_first=day_first, memory=target.memory
     )
-    job = _Job(dataframe.columns, options, _features(columns), client_column)
+    job = _Job(dataframe.columns, options, feature_names(columns), client_column)
     whole = job.part("the DataFrame", ())
     # Positions stand for names, which Spark would parse and match without regard to case.
     frame = dataframe.toDF(*(f"c{at}" for at in range(len(job.names))))

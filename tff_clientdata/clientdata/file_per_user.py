@@ -13,6 +13,7 @@ from tff_clientdata import seeds
 from tff_clientdata.clientdata.backend import Backend
 from tff_clientdata.clientdata.concrete import check_is_function, declared_or_first_spec, sorted_ids
 from tff_clientdata.clientdata.ids import list_ids, tfdata
+from tff_clientdata.clutter import is_clutter
 from tff_clientdata.errors import InputError
 from tff_clientdata.lazy import tf
 from tff_clientdata.store.ids import text_buffers
@@ -62,7 +63,7 @@ class FilePerUserClientData(Backend):
         files = {
             name: file
             for name in tf.io.gfile.listdir(folder)
-            if not name.startswith(".") and name.lower() not in ("thumbs.db", "desktop.ini")
+            if not is_clutter(name)
             if not tf.io.gfile.isdir(file := os.path.join(folder, name))
         }
         if not files:

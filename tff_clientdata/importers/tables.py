@@ -16,7 +16,7 @@ from tff_clientdata.errors import InputError
 from tff_clientdata.importers import partitioned
 from tff_clientdata.ingest.tables import arrays, files, frames, hugging_face, keys, paths
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep
-from tff_clientdata.ingest.tables.options import Options, texts
+from tff_clientdata.ingest.tables.options import Options, feature_names
 from tff_clientdata.ingest.tables.scan import Reader, Rows, Scan
 
 
@@ -65,7 +65,8 @@ def from_table(
         overwrite: Whether to replace a store at `path`.
         memory_limit: Bytes of examples to hold before spilling to disk; 1 GiB by default.
         dtypes: For some columns, `"string"`, a NumPy dtype, or a unit such as `"datetime64[s]"`
-            for an int64 count since 1970. Only a float dtype may round.
+            for an int64 count since 1970. Only a float dtype may round. A number dtype reads
+            `$5` and `5 kg` as 5, and `(5)` as -5.
         missing: Cells of text that mean a missing number, besides `NA`, `?` and the like.
         decimal: The decimal mark, `"."` or `","`.
         day_first: Whether `01/02/2024` is in February.
@@ -78,7 +79,7 @@ def from_table(
         delimiter: What separates cells; `" "` is any run of spaces.
         quote: What encloses cells, `'"'` by default, or `""` if nothing does.
         escape: What guards a quote inside a cell, or `""` if such quotes are doubled.
-        encoding: That of a text file without a byte-order mark; UTF-8 by default.
+        encoding: That of a text file; UTF-8 by default. It is never guessed.
         sheet: The name or position of a workbook's sheet, if several hold values.
         format: `"csv"`, `"json"`, `"parquet"`, `"arrow"` or `"excel"`.
 
@@ -100,7 +101,7 @@ def from_table(
     target = store.Target(path, overwrite, memory_limit)
     splitter = None if partitioner is None else partition.as_partitioner(partitioner)
     named = [str(client_column)] if splitter is None else list(splitter.columns)
-    features = _features(columns)
+    features = feature_names(columns)
     options = Options(
         column_names=column_names,
         dtypes=dtypes,
@@ -179,7 +180,7 @@ def from_table_per_client(
         )
     if unknown := reading.keys() - (Options.__dataclass_fields__.keys() - {"expected", "memory"}):
         raise TypeError(f"from_table_per_client() takes no argument {min(unknown)!r}.")
-    target, features = store.Target(path, overwrite, memory_limit), _features(columns)
+    target, features = store.Target(path, overwrite, memory_limit), feature_names(columns)
     options = Options(column_names, **reading, expected=features or (), memory=target.memory)
     clients = paths.by_client(source)
     owners = {file: client_id for client_id, own in clients.items() for file, _ in own}
@@ -194,15 +195,6 @@ def from_table_per_client(
         return ArrowClientData(store.write_rows(element, keyed, target, list(clients)))
 
     return Scan(functools.partial(files.read, every_file, options), options, features).run(write)
-
-
-def _features(columns: Any) -> list[str] | None:
-    if columns is None:
-        return None
-    names = texts("columns", columns)
-    if not names or len(set(names)) < len(names):
-        raise InputError(f"columns must name at least one column, and each once, not {names}.")
-    return names
 
 
 def _is(source: Any, module: str, *classes: str) -> bool:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from absl import logging
 
 from tff_clientdata import progress, store
+from tff_clientdata.clutter import is_clutter
 from tff_clientdata.errors import InputError, MissingFileError
 from tff_clientdata.ingest import images
 from tff_clientdata.store.ids import as_text
@@ -23,7 +24,6 @@ _SUFFIXES = (
     *(".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif", ".avif", ".jp2", ".jxl"),
 )
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation", "dev", "eval"}
-_LITTER = ("__macosx", "@eadir", "thumbs.db", "desktop.ini")
 _Parts = tuple[str, ...]
 
 
@@ -116,7 +116,7 @@ class ImageFolder:
                 )
             folders.append(parts)
             for entry in list(os.scandir(real)):
-                if entry.name.startswith(".") or entry.name.lower() in _LITTER:
+                if is_clutter(entry.name):
                     continue
                 if entry.is_dir():
                     pending.append(((*parts, entry.name), (*above, real)))

@@ -55,7 +55,6 @@ FORMS = {
     "all quoted": lambda r: written(r, quoting=csv.QUOTE_ALL),
     "backslashes": lambda r: written(r).replace('""hi""', '\\"hi\\"'),
     "mark": lambda r: "\ufeff" + written(r),
-    "utf-16": lambda r: written(r, delimiter="\t").encode("utf-16"),
     "sep line": lambda r: "\ufeffsep=;\r\n" + written(r, delimiter=";"),
     "title": lambda r: "Ratings, by user\n\n" + written(r),
     "padded title": lambda r: "Ratings,,,\nExported:,2024-01-31,,\n,,,\n" + written(r),
@@ -191,3 +190,35 @@ def test_blocks_may_end_anywhere_among_quotes(tmp_path):
 def test_a_row_longer_than_a_block(tmp_path):
     arrays = whole(saved(tmp_path, f"{LONG}b,2,{'y' * 700_000}\nc,3,z\n"), memory_limit=SMALL)
     assert list(map(len, arrays["t"])) == [1] * 30_000 + [700_000, 1]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_an_encoding_is_never_guessed(tmp_path, encoding):
+    text = "\ufeff" * encoding.endswith("e") + written([HEADER, *ROWS], delimiter="\t")
+    path = saved(tmp_path, text.encode(encoding))
+    with pytest.raises(cd.InputError, match="encoding="):
+        cd.from_table(path, "user")
+    assert contents(cd.from_table(path, "user", encoding=encoding)) == expected(1)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,2019,2021\na,1.5,2\nb,3,4\n", "header=True"),
+        ("400,410,420\n0.1,0.2,0.3\n", "header=True"),
+        ("u,v\na,1\nb,2\nTotal (all),3\n", "skip_footer=1"),
+        ("u,v\na,1\nb,2\nTotal,3\nSource: a survey,\n", "skip_footer=2"),
+        ("u,v\na,1\nSubtotal,1\nb,2\nSubtotal,2\n", "totals"),
+        ("u,v\na,-\nb,-\nc,2\n", r"missing=\['-'\]"),
+        ("u,v\na,1 234\nb,12\n", "'1 234' in row 1"),
+    ],
+)
+def test_what_only_looks_like_data_is_refused(tmp_path, text, message):
+    with pytest.raises(cd.InputError, match=message):
+        whole(saved(tmp_path, text))
+
+
+@pytest.mark.parametrize("key", ["1.23457E+18", "1.234567890123457e+18"])
+def test_an_id_that_a_spreadsheet_rounded_is_refused(tmp_path, key):
+    with pytest.raises(cd.InputError, match=r"row 2 .*rounded"):
+        cd.from_table(saved(tmp_path, f"u,v\na+b,1\n{key},2\n"), "u")

@@ -50,11 +50,8 @@ def column(folder, cells, repeats=1, **options):
             for cells in (
                 ["7", "007"],
                 ["0.5", "-01.5"],
-                ["1", "0x1F"],
-                ["1.50", "many", "NA", ""],
-                ["0.5", "12e345"],
-                ["1", "1_000"],
-                ["1", "true"],
+                ["many", "1.50", "NA", ""],
+                ["+14155550100", "+4930123456"],
                 ["-1", str(2**63)],
                 ["1", str(10**30)],
                 ["192.168.100.200"],
@@ -132,10 +129,58 @@ def test_dtypes_never_wrap_or_cut(tmp_path, cell, dtype):
         column(tmp_path, [cell], dtypes={"v": dtype})
 
 
-def test_a_stray_word_is_named_and_can_be_declared_missing(tmp_path, caplog):
+@pytest.mark.parametrize("rows", [2, 40_000])
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [("(25.1)", -25.1), ("25.1-", -25.1), ("37.8 mm", 37.8), ("$1,200.5", 1200.5), ("12%", 12)],
+)
+def test_a_number_with_a_unit_or_sign_needs_a_dtype(tmp_path, cell, value, rows):
+    cells = ["1.5"] * rows + [cell]
+    with pytest.raises(cd.InputError, match=f"'v' is mostly numbers.* row {rows + 1} .*dtypes="):
+        column(tmp_path, cells)
+    assert column(tmp_path, cells, dtypes={"v": "float64"})[-1] == value
+    assert plain(column(tmp_path, cells, dtypes={"v": "string"})[-1]) == cell
+
+
+@pytest.mark.parametrize("cells", [["1 kg", "2 lb"], ["$1", "2 M"], ["1", "<5"], ["1", "(-5)"]])
+def test_a_dtype_drops_nothing_that_changes_a_value(tmp_path, cells):
+    with pytest.raises(cd.InputError, match="The column 'v'"):
+        column(tmp_path, cells, dtypes={"v": "float64"})
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["113803"] * 30 + [f"PC {n}" for n in range(10)],
+        ["1984", "Emma", "Dune"],
+        ["K1A 0B1", "10115", "10117", "01067"],
+        ["10.0.0.1", "192.168.100.200", "localhost"],
+        ["1.2.3", "1.2.4", "beta"],
+    ],
+)
+def test_text_with_digits_is_text(tmp_path, cells):
+    assert plain(column(tmp_path, cells)) == cells
+
+
+@pytest.mark.parametrize("cell", ["0x1F", "many", "12e345", "1_000", "true", "01.05.2024"])
+def test_a_cell_that_is_nearly_a_number_is_a_stray(tmp_path, cell):
+    assert plain(column(tmp_path, ["1", cell])) == ["1", cell]
+    with pytest.raises(cd.InputError, match=f"'{cell}' in row 25001 .*missing="):
+        column(tmp_path, ["1", cell], 25_000)
+
+
+def test_a_stray_word_in_json_is_refused(tmp_path):
+    path = saved(tmp_path, '{"v": [1, 2]}\n' * 6000 + '{"v": [3, "many"]}\n')
+    with pytest.raises(cd.InputError, match="'many' in row 6001 "):
+        whole(path, memory_limit=SMALL)
+
+
+def test_a_stray_word_is_named_and_can_be_declared_missing(tmp_path):
+    with pytest.raises(cd.InputError, match="'unknown' in row 1 "):
+        column(tmp_path, ["unknown"] * 20_000 + ["1"] * 30_000)
     cells = ["1"] * 30 + ["-999", "unknown"]
-    assert column(tmp_path, cells).dtype == object
-    assert "'unknown'" in caplog.text
+    with pytest.raises(cd.InputError, match=r"row 32 .*missing=\['unknown'\]"):
+        column(tmp_path, cells)
     assert plain(column(tmp_path, cells, missing=["unknown", -999])[-3:]) == [1, None, None]
 
 
@@ -144,7 +189,7 @@ def test_a_table_is_read_once_or_at_most_twice(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "read", lambda *args: reads.append(1) or read(*args))
     column(tmp_path, ["1", "2"], 50_000)
     assert len(reads) == 1
-    column(tmp_path, [cell for late in ("1", "NA", "0.5", "word") for cell in [late] * 20_000])
+    column(tmp_path, [cell for late in ("1", "NA", "0.5", "007") for cell in [late] * 20_000])
     assert len(reads) == 3
 
 

@@ -31,7 +31,8 @@ def read(source: Mapping[Any, Any] | tuple[Any, ...], keep: Keep) -> Iterator[Ch
 def read_records(records: Sequence[Mapping[Any, Any]], keep: Keep) -> Iterator[Chunk]:
     """Yields a list of dicts, one for each row. A key that a row lacks is a missing value."""
     keys = dict.fromkeys(key for record in records for key in record)
-    yield from read({key: [record.get(key) for record in records] for key in keys}, keep)
+    kept = objects.keys_of("", records, keep)
+    yield from read(keys | {key: [record.get(key) for record in records] for key in kept}, keep)
 
 
 def read_examples(element: Any, chunks: Iterable[Any], keep: Keep) -> Iterator[Chunk]:

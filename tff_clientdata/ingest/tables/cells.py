@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tff_clientdata.ingest.tables import dates
+from tff_clientdata.ingest.tables import dates, strays
 
 MISSING = (
     *("", "?", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NAN", "-nan", "null", "NULL", "None"),
@@ -29,7 +29,6 @@ _BOOLEAN = r"^(?i:true|false)$"
 _TYPED = re.compile(
     "|".join([_POINT, _COMMA, _INFINITY, _BOOLEAN, r"^\d+[-/.]\d\d?[-/.]\d+(?:[ T][\d:.+Z-]+)?$"])
 )
-_ADORNED = r"^(\(N\)|N-|-?N ?[%€£]|-?[$€£¥] ?N|-?N [A-Za-z]{1,3})$".replace("N", r"\d[\d.,]*")
 _NOT_PLAIN = {"bool", "date", "has_comma", "dotted", "code", "huge"}
 _HEAD = 64
 
@@ -59,30 +58,44 @@ class Cells:
 
     Attributes:
         seen: The evidence. After a `word`, which makes the column text, no more is gathered.
-        is_stray: Whether that word is rare among numbers, or a number with a unit or a symbol.
+        tally: How many of the values are numbers.
+        stray: The first value that is no plain number, and its position in its batch.
+        units: Those that were dropped from numbers, as they are if `drops_units` is set.
     """
 
-    def __init__(self, missing: Sequence[str] | None) -> None:
+    def __init__(self, missing: Sequence[str] | None, drops_units: bool = False) -> None:
         self.seen: Evidence = {}
-        self.is_stray = False
+        self.tally = strays.Tally()
+        self.stray: tuple[str, int] | None = None
+        self.units: set[str] = set()
+        self._drops_units = drops_units
         self._markers = pa.array([*MISSING, *missing]) if missing else _MARKERS
         self._needs_tidying = bool(missing)
-        self._count = 0
+        self._is_new, self._has_adorned = True, False
 
-    def survey(self, cells: pa.Array) -> pa.Array | None:
-        """Adds the evidence of some cells, and returns their numbers if those came for free."""
-        if "word" in self.seen or not len(cells):
+    def survey(self, cells: pa.Array, is_declared: bool = False) -> pa.Array | None:
+        """Adds the evidence of some cells, and returns their numbers if those came for free.
+
+        Beside a word, cells whose type `is_declared` to be text are not counted as numbers.
+        """
+        if not len(cells):
             return None
-        if not self._count:
-            self._count = 1
+        if self._is_new:
+            self._is_new = False
             self._glance(cells[:_HEAD].to_pylist())
-            if "word" in self.seen:
+        if "word" not in self.seen:
+            numbers = None if self.seen.keys() & _NOT_PLAIN else self._plain(cells)
+            if numbers is not None:
+                self.tally.numbers += len(numbers) - numbers.null_count
+                return numbers
+            if (count := self._classify(cells)) is not None:
+                self.tally.numbers += count
                 return None
-        numbers = None if self.seen.keys() & _NOT_PLAIN else self._plain(cells)
-        if numbers is None:
-            self._classify(cells)
-        self._count += len(cells)
-        return numbers
+        if is_declared:
+            self.tally.others += len(cells) - cells.null_count
+        else:
+            self.tally.add(self.tidy(cells))
+        return None
 
     def tidy(self, cells: pa.Array) -> pa.Array:
         """Returns the cells without spaces around them, and with nulls for missing values."""
@@ -93,6 +106,7 @@ class Cells:
     def numbers(self, cells: pa.Array, decimal: str, kind: pa.DataType) -> pa.Array:
         """Returns cells that all spell numbers, or are missing, as `kind`."""
         cells = _ascii_digits(self.tidy(cells))
+        cells = strays.without_units(cells)[0] if self._has_adorned else cells
         if self.seen.keys() & {"has_comma", "has_point"}:
             cells = pc.replace_substring(cells, "," if decimal == "." else ".", "")
             cells = pc.replace_substring(cells, ",", ".") if decimal == "," else cells
@@ -138,12 +152,18 @@ class Cells:
             self.seen.setdefault("missing", "")
         return numbers
 
-    def _classify(self, cells: pa.Array) -> None:
+    def _classify(self, cells: pa.Array) -> int | None:
+        """Notes what the cells spell, and returns the count of values if all are numbers."""
         self._needs_tidying = True
         seen, tidied = self.seen, self.tidy(cells)
         if tidied.null_count:
             seen.setdefault("missing", "")
-        values = _ascii_digits(tidied.drop_null().unique())
+        distinct = tidied.drop_null().unique()
+        values = _ascii_digits(distinct)
+        if self._drops_units:
+            bare, units = strays.without_units(values)
+            self._has_adorned |= not bare.equals(values)
+            values, self.units = bare, self.units | units
 
         def match(pattern: str) -> np.ndarray:
             return pc.match_substring_regex(values, pattern).to_numpy(zero_copy_only=False)
@@ -160,14 +180,14 @@ class Cells:
         number = point | comma | infinite
         note("number", number)
         note("bool", boolean)
+        if self.stray is None and not number.all():
+            value = distinct[int(number.argmin())]
+            self.stray = value.as_py(), pc.index(tidied, value).as_py()
         if (other := ~(number | boolean)).any():
             orders = dates.survey(values.filter(other))
             if orders is None:
                 note("word", other)
-                words = pc.is_in(tidied, values.filter(other)).true_count
-                is_rare = "number" in seen and words * 10 < self._count + len(cells)
-                self.is_stray = is_rare or bool(match(_ADORNED)[other].all())
-                return
+                return None
             seen.update({**orders, **seen})
         has_point, has_comma = number & match(r"\."), number & match(",")
         dotted = comma & ~point & ~has_comma  # 1.234.567, or an IP address.
@@ -175,7 +195,7 @@ class Cells:
         note("has_comma", has_comma)
         note("exponent", infinite | (number & exponent))
         note("negative", number & match("^-"))
-        note("code", number & match(r"^[+-]?0\d"))
+        note("code", number & match(r"^[+-]?0\d|" + strays.PHONE))
         note("point", point & ~comma)
         note("comma", comma & ~point & has_comma)
         note("dotted", dotted)
@@ -186,6 +206,7 @@ class Cells:
             digits = pc.replace_substring_regex(long, "[.,]", "").to_pylist()
             integers = [int(text.lstrip("0")[:30] or 0) for text in digits]
             note_integers(seen, min(integers), max(integers))
+        return len(tidied) - tidied.null_count if number.all() else None
 
 
 _MARKERS = pa.array(MISSING)
@@ -211,12 +232,10 @@ def _ascii_digits(cells: pa.Array) -> pa.Array:
 
 
 def _has_leading_zero(cells: pa.Array) -> bool:
-    """Tells whether any of these numbers starts like `007`, `-01` or `0x1F`."""
-    _, offsets, data = cells.buffers()
-    width = np.dtype(np.int64 if pa.types.is_large_string(cells.type) else np.int32)
-    bounds = np.frombuffer(offsets, width, len(cells) + 1, cells.offset * width.itemsize)
-    text = np.frombuffer(data, np.uint8)
-    first = text.take(bounds[:-1], mode="clip")
+    """Tells whether any of these numbers starts like `007`, `-01`, `0x1F` or a phone number."""
+    first, bounds, text = strays.first_bytes(cells)
+    if (first == ord("+")).any() and pc.match_substring_regex(cells, strays.PHONE).true_count:
+        return True
     rows = np.flatnonzero(first <= ord("0"))  # Signs come before the digits in ASCII.
     at = bounds[rows] + (first[rows] < ord("."))
     at = at[at + 1 < bounds[rows + 1]]

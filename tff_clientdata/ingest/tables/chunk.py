@@ -48,6 +48,7 @@ class Chunk:
         is_whole: Whether these are all of the rows.
         semicolons: Whether semicolons separate the cells, as they do where decimals have commas.
         like: The tuple that the columns came in, if they have positions and no names.
+        images: The columns that hold image files, with their channels if those are declared.
     """
 
     names: Sequence[str]
@@ -57,6 +58,7 @@ class Chunk:
     is_whole: bool = False
     semicolons: bool = False
     like: Any = None
+    images: dict[str, int | None] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return sum(span.size for span in self.spans)
@@ -98,6 +100,11 @@ def needed(source: str, names: Sequence[str], keep: Keep) -> list[str]:
             )
         kept[name] = None
     return list(kept)
+
+
+def is_too_sparse(rows: int, columns: int, filled: int) -> bool:
+    """Tells whether a table with so few values is past the limit on empty cells."""
+    return rows * columns - filled > max(limits.MAX_EMPTY_CELLS, 99 * filled)
 
 
 def no_column(argument: str, name: str, names: Sequence[str]) -> InputError:

@@ -14,7 +14,7 @@ from tff_clientdata import limits, nested, store
 from tff_clientdata.errors import InputError
 from tff_clientdata.ingest.tables.chunk import CELLS, Ready
 from tff_clientdata.ingest.tables.options import Options
-from tff_clientdata.ingest.tables.scalars import Rule, Scalars
+from tff_clientdata.ingest.tables.scalars import Rule, Scalars, Where
 from tff_clientdata.store.values import offsets_of
 
 
@@ -93,7 +93,7 @@ class Column:
         self._feature: Any = None
         self.like: Any = None
 
-    def observe(self, value: Any, size: int) -> None:
+    def observe(self, value: Any, size: int, where: Where = str) -> None:
         """Adds the evidence of `size` rows, and holds them for `convert`. `None` is all missing."""
         if isinstance(value, Ready) and self._dtype:
             value = self._unready(value)
@@ -119,11 +119,11 @@ class Column:
             self._set_form("single values")
         if self._form == "dicts":
             for key, part in self._parts.items():
-                part.observe((parts or {}).get(key), size)
+                part.observe((parts or {}).get(key), size, where)
         elif self._form == "lists":
-            self._observe_lists(None if is_absent else value, size)
+            self._observe_lists(None if is_absent else value, size, where)
         elif self._form != "arrays":
-            self._scalars.observe(pa.nulls(size) if is_absent else value)
+            self._scalars.observe(pa.nulls(size) if is_absent else value, where)
         self._rows += size
 
     def _unready(self, ready: Ready) -> pa.Array:
@@ -132,14 +132,18 @@ class Column:
             raise InputError(f"dtypes= cannot change {self._name!r}, which is {feature}.")
         return as_lists(store.to_arrays(feature, pa.record_batch({"values": ready.array})))
 
-    def _observe_lists(self, lists: pa.Array | None, size: int) -> None:
+    def _observe_lists(self, lists: pa.Array | None, size: int, where: Where) -> None:
         lengths = np.zeros(size, np.int64)
         if lists is not None:
             lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
         if size and len(self._sizes) < 2:
             self._sizes |= {int(lengths.min()), int(lengths.max())}
         self._held = lengths
-        self._parts[None].observe(None if lists is None else lists.flatten(), int(lengths.sum()))
+        self._parts[None].observe(
+            None if lists is None else lists.flatten(),
+            int(lengths.sum()),
+            lambda at: where(int(lengths.cumsum().searchsorted(at, "right"))),
+        )
 
     def _add(self, key: Any, path: nested.Path) -> "Column":
         self._parts[key] = Column(self._options, self._keep, path, self._depth + 1)
@@ -196,12 +200,22 @@ class Column:
         _, feature, rule = next(plan)
         yield held if rule is None else _shaped(feature, self._scalars.convert(rule), levels)
 
-    def warn(self, plan: list[Leaf]) -> None:
-        """Logs what the user may not expect of the plan."""
+    def knowledge(self) -> list[Any]:
+        """Returns the evidence that bears on the plan, in a form that JSON holds."""
+        return [(sorted(c._sizes), c._scalars.knowledge()) for c in self.walk()]
+
+    def learn(self, knowledge: list[Any]) -> None:
+        """Adds the `knowledge` of other rows, whose columns have the same structure."""
+        for column, (sizes, scalars) in zip(self.walk(), knowledge, strict=True):
+            column._sizes.update(sizes)
+            column._scalars.learn(scalars)
+
+    def refuse_strays(self, plan: list[Leaf]) -> None:
+        """Raises if the plan for all rows makes text of a column that is mostly numbers."""
         rules = {leaf.path: leaf.rule for leaf in plan}
         for column in self.walk():
             if rule := rules.get(column._path):
-                column._scalars.warn(rule)
+                column._scalars.refuse_strays(rule)
 
     def element(self, features: Mapping[nested.Path, store.Feature]) -> Any:
         """Returns those features in the structure that the table has, or `None` if none is here."""

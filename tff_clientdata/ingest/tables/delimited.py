@@ -26,7 +26,7 @@ _END = "\x01"
 
 def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
     """Yields the file's rows as cells."""
-    table = _Table(file, options)
+    table = Table(file, options)
     if table.find_layout():
         names = table.layout.names
         batches = layouts.body(file.path, table.layout, table.batches(), options)
@@ -39,7 +39,7 @@ def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
         raise InputError(f"{file.path} is empty: it has no header and no rows. Export it again.")
 
 
-class _Table:
+class Table:
     """One text file, whose layout is found from its first lines."""
 
     dialect: dialects.Dialect
@@ -47,7 +47,7 @@ class _Table:
 
     def __init__(self, file: File, options: Options) -> None:
         self._file, self._options = file, options
-        self._lines_above = self._bytes_above = 0
+        self.lines_above = self._bytes_above = 0
         self._rows: list[list[str]] | None = None  # All of them, if the sample held them all.
         self._is_checked = False
 
@@ -73,8 +73,8 @@ class _Table:
         if not any("".join(row).strip() for row in rows):
             return False
         self.layout = layouts.find(self._file.path, rows, self._options)
-        self._lines_above = above + [0, *ends][self.layout.start]
-        self._bytes_above = len("".join(lines[: self._lines_above]).encode())
+        self.lines_above = above + [0, *ends][self.layout.start]
+        self._bytes_above = len("".join(lines[: self.lines_above]).encode())
         self._is_checked = is_whole and ends[-1] == len(lines) - above
         if self._is_checked:
             self._rows = rows[self.layout.start :]
@@ -85,7 +85,7 @@ class _Table:
             data = stream.read(size)
             is_whole = not stream.read(1)
         if data.count(0) * 4 > len(data):
-            raise UnicodeError("much of it is NUL bytes, as in UTF-16")
+            raise UnicodeError("much of it is NUL bytes")
         text = codecs.getincrementaldecoder("utf-8")().decode(data, is_whole)
         lines = io.StringIO(text, newline="").readlines()
         return lines if is_whole else lines[:-1], is_whole
@@ -118,7 +118,7 @@ class _Table:
             try:
                 yield from self.dialect.rows(io.TextIOWrapper(stream, "utf-8", newline=""))
             except QuoteError as error:
-                raise error.explained(self._file.path, self._lines_above) from error
+                raise error.explained(self._file.path, self.lines_above) from error
 
     def _batched(self, rows: Iterator[tuple[int, list[str]]]) -> Iterator[pa.RecordBatch]:
         width = self.layout.width
@@ -134,7 +134,7 @@ class _Table:
         if not "".join(row).strip():
             return False
         raise InputError(
-            f"Line {line + self._lines_above} of {self._file.path} has {len(row)} cells where the "
+            f"Line {line + self.lines_above} of {self._file.path} has {len(row)} cells where the "
             f"table has {self.layout.width}: {self.dialect.delimiter.join(row)[:120]!r}. Correct "
             f"or remove it, or pass delimiter= if {self.dialect.delimiter!r} is not the separator."
         )
@@ -157,7 +157,7 @@ class _Table:
             data = more = stream.read(self._options.block_bytes)
             while data:
                 cuts = _cuts(data, self.dialect.quote.encode()) if more else [len(data)]
-                tries = ((cut, self._parse(data, cut)) for cut in cuts)
+                tries = ((cut, self.parse(data, cut)) for cut in cuts)
                 cut, batch = next((pair for pair in tries if pair[1] is not None), (0, None))
                 if batch is None or (not self._is_checked and self._may_be_misquoted(batch)):
                     self._check_all()
@@ -170,7 +170,7 @@ class _Table:
                 more = stream.read(max(self._options.block_bytes, len(data) - cut))
                 data = data[cut:] + more
 
-    def _parse(self, data: bytes, stop: int) -> pa.RecordBatch | None:
+    def parse(self, data: bytes, stop: int) -> pa.RecordBatch | None:
         """Returns the rows before `stop`, or `None` if one is malformed or does not end there."""
         dialect, names = self.dialect, list(map(str, range(self.layout.width)))
         blank = f' \t"{dialect.delimiter}'

@@ -1,7 +1,7 @@
 """Spreadsheets: xlsx, xlsm, xlsb, xls and ods. A sheet is held in memory whole."""
 
 import datetime
-import functools
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tff_clientdata.errors import InputError
+from tff_clientdata.ingest.tables import extent, objects
 from tff_clientdata.ingest.tables import layout as layouts
-from tff_clientdata.ingest.tables import objects
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, from_batches
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.ingest.tables.streams import File
@@ -22,7 +22,7 @@ def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
     calamine = require("python_calamine")
     try:
         with file.seekable() as source, calamine.load_workbook(source) as workbook:
-            sheet = _sheet(file.path, workbook, options)
+            sheet = _sheet(file, workbook, options)
             rows = sheet.to_python(skip_empty_area=False)[options.skip_rows :]
     except calamine.CalamineError as error:
         raise InputError(f"{file.path} cannot be read as a spreadsheet: {error}") from error
@@ -44,9 +44,16 @@ def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
     yield from from_batches(file.path, layout.names, named, keep)
 
 
-def _sheet(source: str, workbook: Any, options: Options) -> Any:
-    names, wanted = workbook.sheet_names, options.sheet
-    load = functools.partial(workbook.get_sheet_by_name, load_merged_cells=False)
+def _sheet(file: File, workbook: Any, options: Options) -> Any:
+    source, names, wanted = file.path, workbook.sheet_names, options.sheet
+
+    def load(name: str) -> Any:
+        extent.check_xlsx(file, name)
+        sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
+        if sheet.end:  # A value takes at least a byte of the file.
+            extent.check(file, name, sheet.end[0] + 1, sheet.end[1] + 1, os.path.getsize(source))
+        return sheet
+
     if wanted is None:
         shown = [s.name for s in workbook.sheets_metadata if str(s.visible).endswith(".Visible")]
         sheets = [s for s in map(load, shown or names) if s.height]
@@ -58,7 +65,7 @@ def _sheet(source: str, workbook: Any, options: Options) -> Any:
             )
         return sheets[0] if sheets else load(names[0])
     if wanted in names:
-        return load(wanted)
+        return load(str(wanted))
     if wanted in range(len(names)):
         return load(names[wanted])
     raise InputError(f"sheet must be one of {names} in {source}, or a position, not {wanted!r}.")

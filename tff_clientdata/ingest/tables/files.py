@@ -3,6 +3,7 @@
 import concurrent.futures
 import dataclasses
 import importlib
+import itertools
 import lzma
 import zipfile
 import zlib
@@ -10,8 +11,11 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
+from tff_clientdata import store
 from tff_clientdata.errors import InputError, MissingFileError
-from tff_clientdata.ingest.tables.chunk import CELLS, Chunk, Keep
+from tff_clientdata.ingest import images
+from tff_clientdata.ingest.tables import pictures, small_files
+from tff_clientdata.ingest.tables.chunk import CELLS, Chunk, Keep, Ready
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.ingest.tables.paths import Files
 from tff_clientdata.ingest.tables.streams import File
@@ -23,6 +27,7 @@ _DAMAGE = (pa.ArrowException, OSError, EOFError, lzma.LZMAError, zipfile.BadZipF
 def read(files: Files, options: Options, keep: Keep) -> Iterator[Chunk]:
     """Yields the rows of the files in order. Columns are matched by name."""
     chunks = _gathered(_alike(files, options, keep), options.block_bytes)
+    chunks = _with_images(chunks, files, options)
     chunk = next(chunks, None)
     with concurrent.futures.ThreadPoolExecutor(1) as thread:  # Parses while the caller converts.
         while chunk is not None:
@@ -31,10 +36,46 @@ def read(files: Files, options: Options, keep: Keep) -> Iterator[Chunk]:
             chunk = following.result()
 
 
+def _with_images(chunks: Iterator[Chunk], files: Files, options: Options) -> Iterator[Chunk]:
+    """Makes features of image columns, whose shapes take a pass of their own over all files."""
+    features: dict[str, store.Feature] = {}
+    for chunk in chunks:
+        for name in chunk.images.keys() & chunk.columns.keys():
+            if name not in features:
+                features[name] = _image_feature(files, options, name, chunk.images[name])
+            own, labels = pictures.files(chunk, name), pictures.labels(chunk, name)
+            column = images.image_column(own, features[name], labels)
+            chunk.columns[name] = Ready(features[name], column)
+        yield chunk
+
+
+def _image_feature(
+    files: Files, options: Options, name: str, channels: int | None
+) -> store.Feature:
+    own, labels = itertools.tee(
+        pair
+        for chunk in _alike(files, options, lambda other: other == name)
+        if len(chunk) and name in chunk.images
+        for pair in zip(pictures.files(chunk, name), pictures.labels(chunk, name), strict=True)
+    )
+    return images.image_feature((p[0] for p in own), (p[1] for p in labels), channels)
+
+
+def _parts(
+    files: Files, options: Options, keep: Keep
+) -> Iterator[tuple[str, dict[str, str | None], Iterable[Chunk]]]:
+    """Yields the chunks of each file, or of a run of small ones under the first one's path."""
+    for run in small_files.runs(files, options.block_bytes):
+        if (joined := small_files.read(run, options, keep)) is not None:
+            yield run.paths[0], run.constants, [joined]
+        else:
+            yield from ((p, run.constants, _read_one(p, options, keep)) for p in run.paths)
+
+
 def _alike(files: Files, options: Options, keep: Keep) -> Iterator[Chunk]:
     first = None
-    for path, constants in files:
-        for number, chunk in enumerate(_read_one(path, options, keep)):
+    for path, constants, chunks in _parts(files, options, keep):
+        for number, chunk in enumerate(chunks):
             if added := {k: v for k, v in constants.items() if k not in chunk.names}:
                 repeated = {
                     name: CELLS.wrap_array(pa.repeat(pa.scalar(value, pa.string()), len(chunk)))
@@ -65,7 +106,8 @@ def _read_one(path: str, options: Options, keep: Keep) -> Iterator[Chunk]:
     except UnicodeError as error:
         raise InputError(
             f"{path} is not {options.encoding or 'UTF-8'} text ({error}). Pass its encoding=, such "
-            "as 'cp1252' for a file from Excel on Western Windows, or save it as UTF-8."
+            "as 'cp1252' for Excel's CSV on Western Windows or 'utf-16' for its Unicode Text, or "
+            "save it as UTF-8."
         ) from error
     except FileNotFoundError as error:
         raise MissingFileError(f"There is no file at {path}.") from error
@@ -84,7 +126,7 @@ def _gathered(chunks: Iterable[Chunk], budget: int) -> Iterator[Chunk]:
     held_form, size = None, 0
     for chunk in chunks:
         types = [(name, column.type) for name, column in chunk.columns.items()]
-        form = list(chunk.names), types, chunk.is_open, chunk.semicolons
+        form = list(chunk.names), types, chunk.is_open, chunk.semicolons, chunk.images
         own = sum(column.get_total_buffer_size() + 256 for column in chunk.columns.values())
         if held and (form != held_form or size + own > budget):
             yield _joined(held)

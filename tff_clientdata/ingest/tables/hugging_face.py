@@ -11,6 +11,7 @@ from tff_clientdata.errors import InputError, MissingFileError
 from tff_clientdata.ingest import images
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, Ready, Span
 from tff_clientdata.ingest.tables.options import Options
+from tff_clientdata.ingest.tables.pictures import CHANNELS
 
 _SOURCE = "the dataset"
 
@@ -39,7 +40,7 @@ def read(dataset: Any, options: Options, keep: Keep) -> Iterator[Chunk]:
         if _is_image(name, dataset.features[name]):
             rows = min(rows, 256)  # The files may be outside the table.
             files = (f for table in tables([name], rows) for f in _files(table[name]))
-            channels = {"L": 1, "RGB": 3, "RGBA": 4}.get(dataset.features[name].mode)
+            channels = CHANNELS[dataset.features[name].mode]
             pictures[name] = images.image_feature(files, _names(name, 0, len(dataset)), channels)
     yield Chunk(names, {}, [Span(_SOURCE, 0, 0)])
     start = 0
@@ -56,7 +57,7 @@ def read(dataset: Any, options: Options, keep: Keep) -> Iterator[Chunk]:
 def _is_image(name: str, feature: Any) -> bool:
     if not _is_media(feature):
         return False
-    if type(feature).__name__ == "Image" and feature.mode in (None, "L", "RGB", "RGBA"):
+    if type(feature).__name__ == "Image" and feature.mode in CHANNELS:
         return True
     raise InputError(
         f"The column {name!r} is {feature}; of encoded files, only one grey, RGB or RGBA Image a "

@@ -14,11 +14,12 @@ import pyarrow.json
 from tff_clientdata import limits
 from tff_clientdata.errors import InputError
 from tff_clientdata.ingest.tables import cells, objects
-from tff_clientdata.ingest.tables.chunk import Chunk, Keep, Span
+from tff_clientdata.ingest.tables.chunk import Chunk, Keep, Span, is_too_sparse
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.ingest.tables.streams import File
 
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_KEY = re.compile(rb'"([^"]*)"\s*:')
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
@@ -68,6 +69,8 @@ def _by_arrow(block: bytes, previous: pa.Schema | None) -> pa.Table | None:
     steps = np.frombuffer(block.translate(_DEPTH_STEPS, _NOT_BRACKETS), np.int8)
     if steps.cumsum().max(initial=0) > 1000:  # Deep nesting would overflow Arrow's stack.
         return None
+    if _has_too_many_keys(block):
+        return None
 
     def parse(schema: pa.Schema | None) -> pa.Table:
         return pyarrow.json.read_json(
@@ -88,6 +91,17 @@ def _by_arrow(block: bytes, previous: pa.Schema | None) -> pa.Table | None:
         return None
     rounded = any(_may_be_rounded(chunk) for column in table.columns for chunk in column.chunks)
     return None if rounded else table
+
+
+def _has_too_many_keys(block: bytes) -> bool:
+    """Tells whether Arrow, which makes a column of every key, would be swamped."""
+    usual = set(_KEY.findall(block, 0, max(block.find(b"\n"), 0)))
+    windows = (_KEY.findall(block, at, at + 512) for at in range(0, len(block), 1 << 13))
+    if len(usual) < 1024 and len(set().union(*windows) - usual) < 32:
+        return False
+    keys = _KEY.findall(block)
+    count = len(set(keys))
+    return count > limits.MAX_FEATURES or is_too_sparse(block.count(b"{"), count, len(keys))
 
 
 def _untimed(kind: pa.DataType) -> pa.DataType:

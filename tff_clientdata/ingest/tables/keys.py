@@ -50,6 +50,12 @@ def of(chunk: Chunk, name: str, strip: bool | None) -> pa.Array:
         keys = keys.cast(pa.large_string())
     except pa.ArrowInvalid as error:
         raise InputError(f"The client column {name!r} must hold UTF-8 text: {error}") from error
+    if is_cells and (np.frombuffer(keys.buffers()[2] or b"", np.uint8) == ord("+")).any():
+        refuse(
+            pc.match_substring_regex(keys, r"^-?\d(?:[.,]\d+)?[eE]\+\d\d$"),
+            "holds {}, a long id that was rounded as a number, so clients may have merged. Export "
+            "the column again as text",
+        )
     if is_cells and strip is None and _may_be_padded(keys):
         trimmed = pc.utf8_trim_whitespace(keys)
         refuse(pc.equal(trimmed, ""), no_id)

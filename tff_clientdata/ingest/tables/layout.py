@@ -15,7 +15,9 @@ from tff_clientdata.ingest.tables.chunk import CELLS, Keep
 from tff_clientdata.ingest.tables.options import Options
 
 SAMPLE_ROWS = 100
-_TOTALS = re.compile(r"(?i)\W*((grand |sub)?totals?|sum|summe|gesamt|average|mean)\W*")
+FOOTER_ROWS = 3
+"""How many of the last rows may hold totals, which notes often follow."""
+_TOTALS = re.compile(r"(?i)\W*((grand |sub)?totals?|sum|summe|gesamt|average|mean)(\W*|\s*\(.*\))")
 _MISSING = frozenset(cells.MISSING)
 Row = Sequence[str]
 
@@ -165,7 +167,8 @@ def _is_header(source: str, top: Row, body: Sequence[Row], options: Options) -> 
     elif words > typed or (words and _counts_up(top)):
         return True
     elif not words and (typed or any(map(cells.is_typed, top))):
-        if not _counts_up(top) or (body and _counts_up(body[0])):
+        is_run = _counts_up(top) and not (body and _counts_up(body[0]))
+        if not is_run and not _is_scale(top, body):
             return False
     elif not words and not _recurs(top, body):  # Text over text; numbers have nothing above.
         numbers = [at for at, is_typed in _typed_columns(body, options).items() if is_typed]
@@ -193,6 +196,20 @@ def _counts_up(row: Row) -> bool:
     return is_run and (len(numbers) > 2 or numbers[0] == 0 or 1900 <= numbers[0] <= 2100)
 
 
+def _is_scale(top: Row, body: Sequence[Row]) -> bool:
+    """Tells whether a row has rising integers, such as years, unlike the numbers below them."""
+    places = [at for at, cell in enumerate(top) if cells.is_typed(cell)]
+    if len(places) < 2 or not all(top[at].isdecimal() and len(top[at]) < 9 for at in places):
+        return False
+    numbers = [int(top[at]) for at in places]
+    below = [row[at] for row in body for at in places if at < len(row) and cells.is_typed(row[at])]
+    if not below or numbers != sorted(set(numbers)):
+        return False
+    if numbers[0] >= 1900 and numbers[-1] <= 2100:
+        return sum(bool(re.fullmatch(r"(19|20)\d\d", cell)) for cell in below) * 2 < len(below)
+    return len(places) > 2 and sum(cell.isdecimal() for cell in below) * 10 < len(below)
+
+
 def body(
     source: str, layout: Layout, batches: Iterable[pa.RecordBatch], options: Options
 ) -> Iterator[pa.RecordBatch]:
@@ -200,9 +217,7 @@ def body(
     held: collections.deque[pa.RecordBatch] = collections.deque()
     footer, count = options.skip_footer or 0, 0
     for batch in batches:
-        batch = _without(batch, [""] * layout.width)
-        if len(layout.header) > 1:
-            batch = _without(batch, layout.header)
+        batch = data_rows(batch, layout)
         for at in range(len(layout.names), layout.width):
             if stray := batch[at].filter(pc.not_equal(pc.utf8_trim_whitespace(batch[at]), "")):
                 raise InputError(
@@ -212,13 +227,29 @@ def body(
         if len(batch):
             held.append(batch)
             count += len(batch)
-        while held and count - len(held[0]) > footer:
+        while held and count - len(held[0]) > footer + FOOTER_ROWS:
             count -= len(held[0])
             yield held.popleft()
     if held and options.skip_footer is None:
-        _refuse_totals(source, held[-1])
+        _refuse_totals(source, pa.Table.from_batches(held))
     if count > footer:
         yield from pa.Table.from_batches(held).slice(0, count - footer).to_batches()
+
+
+def data_rows(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
+    """Returns a batch without empty rows and repeats of the header."""
+    batch = _without(batch, [""] * layout.width)
+    return _without(batch, layout.header) if len(layout.header) > 1 else batch
+
+
+def word_positions(row: Row, options: Options) -> set[int]:
+    """Returns the positions of the cells that are neither typed nor missing."""
+    return {at for at, cell in enumerate(row) if _kind(cell.strip(), options) is False}
+
+
+def starts_like_totals(row: Row) -> bool:
+    """Tells whether a row's first value is a word such as `Total`."""
+    return _TOTALS.fullmatch(next(filter(None, map(str.strip, row)), "")) is not None
 
 
 def as_cells(
@@ -248,13 +279,16 @@ def _without(batch: pa.RecordBatch, row: Row) -> pa.RecordBatch:
     return batch.filter(pc.invert(same))
 
 
-def _refuse_totals(source: str, batch: pa.RecordBatch) -> None:
-    last = len(batch) - 1
-    for at in range(batch.num_columns):
-        if cell := batch[at][last].as_py().strip():
-            if _TOTALS.fullmatch(cell) and last and pc.index(batch[at], cell).as_py() == last:
+def _refuse_totals(source: str, rows: pa.Table) -> None:
+    for count in range(1, min(FOOTER_ROWS, len(rows) - 1) + 1):
+        last = len(rows) - count
+        row = [column[last].as_py() for column in rows.columns]
+        if starts_like_totals(row):
+            at, cell = next((at, cell) for at, cell in enumerate(row) if cell.strip())
+            if "subtotal" in cell.lower() or pc.index(rows[at], cell).as_py() == last:
+                which = "The last row" if count == 1 else f"Row {count} from the end"
                 raise InputError(
-                    f"The last row of {source} starts with {cell!r}, so it may hold totals. Pass "
-                    "skip_footer=1 to leave it out, or skip_footer=0 if it is data."
+                    f"{which} of {source} starts with {cell.strip()!r}, so it may hold totals. "
+                    f"Pass skip_footer={count} to leave it out (and remove any others), or "
+                    "skip_footer=0 if it is data."
                 )
-            return

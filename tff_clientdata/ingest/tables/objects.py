@@ -1,5 +1,6 @@
 """Python values as Arrow arrays, without the casts that Arrow's own inference makes silently."""
 
+import collections
 import datetime
 import decimal
 import itertools
@@ -14,7 +15,7 @@ import pyarrow as pa
 
 from tff_clientdata import limits
 from tff_clientdata.errors import InputError
-from tff_clientdata.ingest.tables.chunk import CELLS
+from tff_clientdata.ingest.tables.chunk import CELLS, is_too_sparse
 from tff_clientdata.store.values import offsets_of
 
 _SINGLE = (
@@ -60,11 +61,26 @@ def to_arrow(name: str, values: Sequence[Any], depth: int = 0) -> pa.Array:
 def by_key(name: str, records: Sequence[Any], depth: int = 0, keep: Any = None) -> dict[str, Any]:
     """Returns a column for each key of some dicts, any of which may be `None`."""
     records = [record or {} for record in records]
+    keys = keys_of(name, records, keep)
     return {
         str(key): to_arrow(f"{name}/{key}" if name else key, [r.get(key) for r in records], depth)
-        for key in dict.fromkeys(itertools.chain.from_iterable(records))
-        if keep is None or keep(str(key))
+        for key in keys
     }
+
+
+def keys_of(name: str, records: Sequence[Any], keep: Any = None) -> list[Any]:
+    """Returns the needed keys of some dicts, unless they are too many to be columns."""
+    counts = collections.Counter(itertools.chain.from_iterable(records))
+    keys = [key for key in counts if keep is None or keep(str(key))]
+    filled = sum(counts[key] for key in keys)
+    if len(keys) > limits.MAX_FEATURES or is_too_sparse(len(records), len(keys), filled):
+        raise InputError(
+            f"{f'The column {name!r}' if name else 'The table'} has {len(keys):,} different keys "
+            f"in {len(records):,} rows, such as {keys[-1]!r}, and each would be a column. The "
+            f"limits are {limits.MAX_FEATURES:,} columns and {limits.MAX_EMPTY_CELLS:,} empty "
+            "cells. Save such keys as values, in a list, or choose columns with columns=."
+        )
+    return keys
 
 
 def _is_absent(value: Any) -> bool:

@@ -85,6 +85,16 @@ def texts(argument: str, values: Any) -> list[str]:
     return [str(value) for value in values]
 
 
+def feature_names(columns: Any) -> list[str] | None:
+    """Returns the argument `columns`, checked."""
+    if columns is None:
+        return None
+    names = texts("columns", columns)
+    if not names or len(set(names)) < len(names):
+        raise InputError(f"columns must name at least one column, and each once, not {names}.")
+    return names
+
+
 def _is_character(value: Any) -> bool:
     return isinstance(value, str) and len(value) < 2 and value.isascii()
 

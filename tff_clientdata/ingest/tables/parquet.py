@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tff_clientdata.ingest.tables import dates, frames
+from tff_clientdata.ingest.tables import dates, frames, pictures
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, from_batches, needed
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.ingest.tables.streams import File
@@ -26,7 +26,8 @@ def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
         ]:
             nanoseconds = _open(source, "ns").iter_batches(size, columns=kept)
             batches = (_exact(*pair, legacy) for pair in zip(batches, nanoseconds, strict=True))
-        yield from from_batches(file.path, names, batches, keep)
+        images = pictures.declared(reader.schema_arrow, options)
+        yield from from_batches(file.path, names, batches, keep, images=images)
 
 
 def _open(source: Any, int96_unit: str) -> pq.ParquetFile:

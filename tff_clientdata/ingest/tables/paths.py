@@ -8,10 +8,11 @@ import urllib.parse
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tff_clientdata.clutter import is_clutter
 from tff_clientdata.errors import InputError, MissingFileError
 
-_CLUTTER = re.compile(
-    r"(?i)\..*|~\$.*|thumbs\.db|desktop\.ini|__MACOSX|@eaDir|(readme|licen[cs]e)(\.md|\.txt)?"
+_NOT_DATA = re.compile(
+    r"(?i)(readme|licen[cs]e)(\.md|\.txt)?"
     r"|_(SUCCESS|(common_)?metadata|temporary|(started|committed)_\d+)"
 )
 _SUFFIXES = re.compile(r"(?i)(\.[a-z][a-z0-9]*)??(\.(gz|bz2|xz|zst|lz4|zip))?$")
@@ -52,8 +53,8 @@ def expand(source: Any, subfolders: bool = True) -> Files:
         found = glob.glob(glob.escape(root) + path[len(root) :], recursive=True)
     files = []
     for file in sorted(found, key=_natural):
-        *folders, name = os.path.relpath(file, root or ".").split(os.sep)
-        if not os.path.isdir(file) and not any(map(_CLUTTER.fullmatch, [*folders, name])):
+        *folders, name = os.path.normpath(file[len(root) :].lstrip(os.sep)).split(os.sep)
+        if not os.path.isdir(file) and not any(map(_is_skipped, [*folders, name])):
             files.append((file, dict(_partition(f) for f in folders if "=" in f[1:])))
     if not files:
         remedy = "Download it first." if "://" in path else f"The working folder is {os.getcwd()}."
@@ -83,7 +84,7 @@ def by_client(source: Any) -> dict[str, Files]:
         files = [path for path, _ in expand(source, subfolders=False)]
         paths = [os.path.abspath(path) for path in files]
         root = os.path.commonpath([os.path.dirname(path) for path in paths])
-        names = [os.path.relpath(path, root).replace(os.sep, "/") for path in paths]
+        names = [path[len(root) :].lstrip(os.sep).replace(os.sep, "/") for path in paths]
         if len(names) > 1 and len(set(map(os.path.basename, names))) == 1:
             names = [os.path.dirname(name) or name for name in names]
         else:
@@ -97,6 +98,10 @@ def by_client(source: Any) -> dict[str, Files]:
                 f"{client_id!r}. Pass a dict from each id to its file or files."
             )
     return clients
+
+
+def _is_skipped(name: str) -> bool:
+    return is_clutter(name) or _NOT_DATA.fullmatch(name) is not None
 
 
 def _natural(path: str) -> list[Any]:

@@ -1,18 +1,22 @@
 """The rules that give a column of single values its dtype, from all of the values it holds."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from absl import logging
 
 from tff_clientdata.errors import InputError
-from tff_clientdata.ingest.tables import cells, dates
+from tff_clientdata.ingest.tables import cells, dates, strays
 from tff_clientdata.ingest.tables.chunk import CELLS
 from tff_clientdata.ingest.tables.options import Options
 
 _CONVENTIONS = {"point", "comma", "day_first", "month_first"}
+_QUOTED_CHARACTERS = 80
+
+Where = Callable[[int], str]
+"""Names the row of a batch's value, for a message."""
 
 
 class Rule(NamedTuple):
@@ -55,7 +59,10 @@ class Scalars:
 
     def __init__(self, name: str, dtype: str | None, options: Options) -> None:
         self._name, self._dtype, self._options = name, dtype, options
-        self._cells = cells.Cells(options.missing)
+        self._cells = cells.Cells(
+            options.missing, (dtype or "").startswith(("float", "int", "uint"))
+        )
+        self._stray_row = ""
         self._seen = self._cells.seen
         self._types: set[str] = set()
         self._array: Any = None
@@ -81,7 +88,7 @@ class Scalars:
         """Notes that some rows have no value."""
         self._seen.setdefault("missing", "")
 
-    def observe(self, given: pa.Array) -> None:
+    def observe(self, given: pa.Array, where: Where) -> None:
         """Adds the evidence of a batch, and holds the batch for `convert`."""
         try:
             array, self._numbers = plain(given), None
@@ -96,11 +103,15 @@ class Scalars:
             if pa.types.is_decimal(given.type) and given.type.scale > 0:
                 array = self._observe_decimals(array)
             elif self._dtype != "string" and (self._dtype or "code" not in self._seen):
-                self._numbers = self._cells.survey(array)
+                self._numbers = self._cells.survey(array, is_declared=kind != CELLS)
+                if self._cells.stray and not self._stray_row:
+                    self._stray_row = where(self._cells.stray[1])
         elif pa.types.is_large_binary(kind):
             self._types.add("bytes")
         elif pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_():
             self._types.add(f"float{kind.bit_width}" if pa.types.is_floating(kind) else str(kind))
+            if kind != pa.bool_():
+                self._cells.tally.numbers += len(array) - array.null_count
             if pa.types.is_integer(kind) and array.null_count < len(array):
                 cells.note_integers(self._seen, *pc.min_max(array).as_py().values())
         elif not pa.types.is_null(kind):
@@ -140,12 +151,19 @@ class Scalars:
         decimal = self._decimal(conventions) if is_number else None
         if kinds == {"bool"}:
             return Rule(asked or ("float64" if "missing" in seen else "bool"))
+        if len(self._cells.units) > 1:
+            raise self._refusal(
+                f"has numbers in the units {sorted(self._cells.units)}",
+                f"Convert them to one, or pass dtypes={{{self._name!r}: 'string'}}",
+            )
         if decimal:
             return Rule(asked or self._number_dtype(decimal), decimal)
         if asked:
             example = next((seen[k] for k in ("word", "date", "bool", "number") if k in seen), "")
+            is_stray = self._cells.stray and self._cells.stray[0] == example
+            place = f" in {self._stray_row}" if is_stray else ""
             raise self._refusal(
-                f"holds {example[:80]!r}, which cannot be {asked}",
+                f"holds {example[:80]!r}{place}, which cannot be {asked}",
                 f"Correct it, or if it means a missing value pass missing=[{example[:80]!r}]",
             )
         return Rule("text", day_first=day_first)
@@ -265,15 +283,38 @@ class Scalars:
             raise pa.ArrowInvalid("a value is neither 0 nor 1")
         return array
 
-    def warn(self, rule: Rule) -> None:
-        """Logs the word that made text of a column of numbers."""
-        if rule.dtype == "text" and self._is_untyped and self._cells.is_stray:
-            logging.warning(
-                "The column %r is read as text, because %r is not a plain number. Correct it, or "
-                "if it means a missing value, list it in missing=.",
-                self._name,
-                self._seen["word"][:80],
+    def refuse_strays(self, rule: Rule) -> None:
+        """Raises if, now that all rows are in, a few cells would make text of numbers."""
+        stray, is_guessed = self._cells.stray, self._is_untyped and not self._dtype
+        if not (stray and is_guessed and rule == Rule("text")) or "code" in self._seen:
+            return
+        if self._cells.tally.is_mostly_numbers:
+            value = stray[0][:_QUOTED_CHARACTERS]
+            remedy = f"Correct it, or pass missing=[{value!r}] if it means a missing value"
+            if strays.is_readable(value):
+                remedy = (
+                    f"Pass dtypes={{{self._name!r}: 'float64'}} to read $5, 5% and 5 kg as 5, and "
+                    "(5) and 5- as -5"
+                )
+            raise self._refusal(
+                f"is mostly numbers, but holds {value!r} in {self._stray_row}",
+                f"{remedy}; or pass dtypes={{{self._name!r}: 'string'}} to keep the column as text",
             )
+
+    def knowledge(self) -> list[Any]:
+        """Returns the evidence that bears on the rule, in a form that JSON holds."""
+        return [
+            sorted(self._types),
+            {k: v[:_QUOTED_CHARACTERS] for k, v in self._seen.items()},
+            sorted(self._cells.units),
+        ]
+
+    def learn(self, knowledge: list[Any]) -> None:
+        """Adds the `knowledge` of the same column in other rows."""
+        types, seen, units = knowledge
+        self._types.update(types)
+        self._seen.update(seen)
+        self._cells.units.update(units)
 
     def _refusal(self, problem: str, remedy: str) -> InputError:
         return InputError(f"The column {self._name!r} {problem}. {remedy}.")

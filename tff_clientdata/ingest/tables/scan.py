@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from tff_clientdata import nested, progress, store
 from tff_clientdata.errors import InputError
-from tff_clientdata.ingest.tables.chunk import Chunk, Keep, no_column
+from tff_clientdata.ingest.tables.chunk import Chunk, Keep, needed, no_column
 from tff_clientdata.ingest.tables.columns import Column, Leaf
 from tff_clientdata.ingest.tables.options import Options
 
@@ -34,7 +34,7 @@ Write = Callable[[Any, dict[str, store.Feature], Iterator[Rows]], T]
 """Takes the element, the features of the columns set aside, and the rows."""
 
 
-class _WidenedError(Exception):
+class WidenedError(Exception):
     """Aborts a write whose types turned out too narrow."""
 
 
@@ -57,6 +57,9 @@ class Scan:
         columns: The features, or `None` for every column but the client column.
         client_column: The column of ids, if there is one.
         aside: The columns that a partitioner reads.
+
+    Attributes:
+        table: The evidence of the rows read so far.
     """
 
     def __init__(
@@ -77,28 +80,42 @@ class Scan:
         }
         self._ranks = {name: at for at, name in enumerate(columns or ())}
         self._on_the_way = {head for name in (*self._ranks, *aside) for head in _heads(name)}
-        self._table = Column(options, self._is_typed)
+        self.table = Column(options, self._is_typed)
         self._names: dict[str, None] = {}
         self._conventions: set[str] = set()
 
     def run(self, write: Write[T]) -> T:
         """Returns the result of `write`, which may be aborted and called a second time."""
         for _ in range(2):
-            chunks = self._observed()
+            chunks = self.chunks()
             try:
                 first = next(chunks)
                 plan = self._plan_so_far()
                 if plan is None:
-                    raise _WidenedError
+                    raise WidenedError
                 element, aside = self._element(plan, first.like)
                 rows = self._rows(itertools.chain([first], chunks), plan, element, aside)
                 return write(element, aside, rows)
-            except _WidenedError:
+            except WidenedError:
                 collections.deque(chunks, maxlen=0)
-                self._plan()  # Raises what the whole table leaves unsettled.
+                self.table.refuse_strays(self._plan())  # Or what else is left unsettled.
             finally:
                 chunks.close()
         raise InputError("The source changed while it was read. Import it once it is complete.")
+
+    def declare(self, source: str, names: Sequence[str]) -> list[str]:
+        """Checks the arguments against a table's names, and returns those that will be read."""
+        self._names.update(dict.fromkeys(names))
+        self._check_names()
+        return needed(source, names, self._is_read)
+
+    def element(self) -> Any:
+        """Returns the element that fits the evidence so far."""
+        return self._element(self._plan(), None)[0]
+
+    def rows(self) -> Iterator[Rows]:
+        """Reads the table once with that element, and raises `WidenedError` if it does not fit."""
+        return self._rows(self.chunks(), self._plan(), self.element(), {})
 
     def _rank(self, path: nested.Path) -> int | None:
         """Returns where a column comes among the features, or `None` if it is not one."""
@@ -112,7 +129,7 @@ class Scan:
     def _is_read(self, name: str) -> bool:
         return self._is_typed((name,)) or any(name in _heads(c) for c in self._client)
 
-    def _observed(self) -> Any:
+    def chunks(self) -> Any:
         """Yields the chunks that have rows, each once its evidence is in."""
         count = 0
         with progress.bar(label="Reading", unit=" rows") as bar:
@@ -122,7 +139,7 @@ class Scan:
                     self._check_names()
                 if len(chunk):
                     self._conventions |= {"semicolons"} if chunk.semicolons else set()
-                    self._table.observe(chunk.columns, len(chunk))
+                    self.table.observe(chunk.columns, len(chunk), chunk.where)
                     count += len(chunk)
                     bar.update(len(chunk))
                     yield chunk
@@ -137,7 +154,7 @@ class Scan:
                     raise no_column(argument, name, list(self._names))
 
     def _plan(self) -> list[Leaf]:
-        plan = self._table.plan(self._conventions)
+        plan = self.table.plan(self._conventions)
         names = [nested.path_name(leaf.path) for leaf in plan]
         groups = {name for leaf in plan for name in _lineage(leaf.path)}
         for argument, known in (("columns", groups), ("The partitioner", set(names))):
@@ -165,7 +182,7 @@ class Scan:
                 features[path], ranks[path[0]] = feature, min(rank, ranks.get(path[0], rank))
             elif (name := nested.path_name(path)) in self._aside:
                 aside[name] = feature
-        parts = self._table.element(features).items()
+        parts = self.table.element(features).items()
         element = collections.OrderedDict(sorted(parts, key=lambda part: ranks[part[0]]))
         if like is not None:
             is_whole = list(element) == [str(at) for at in range(len(like))]
@@ -181,12 +198,12 @@ class Scan:
             rank = {key: at for at, key in enumerate(element)}
             order.sort(key=lambda at: rank[plan[at].path[0]])
         fields = store.feature.schema(element).names
-        evidence = self._table.evidence, len(self._conventions)
+        evidence = self.table.evidence, len(self._conventions)
         for chunk in chunks:
-            before, evidence = evidence, (self._table.evidence, len(self._conventions))
+            before, evidence = evidence, (self.table.evidence, len(self._conventions))
             if evidence != before and self._plan_so_far() != plan:
-                raise _WidenedError
-            arrays = list(self._table.convert(iter(plan)))
+                raise WidenedError
+            arrays = list(self.table.convert(iter(plan)))
             batch = pa.RecordBatch.from_arrays([arrays[at] for at in order], fields)
             yield Rows(chunk, batch, {name: arrays[names.index(name)] for name in aside})
-        self._table.warn(plan)
+        self.table.refuse_strays(plan)

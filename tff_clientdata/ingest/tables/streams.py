@@ -1,6 +1,5 @@
 """A file's bytes, unpacked, and the format that they show, whatever the file's name."""
 
-import codecs
 import contextlib
 import lzma
 import re
@@ -35,11 +34,6 @@ _OTHERS = {
     rb"%PDF-|\x89PNG|\xff\xd8\xff": "a document or an image",
     rb"(?i)\s*<(!doctype|html|\?xml)": "a web page or XML, perhaps from a failed download",
     rb"version https://git-lfs": "a Git LFS pointer: run git lfs pull",
-}
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
 }
 _WORKBOOKS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
@@ -88,14 +82,15 @@ class File:
             raise InputError(f"{self.path} is not a table. It is {other}.")
         if found := _match(_FORMATS, self.head):
             return found
-        text = self.head.decode(self._encoding(encoding), "replace").lstrip("\ufeff")
+        text = self.head.decode(encoding or "utf-8", "replace").lstrip("\ufeff")
         is_json = re.match(r'\s*(\[\s*)?\{\s*["}]', text)
         is_named_json = re.search(r"(?i)\.(jsonl|ndjson)(\.\w+)?$", self.path)
         return "json" if is_json or is_named_json else "csv"
 
-    def _encoding(self, given: str | None) -> str:
-        marked = (name for mark, name in _MARKS.items() if self.head.startswith(mark))
-        return "utf-8" if self.head.startswith(codecs.BOM_UTF8) else next(marked, given or "utf-8")
+    @property
+    def is_packed(self) -> bool:
+        """Whether the file is compressed."""
+        return self._packing is not None
 
     @contextlib.contextmanager
     def _unpacked(self) -> Iterator[Any]:
@@ -112,10 +107,12 @@ class File:
     @contextlib.contextmanager
     def utf8(self, encoding: str | None) -> Iterator[Any]:
         """Opens the text as a stream of UTF-8, without a byte-order mark."""
+        encoding = encoding or "utf-8"
         with self._unpacked() as stream:
-            if self.head.startswith(codecs.BOM_UTF8):
-                stream.read(len(codecs.BOM_UTF8))
-            yield pa.transcoding_input_stream(stream, self._encoding(encoding), "utf-8")
+            text = pa.transcoding_input_stream(stream, encoding, "utf-8")
+            if self.head.decode(encoding, "replace").startswith("\ufeff"):
+                text.read(len("\ufeff".encode()))
+            yield text
 
     @contextlib.contextmanager
     def seekable(self, mapped: bool = False) -> Iterator[Any]:
