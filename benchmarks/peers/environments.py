@@ -22,7 +22,12 @@ PEERS = {
     "fedjax": (["fedjax==0.0.17", "jax==0.10.2", "tensorflow==2.22.1"], []),
     "flower": (["flwr-datasets==0.6.1", "datasets==4.8.5", "jax==0.10.2"], []),
     "grouper": (
-        ["dataset-grouper==0.3.0", "apache-beam==2.79.0", "importlib-resources"],
+        [
+            "dataset-grouper==0.3.0",
+            "apache-beam==2.79.0",
+            "tensorflow-metadata==1.14.0",
+            "importlib-resources",
+        ],
         ["tensorflow==2.14.1", "numpy==1.25.2", "protobuf==4.25.9"],
     ),
 }

@@ -21,7 +21,6 @@ PACKAGES = {
 
 
 def _run(run, checking):
-    gc.collect()
     meter = Meter(checking)
     show_written = run(meter)
     meter.stop()
@@ -38,6 +37,7 @@ def measure(module, work, once, folder, **job):
     contender = importlib.import_module(f"benchmarks.peers.contenders.{module}")
     run = getattr(contender, work)(Job(folder=Path(folder), **job))
     checked = _run(run, checking=True)
+    gc.collect()
     runs = [checked] if once else [_run(run, checking=False)]
     while not (once or job["quick"]) and len(runs) < 15:
         if len(runs) >= 3 and sum(meter.seconds for meter in runs) > 0.4:
