@@ -13,7 +13,7 @@ import tff_clientdata as cd
 NAME = "tff_clientdata"
 ROOT = pathlib.Path(cd.__file__).parent
 
-BASICS = {"arguments", "errors", "lazy", "limits", "nested", "progress", "seeds"}
+BASICS = {"arguments", "clutter", "errors", "lazy", "limits", "nested", "progress", "seeds"}
 DATA = {"clientdata", "store"}
 JOINERS = {"importers", "protos", "spark"}
 MAY_IMPORT = {
