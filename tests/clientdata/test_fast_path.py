@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import enum
 import functools
 import itertools
 import os
@@ -108,6 +109,21 @@ def changed_dataclass():
     return changing(lambda n: setattr(config, "scale", n / 2), lambda e: e["x"] * config.scale)
 
 
+def changed_class():
+    @dataclasses.dataclass
+    class Defaults:
+        scale: float = 1.0
+
+    return changing(lambda n: setattr(Defaults, "scale", n / 2), lambda e: e["x"] * Defaults.scale)
+
+
+class Mode(enum.Enum):
+    TRAIN = 1
+
+    def scale(self):
+        return SCALE
+
+
 def changed_variable():
     variable = tf.Variable(1.0)
     return changing(variable.assign, lambda e: e["x"] * variable)
@@ -176,6 +192,9 @@ PIPELINES = {
     "changed array": changed_array,
     "changed dict": changed_dict,
     "changed dataclass": changed_dataclass,
+    "changed class": changed_class,
+    "changed enum": lambda: changing(set_scale, lambda e, mode=Mode.TRAIN: e["x"] * mode.scale()),
+    "random op, used twice": always(lambda d: tf.data.Dataset.zip((d.map(noise), d.map(noise)))),
     "changed variable": changed_variable,
     "changed function attribute": changed_function_attribute,
     "changed global seed": changed_global_seed,

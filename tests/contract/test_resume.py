@@ -86,3 +86,13 @@ def test_state_that_cannot_be_saved_fails_the_save(tmp_path):
     next(iterator)
     with pytest.raises(tf.errors.FailedPreconditionError, match="stateful"):
         saved(iterator, tmp_path / "checkpoint")
+
+
+def test_a_seeded_shuffle_inside_preprocess_is_the_eager_one_and_resumes_exactly(tmp_path):
+    data = stored(tmp_path).preprocess(lambda d: d.shuffle(3, seed=1).repeat(2).batch(2))
+    everything = [example for dataset in data.datasets(seed=0) for example in examples(dataset)]
+    iterator = iter(data.create_tf_dataset_from_all_clients(0))
+    again = data.create_tf_dataset_from_all_clients(0)
+    for position, example in enumerate(everything):
+        assert examples(restored(again, saved(iterator, tmp_path / "c"))) == everything[position:]
+        assert plain(next(iterator)) == example

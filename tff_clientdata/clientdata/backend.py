@@ -34,7 +34,7 @@ class Backend(ClientData):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         # A user's subclass that changes the clients or their datasets must not be bypassed.
-        if any(name in vars(cls) for name in _PUBLIC):
+        if any(getattr(cls, name) is not getattr(Backend, name) for name in _PUBLIC):
             for name in (*_SHORTCUTS, "_ids"):
                 if name not in vars(cls):
                     setattr(cls, name, vars(ClientData)[name])

@@ -166,8 +166,10 @@ class Ids(Cached, abc.ABC):
         `client_ids[i]` in a loop cost O(1).
         """
         lent = self._lent
-        if not lent or lent[0].changed or sys.getrefcount(lent[0]) > _UNHELD:
-            lent[:] = [_IdList(self.take() if not lent or lent[0].changed else lent[0])]
+        if not lent or lent[0].changed or len(lent[0]) != len(self):  # `heapq` goes unnoted.
+            lent[:] = [_IdList(self.take())]
+        elif sys.getrefcount(lent[0]) > _UNHELD:
+            lent[:] = [_IdList(lent[0])]
         return lent[0]
 
     @functools.cached_property

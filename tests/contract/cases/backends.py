@@ -101,13 +101,17 @@ def case_subclass(folder):
     return Case(Letters(), expected(arrays))
 
 
-class Doubled(cd.TestClientData):
-    """A user's subclass of a backend, whose change every path must show."""
+class Doubling:
+    """A user's change to a backend, which every path must show."""
 
     @property
     def serializable_dataset_fn(self):
         read = super().serializable_dataset_fn
         return lambda client_id: read(client_id).map(lambda x: 2 * x)
+
+
+class Doubled(Doubling, cd.TestClientData):
+    pass
 
 
 def case_subclass_of_a_backend(folder):

@@ -141,6 +141,13 @@ class FastDataset(tf.data.Dataset):
         name: Any = None,
     ) -> Any:
         """See `tf.data.Dataset.shuffle`."""
+        if getattr(self._graph_attr, "_reads_datasets_once", False):
+            # The first version of the op gives the same first pass, and can be checkpointed.
+            inputs = [self._variant_tensor_attr, _int64(buffer_size), *random_seed.get_seed(seed)]
+            variant = ops.shuffle_dataset(
+                *inputs, reshuffle_each_iteration=reshuffle_each_iteration, **self.layout.attributes
+            )
+            return FastDataset(variant, self.layout, self.traits, self)
         is_usual = type(buffer_size) is int and buffer_size <= _MAX_BUFFER and name is None
         if not is_usual or type(reshuffle_each_iteration) is not bool or not tf.executing_eagerly():
             return wrap(

@@ -119,10 +119,17 @@ class _Walk:
             return kind, value.dtype, value.shape, xxhash.xxh3_128_digest(value.tobytes())
         if isinstance(value, tf.DType | np.dtype | tf.TensorShape | tf.TypeSpec | slice):
             return kind, repr(value)
-        if _is_record(kind) and hasattr(value, "__dict__"):
-            return kind, self.key(vars(value))
+        if isinstance(value, enum.Enum) and not _has_methods(kind):
+            return kind, value.name, self.key(value.value)
+        record = value if isinstance(value, type) else kind
+        if _is_record(record):
+            # A field's value may come from the class, where it can be changed too.
+            fields = {name: getattr(value, name, None) for name in _fields(record)}
+            if record is value:
+                return _Identity(value), self.key(None if issubclass(value, tuple) else fields)
+            return kind, self.key(fields | getattr(value, "__dict__", {}))
         # A graph refers to these, or to their own fixed trace, and does not copy their state.
-        if isinstance(value, _BY_REFERENCE) or (isinstance(value, type) and _is_record(value)):
+        if isinstance(value, _BY_REFERENCE):
             return _Identity(value)
         raise _NotPlainError
 
@@ -179,13 +186,23 @@ def _is_library_callable(value: Any) -> bool:
     return is_own and "random" not in path
 
 
+def _fields(cls: type) -> list[str]:
+    if dataclasses.is_dataclass(cls):
+        return [field.name for field in dataclasses.fields(cls)]
+    return list(getattr(cls, "_fields", ())) if issubclass(cls, tuple) else []
+
+
+def _has_methods(cls: type) -> bool:
+    own = [base for base in cls.__mro__ if base.__module__ not in ("enum", "builtins")]
+    members = [value for base in own for name, value in vars(base).items() if name[0] != "_"]
+    return any(not isinstance(member, cls) for member in members)
+
+
 def _is_record(cls: type) -> bool:
     """Tells whether a class only holds data: it has no method or property of a user's."""
     if cls in (types.SimpleNamespace, argparse.Namespace):
         return True
-    fields = getattr(cls, "_fields", ()) if issubclass(cls, tuple) else ()
-    if dataclasses.is_dataclass(cls):
-        fields = [field.name for field in dataclasses.fields(cls)]
+    fields = _fields(cls)
     own = [name for base in cls.__mro__[:-1] if base is not tuple for name in vars(base)]
     hooks = {"__call__", "__post_init__", "__getattr__", "__getitem__", "__iter__"}
     generated = {"_make", "_replace", "_asdict", "_fields", "_field_defaults", *fields}
@@ -200,5 +217,4 @@ _BY_REFERENCE = (
     tf.lookup.StaticHashTable,
     tf.lookup.StaticVocabularyTable,
     _FUNCTION_TYPE,
-    enum.Enum,
 )

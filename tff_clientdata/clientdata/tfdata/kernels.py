@@ -14,6 +14,7 @@ from tensorflow.python.eager import context, execute
 from tff_clientdata.clientdata.tfdata.specs import Layout
 
 _USES_BEFORE_TRACING = 2
+_INLINE = ("executor_type", "SINGLE_THREADED_EXECUTOR")  # Saves a hop to another thread.
 
 
 class _Kernel:
@@ -33,7 +34,7 @@ class _Kernel:
             specs = [tf.TensorSpec(None, tensor.dtype) for tensor in inputs]
             function = tf.function(self._build_on_cpu, autograph=False)
             self._function = function.get_concrete_function(*specs)
-        return execute.quick_execute(self._function.name, 1, inputs, None, context.context())[0]
+        return execute.quick_execute(self._function.name, 1, inputs, _INLINE, context.context())[0]
 
     def _build_on_cpu(self, *inputs: tf.Tensor) -> tf.Tensor:
         with tf.device("/CPU:0"):

@@ -7,6 +7,7 @@ results are the same bit for bit.
 """
 
 import functools
+import itertools
 from collections.abc import Hashable
 from typing import Any
 
@@ -34,12 +35,10 @@ _CHEAP = _ARITHMETIC | frozenset(
 )
 
 
-def op_types(function: Any) -> set[str]:
-    """Returns the types of the ops in a concrete function and in those it calls."""
-    types = {op.type for op in function.graph.get_operations()}
-    for inner in function.graph._functions.values():
-        types.update(node.op for node in inner.cached_definition.node_def)
-    return types
+def all_nodes(function: Any) -> list[Any]:
+    """Returns the nodes of a concrete function and of those it calls."""
+    inner = (called.cached_definition.node_def for called in function.graph._functions.values())
+    return [*function.function_def.node_def, *itertools.chain.from_iterable(inner)]
 
 
 def is_cheap(function: Any) -> bool:

@@ -52,8 +52,10 @@ def pooled(data: Any, seed: seeds.LegacySeed, is_shard: bool = False) -> FastDat
 
     def client(position: tf.Tensor) -> Any:
         nonlocal is_local
+        graph = tf.compat.v1.get_default_graph()
+        graph._reads_datasets_once = True  # See `FastDataset.shuffle`.
         dataset = data._graph_at(position)
-        is_local |= _shuffles_unseeded(tf.compat.v1.get_default_graph())
+        is_local |= _shuffles_unseeded(graph)
         return _variant(dataset)
 
     step.autograph_info__ = read.autograph_info__ = None  # type: ignore[attr-defined]

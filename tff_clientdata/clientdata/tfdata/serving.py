@@ -100,7 +100,7 @@ def _source_trace(keyed: _Keyed) -> Any:
         function = traced.get_concrete_function(tf.TensorSpec([], tf.string))
     except Exception:  # It needs the path as Python text, which the eager call gives it.
         return None
-    kinds = lean.op_types(function)
+    kinds = {node.op for node in lean.all_nodes(function)}
     random = any(
         word in kind for kind in kinds for word in ("Random", "Shuffle", "Sampl", "Multinomial")
     )

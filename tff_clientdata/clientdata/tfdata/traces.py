@@ -51,7 +51,7 @@ def trace(fn: Any, transformation: str, layout: Layout) -> Trace:
         made = Trace(fn, transformation, layout).lean()
         made.function.add_to_graph(tf.compat.v1.get_default_graph())
         return made
-    before = fingerprint(fn)
+    before = None if tf.config.functions_run_eagerly() else fingerprint(fn)
     autograph = tf.__internal__.autograph.control_status_ctx().status
     key = before, layout, context.global_seed(), autograph
     with contextlib.suppress(KeyError):
@@ -60,8 +60,14 @@ def trace(fn: Any, transformation: str, layout: Layout) -> Trace:
     made = Trace(fn, transformation, layout)
     # A function that changed what it can reach, as a counter does, must run again next time.
     repeats = before is not None and before == fingerprint(fn)
-    if repeats and not CALLBACKS & lean.op_types(made.function):
+    if repeats and all(map(_is_shareable, lean.all_nodes(made.function))):
         _traces[key] = made
         if len(_traces) > _MAX_TRACES:
             _traces.popitem(last=False)
     return made
+
+
+def _is_shareable(node: Any) -> bool:
+    # Two uses of one function in a pipeline share its kernels, and so a seeded op's stream.
+    is_seeded = any(name in node.attr and node.attr[name].i for name in ("seed", "seed2"))
+    return node.op not in CALLBACKS and not is_seeded
