@@ -81,7 +81,7 @@ def read(data):
     for client_id in data.client_ids:
         with contextlib.suppress(cd.UnknownClientError):  # A damaged index may not find it.
             data.arrays(client_id)
-    list(data._rows(np.arange(len(data))))
+    list(data._rows_at(np.arange(len(data))))
 
 
 def read_store(path):

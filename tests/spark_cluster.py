@@ -35,7 +35,7 @@ def differences(written, expected):
         return ["the clients or their sizes"]
     found = []
     for positions in np.array_split(np.arange(len(written)), len(written) // 50_000 + 1):
-        a, b = ([rows.batch for rows in data._rows(positions)] for data in (written, expected))
+        a, b = ([rows.batch for rows in data._rows_at(positions)] for data in (written, expected))
         # Bytes are compared, since NaN equals nothing.
         if pa.concat_batches(a).serialize() != pa.concat_batches(b).serialize():
             found.append(f"examples of the clients from {positions[0]} to {positions[-1]}")

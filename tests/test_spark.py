@@ -86,8 +86,8 @@ def test_the_store_equals_from_tables(frame, table, tmp_path, monkeypatch):
     assert_equal(written, cd.from_table(table, "user"))
     assert len(written._store.manifest.shards) == 3
     assert [len(rows) for rows in collected] == [3, 3]  # A row per task, not per client.
-    assert str(written._element["a.b `c`"]) == "float64"
-    assert str(written._element["tokens"]) == "int64[?]"
+    assert str(written._feature_tree["a.b `c`"]) == "float64"
+    assert str(written._feature_tree["tokens"]) == "int64[?]"
 
 
 def test_a_sorted_frame_keeps_its_order_with_a_nested_id_and_options(frame, table, tmp_path):

@@ -45,7 +45,7 @@ def test_counts_labels_of_any_type(values):
 def test_counts_clients_that_span_batches():
     sizes = [3, 0, 1_500_000, 700_000, 5]
     data = stored({"y": np.arange(sum(sizes)) % 5003}, sizes, memory_limit=4 << 20)
-    assert any(rows.continued for rows in data._rows(np.arange(5)))
+    assert any(rows.continued for rows in data._rows_at(np.arange(5)))
     assert_counts_match_arrays(data)
 
 

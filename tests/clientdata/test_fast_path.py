@@ -200,7 +200,9 @@ PIPELINES = {
     "changed global seed": changed_global_seed,
     "callback": always(callback_with_a_fresh_list),
     "signed zero": signed_zero,
-    "len": always(lambda d: d.batch(len(d)).map(lambda e, n=int(len(d)): e["y"] / n)),
+    "len": always(
+        lambda d: d.batch(len(d)).map(functools.partial(lambda n, e: e["y"] / n, len(d)))
+    ),
     "filter": always(lambda d: d.filter(lambda e: e["y"] % 3 == 1)),
     "autograph": always(lambda d: d.map(lambda e: e["x"] if e["y"] > 5 else -e["x"])),
     "parallel": always(lambda d: d.map(scaled, tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)),

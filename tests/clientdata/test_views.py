@@ -198,6 +198,5 @@ def test_indexing_client_ids_in_a_loop_copies_nothing(data):
 
 
 def test_repr_gives_clients_examples_and_features(data):
-    assert repr(data) == (
-        f"<ArrowClientData: 40 clients, {SIZES.sum():,} examples, {{'row': int64, 'label': string}}>"
-    )
+    features = "{'row': int64, 'label': string}"
+    assert repr(data) == f"<ArrowClientData: 40 clients, {SIZES.sum():,} examples, {features}>"

@@ -77,7 +77,7 @@ def test_stacked(case):
         real = nested.map_leaves(lambda stack, i=index: stack[i][mask[i]], features)
         assert essences([real]) == [[e for batch in essences(batches) for e in batch]]
         for found, example in zip(unstack(real), flat(batches), strict=True):
-            for path, feature in nested.items(case.data._element):
+            for path, feature in nested.items(case.data._feature_tree):
                 assert not feature.is_fixed or found[path] == example[path]
 
 
@@ -87,7 +87,7 @@ def test_datasets(case):
     assert all(dataset.element_spec == datasets[0].element_spec for dataset in datasets)
     for dataset, (_, batches) in zip(datasets, cohort, strict=True):
         assert len(dataset) == len(batches)
-        if all(feature.is_fixed for feature in nested.leaves(case.data._element)):
+        if all(feature.is_fixed for feature in nested.leaves(case.data._feature_tree)):
             assert [*map(plain, dataset)] == [*map(plain, batches)]
         else:
             assert essences(dataset) == essences(batches)

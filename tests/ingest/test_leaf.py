@@ -26,7 +26,7 @@ def user_data(data):
 
 
 def described(data):
-    return " ".join(f"{nested.path_name(p)}:{f}" for p, f in nested.items(data._element))
+    return " ".join(f"{nested.path_name(p)}:{f}" for p, f in nested.items(data._feature_tree))
 
 
 def tokens(i):

@@ -57,7 +57,7 @@ def read_everything(folder):
         for client_id in sample.SIZES:
             with contextlib.suppress(cd.StoreError, cd.UnknownClientError):
                 found[client_id] = sample.text(data.arrays(client_id))
-        repr(data), data.client_ids, list(data._rows(np.arange(len(data))[::-1]))
+        repr(data), data.client_ids, list(data._rows_at(np.arange(len(data))[::-1]))
     return found
 
 

@@ -25,7 +25,7 @@ def owned_rows(data: ClientData) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
     """Yields batches of all examples, with the position of each one's client."""
     seen = 0
     with progress.bar(label="Counting", unit=" clients", total=len(data)) as bar:
-        for batch, sizes, continued in data._rows(np.arange(len(data))):
+        for batch, sizes, continued in data._rows_at(np.arange(len(data))):
             begun = len(sizes) - continued
             seen += begun
             bar.update(begun)
@@ -75,7 +75,7 @@ class LabelCounter:
             distinct = pa.record_batch({"values": encoded.dictionary.view(column.type)})
             values, codes = store.to_arrays(self._scalar, distinct), encoded.indices.to_numpy()
             if (missing := values != values).any():
-                client_id = self.data._ids.at(int(owners[missing[codes].argmax()]))
+                client_id = self.data._id_lookup.at(int(owners[missing[codes].argmax()]))
                 raise InputError(
                     f"The label {self.name!r} is missing (NaN) in client {client_id!r}. Fill in or "
                     "remove such examples first."

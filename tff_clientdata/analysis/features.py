@@ -14,12 +14,14 @@ from tff_clientdata.store.feature import schema
 
 def by_name(data: ClientData) -> dict[str, store.Feature]:
     """Returns the features in the order of their columns, named by path, such as `meta/age`."""
-    return dict(zip(schema(data._element).names, nested.leaves(data._element), strict=True))
+    return dict(
+        zip(schema(data._feature_tree).names, nested.leaves(data._feature_tree), strict=True)
+    )
 
 
 def find(data: ClientData, name: str | int, argument: str) -> str:
     """Returns the key in `by_name` of a path, a tuple's index or a named tuple's field."""
-    names, fields = list(by_name(data)), getattr(data._element, "_fields", ())
+    names, fields = list(by_name(data)), getattr(data._feature_tree, "_fields", ())
     key = str(fields.index(name) if name in fields else name)
     if key not in names:
         more = f" and {len(names) - 20:,} more" if len(names) > 20 else ""
@@ -29,7 +31,7 @@ def find(data: ClientData, name: str | int, argument: str) -> str:
 
 def narrowed(data: ClientData, name: str) -> tuple[ClientData, int]:
     """Returns the smallest view that holds a feature, and the feature's column in it."""
-    paths = [path for path, _ in nested.items(data._element)]
+    paths = [path for path, _ in nested.items(data._feature_tree)]
     column = list(by_name(data)).index(name)
     if not paths[column]:
         return data, 0
@@ -42,10 +44,10 @@ def first_examples(
 ) -> dict[str, np.ndarray]:
     """Returns some features of a client's first examples. The client may be huge or endless."""
     if data._is_static:
-        batches = (rows.batch for rows in data._rows(np.array([position])))
+        batches = (rows.batch for rows in data._rows_at(np.array([position])))
     else:
-        chunks = tfdata.to_chunks(data._dataset_at(position).take(count), data._element)
-        batches = (store.to_batch(data._element, chunk) for chunk in chunks)
+        chunks = tfdata.to_chunks(data._dataset_at(position).take(count), data._feature_tree)
+        batches = (store.to_batch(data._feature_tree, chunk) for chunk in chunks)
     held = []
     for batch in batches:
         held.append(batch.slice(0, count))
@@ -61,4 +63,4 @@ def first_examples(
 def class_names(data: ClientData, label: str | int) -> dict[Any, str]:
     """Returns the names of an image folder's labels, unless a function may have changed them."""
     known = data._is_static and label == "label"
-    return dict(enumerate(data._origin.get("class_names", ()))) if known else {}
+    return dict(enumerate(data._saved_origin.get("class_names", ()))) if known else {}

@@ -30,14 +30,14 @@ def to_html(data: ClientData) -> str:
         named = features.by_name(data)
     except InputError:  # An element that no store holds, such as a nested dataset.
         return f"<pre>{_escape(repr(data))}</pre>"
-    sizes = None if data._num_examples is None else data.client_sizes()
+    sizes = None if data._known_total is None else data.client_sizes()
     facts = [text.counted(len(data), "client")]
     if sizes is not None:
         facts.append(text.counted(int(sizes.sum()), "example"))
         if not sizes.all():
             facts.append(text.counted(int((sizes == 0).sum()), "empty client"))
     parts = [f"<div><b>{_escape(type(data).__name__)}</b> &nbsp;{' · '.join(facts)}</div>"]
-    if made_by := text.made_by(data._origin):
+    if made_by := text.made_by(data._saved_origin):
         parts.append(_note(made_by))
     panels = [_features(named), _clients(data, sizes)]
     if sizes is not None:
@@ -83,7 +83,7 @@ def _features(named: dict[str, store.Feature]) -> str:
 
 
 def _clients(data: ClientData, sizes: np.ndarray | None) -> str:
-    rows = [[_escape(i, 40)] for i in data._ids.take(np.arange(min(len(data), _CLIENTS)))]
+    rows = [[_escape(i, 40)] for i in data._id_lookup.take(np.arange(min(len(data), _CLIENTS)))]
     if sizes is None:
         return _table(["Client"], rows, len(data))
     rows = [[*row, f"{size:,}"] for row, size in zip(rows, sizes, strict=False)]
@@ -120,7 +120,7 @@ def _examples(data: ClientData, position: int, named: dict[str, store.Feature]) 
         ]
         for name, values in features.first_examples(data, position, _EXAMPLES, names).items()
     ]
-    client = text.printable(data._ids.at(position), 40)
+    client = text.printable(data._id_lookup.at(position), 40)
     rows = [list(row) for row in zip(*columns, strict=True)]
     return _note(f"First examples of client {client}") + _table(
         [_escape(n, 24) for n in names], rows

@@ -56,7 +56,7 @@ class ArrowClientData(Backend):
         return nested.map_leaves(self._store.features.__getitem__, self._column_tree)
 
     @functools.cached_property
-    def _element(self) -> Any:
+    def _feature_tree(self) -> Any:
         return self._stored_element
 
     @functools.cached_property
@@ -81,18 +81,18 @@ class ArrowClientData(Backend):
         return tfdata.traced_by_position(self._graph.dataset, self._reading[1])
 
     @property
-    def _identity(self) -> int:
+    def _content_hash(self) -> int:
         manifest = self._store.manifest
         return seeds.derive(
             *(f.checksum for f in (manifest.clients, *manifest.shards)), *self._columns
         )
 
     @property
-    def _num_examples(self) -> int:
+    def _known_total(self) -> int:
         return self._store.manifest.num_examples
 
     @property
-    def _origin(self) -> dict[str, Any]:
+    def _saved_origin(self) -> dict[str, Any]:
         return self.origin
 
     def _read(self, position: int) -> tf.data.Dataset:
@@ -114,10 +114,10 @@ class ArrowClientData(Backend):
     def _arrays_at(self, position: int) -> Any:
         return self._pack(iter(self._store.arrays(position, self._columns)))
 
-    def _rows(self, positions: np.ndarray) -> Iterator[store.Rows]:
+    def _rows_at(self, positions: np.ndarray) -> Iterator[store.Rows]:
         return self._store.rows(positions, self._columns)
 
-    def _selected(self, keys: tuple[Any, ...]) -> ClientData:
+    def _with_features(self, keys: tuple[Any, ...]) -> ClientData:
         selected = ArrowClientData(self._store)
         selected._own_ids, selected._column_tree = self._own_ids, pick(self._column_tree, keys)
         return selected
@@ -142,7 +142,7 @@ def load(
 
 def write(data: ClientData, target: store.Target) -> ArrowClientData:
     """Writes any `ClientData` as a store, and opens it."""
-    with store.Writer(data._element, target) as writer:
-        for rows in data._rows(np.arange(len(data))):
+    with store.Writer(data._feature_tree, target) as writer:
+        for rows in data._rows_at(np.arange(len(data))):
             writer.append(*rows)
-        return ArrowClientData(writer.commit(data._ids.text()))
+        return ArrowClientData(writer.commit(data._id_lookup.text()))

@@ -16,8 +16,8 @@ from tff_clientdata.lazy import tf
 
 _PUBLIC = ("client_ids", "serializable_dataset_fn", "create_tf_dataset_for_client")
 _SHORTCUTS = (
-    *("_is_static", "_element", "_num_examples", "_selected"),
-    *("_dataset_at", "_graph_at", "_sizes_at", "_arrays_at", "_rows"),
+    *("_is_static", "_feature_tree", "_known_total", "_with_features"),
+    *("_dataset_at", "_graph_at", "_sizes_at", "_arrays_at", "_rows_at"),
 )
 
 
@@ -35,7 +35,7 @@ class Backend(ClientData):
         super().__init_subclass__(**kwargs)
         # A user's subclass that changes the clients or their datasets must not be bypassed.
         if any(getattr(cls, name) is not getattr(Backend, name) for name in _PUBLIC):
-            for name in (*_SHORTCUTS, "_ids"):
+            for name in (*_SHORTCUTS, "_id_lookup"):
                 if name not in vars(cls):
                     setattr(cls, name, vars(ClientData)[name])
 
@@ -65,7 +65,7 @@ class Backend(ClientData):
     _serve.autograph_info__ = None  # type: ignore[attr-defined]  # AutoGraph leaves it alone.
 
     @functools.cached_property
-    def _ids(self) -> Ids:
+    def _id_lookup(self) -> Ids:
         return self._own_ids
 
     @functools.cached_property
@@ -75,28 +75,43 @@ class Backend(ClientData):
 
     def _dataset_at(self, position: int) -> tf.data.Dataset:
         dataset = self._read(position)
-        if getattr(dataset, "layout", None) is self._layout:
+        if getattr(dataset, "layout", None) is self._spec_layout:
             return dataset
-        return self._checked(dataset, self._own_ids.at(position))
+        return self._spec_checked(dataset, self._own_ids.at(position))
 
     def _graph_at(self, position: tf.Tensor) -> tf.data.Dataset:
-        return self._checked(self._trace(position), position)
+        return self._spec_checked(self._trace(position), position)
 
     @functools.cached_property
     def _features(self) -> tuple[Any, ...]:
-        return tuple(nested.leaves(self._element))
+        return tuple(nested.leaves(self._feature_tree))
 
     def _read_rows(self, position: int) -> tf.data.Dataset:
-        """Does `_read` for a static backend that has its own `_rows`."""
-        batches = (rows.batch for rows in self._rows(np.array([position])))
-        return tfdata.from_batches(self._features, self._layout, batches)
+        """Does `_read` for a static backend that has its own `_rows_at`."""
+        batches = (rows.batch for rows in self._rows_at(np.array([position])))
+        return tfdata.from_batches(self._features, self._spec_layout, batches)
 
 
-class View(Backend):
-    """A backend that, unless it says otherwise, has its parent's clients and examples."""
+class Derived(Backend):
+    """A backend that, unless it says otherwise, has its parent's clients."""
 
     def __init__(self, parent: ClientData) -> None:
-        self._parent, self._own_ids = parent, parent._ids
+        self._parent, self._own_ids = parent, parent._id_lookup
+
+    @property
+    def _content_hash(self) -> int:
+        return self._parent._content_hash
+
+    @property
+    def _saved_origin(self) -> dict[str, Any]:
+        return self._parent._saved_origin
+
+
+class View(Derived):
+    """A backend that, unless it says otherwise, has its parent's features too."""
+
+    def __init__(self, parent: ClientData) -> None:
+        super().__init__(parent)
         self._is_static = parent._is_static
 
     @property
@@ -104,16 +119,8 @@ class View(Backend):
         return self._parent.element_type_structure
 
     @functools.cached_property
-    def _element(self) -> Any:
-        return self._parent._element
-
-    @property
-    def _identity(self) -> int:
-        return self._parent._identity
-
-    @property
-    def _origin(self) -> dict[str, Any]:
-        return self._parent._origin
+    def _feature_tree(self) -> Any:
+        return self._parent._feature_tree
 
 
 def check_is_client_data(value: Any, name: str) -> None:

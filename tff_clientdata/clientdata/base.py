@@ -59,10 +59,10 @@ class ClientData(Cached, abc.ABC):
         """The `element_spec` of every client's dataset."""
 
     def __len__(self) -> int:
-        return len(self._ids)
+        return len(self._id_lookup)
 
     def __contains__(self, client_id: object) -> bool:
-        return self._ids.find(client_id) >= 0
+        return self._id_lookup.find(client_id) >= 0
 
     def create_tf_dataset_for_client(self, client_id: Any) -> tf.data.Dataset:
         """Returns one client's examples, in order.
@@ -72,11 +72,11 @@ class ClientData(Cached, abc.ABC):
             SpecMismatchError: If its examples do not fit `element_type_structure`.
         """
         if tf.is_symbolic_tensor(client_id):
-            return self._graph_at(self._ids.graph_position(client_id))
-        position = self._ids.position(client_id)
-        if type(client_id) is not self._ids.kind:
-            client_id = self._ids.at(position)
-        return self._checked(self.serializable_dataset_fn(client_id), client_id)
+            return self._graph_at(self._id_lookup.graph_position(client_id))
+        position = self._id_lookup.position(client_id)
+        if type(client_id) is not self._id_lookup.kind:
+            client_id = self._id_lookup.at(position)
+        return self._spec_checked(self.serializable_dataset_fn(client_id), client_id)
 
     def create_tf_dataset_from_all_clients(
         self, seed: seeds.LegacySeed = None, *, num_shards: int = 1, shard_index: int = 0
@@ -94,8 +94,8 @@ class ClientData(Cached, abc.ABC):
         seeds.check_numpy_random_seed(seed)
         if not 0 <= shard_index < num_shards <= len(self):
             raise InputError(
-                f"shard_index={shard_index} must be below num_shards={num_shards}, and that at most "
-                f"the {len(self):,} clients."
+                f"shard_index={shard_index} must be below num_shards={num_shards}, and that at "
+                f"most the {len(self):,} clients."
             )
         if num_shards == 1:
             return tfdata.pooled(self, seed)
@@ -105,7 +105,7 @@ class ClientData(Cached, abc.ABC):
     def datasets(
         self, limit_count: int | None = None, seed: seeds.LegacySeed = None
     ) -> Iterator[tf.data.Dataset]:
-        """Yields the datasets of at most `limit_count` clients, shuffled; under a seed, as in TFF."""
+        """Yields the datasets of at most `limit_count` clients, in TFF's seeded order."""
         count = len(self) if limit_count is None else min(max(limit_count, 0), len(self))
         count = math.ceil(count)
         if seed is None:
@@ -113,16 +113,16 @@ class ClientData(Cached, abc.ABC):
         else:
             order = seeds.legacy_order(len(self), seed)[:count]
         for position in order:
-            yield self.create_tf_dataset_for_client(self._ids.at(position))
+            yield self.create_tf_dataset_for_client(self._id_lookup.at(position))
 
     @property
     def dataset_computation(self) -> Any:
         """A `tff.Computation` from an id to its dataset. It needs TensorFlow Federated."""
-        return self._computation
+        return self._tff_computation
 
     def num_examples(self, client_id: Any) -> int:
         """Returns a client's size: from metadata if there is any, or else by reading it."""
-        return int(self._sizes_at(np.array([self._ids.position(client_id)]))[0])
+        return int(self._sizes_at(np.array([self._id_lookup.position(client_id)]))[0])
 
     def client_sizes(self) -> np.ndarray:
         """Returns `num_examples` of every client, as int64, in the order of `client_ids`."""
@@ -135,7 +135,7 @@ class ClientData(Cached, abc.ABC):
         objects: arrays, `RaggedValue`s or `SparseValue`s. From a store, numbers are read-only views
         of the mapped file, and TensorFlow is not imported.
         """
-        return self._arrays_at(self._ids.position(client_id))
+        return self._arrays_at(self._id_lookup.position(client_id))
 
     def save(
         self,
@@ -153,7 +153,7 @@ class ClientData(Cached, abc.ABC):
             overwrite: Whether to replace a store that is there, even the one being read.
             memory_limit: Bytes of examples to hold at a time; 1 GiB by default.
         """
-        return _arrow.write(self, store.Target(path, overwrite, memory_limit, self._origin))
+        return _arrow.write(self, store.Target(path, overwrite, memory_limit, self._saved_origin))
 
     def preprocess(
         self,
@@ -241,10 +241,10 @@ class ClientData(Cached, abc.ABC):
 
     def __repr__(self) -> str:
         facts = [f"{len(self):,} clients"]
-        if self._num_examples is not None:
-            facts.append(f"{self._num_examples:,} examples")
+        if self._known_total is not None:
+            facts.append(f"{self._known_total:,} examples")
         try:
-            items = list(nested.items(self._element))
+            items = list(nested.items(self._feature_tree))
         except InputError:
             items = list(nested.items(self.element_type_structure))
         shown = [f"{nested.path_name(path)!r}: {feature}" for path, feature in items[:12]]
@@ -256,73 +256,76 @@ class ClientData(Cached, abc.ABC):
 
     # What the rest of the library reads through. Clients are positions in `client_ids` here. Each
     # member is derived from the three abstract ones, and a backend overrides it to be faster.
+    # The names are long so that the attributes of users' subclasses do not hide them.
 
     _is_static = False
     """Whether every read gives the same examples, and sizes and arrays need no dataset."""
 
     @functools.cached_property
-    def _ids(self) -> Ids:
+    def _id_lookup(self) -> Ids:
         return IndexedIds.of(self.client_ids)
 
     @functools.cached_property
-    def _layout(self) -> Any:
+    def _spec_layout(self) -> Any:
         return tfdata.layout_of(self.element_type_structure)
 
     @functools.cached_property
-    def _element(self) -> Any:
-        """The structure of `store.Feature`s that `_rows` and `_arrays_at` follow."""
+    def _feature_tree(self) -> Any:
+        """The structure of `store.Feature`s that `_rows_at` and `_arrays_at` follow."""
         return tfdata.element_of(self.element_type_structure)
 
     @functools.cached_property
-    def _computation(self) -> Any:
+    def _tff_computation(self) -> Any:
         return lazy.module("tff_clientdata.federated").dataset_computation(self)
 
     @property
-    def _identity(self) -> int:
+    def _content_hash(self) -> int:
         """A hash that tells this data from other data, as far as that is known without reading."""
-        return self._ids.identity
+        return self._id_lookup.identity
 
     @property
-    def _num_examples(self) -> int | None:
+    def _known_total(self) -> int | None:
         """The total, if it is known without reading examples."""
         return int(self.client_sizes().sum()) if self._is_static else None
 
     @property
-    def _origin(self) -> dict[str, Any]:
+    def _saved_origin(self) -> dict[str, Any]:
         """What a saved copy records of how its clients were made."""
         return {}
 
-    def _checked(self, dataset: Any, client_id: Any) -> tf.data.Dataset:
-        return tfdata.checked(dataset, self._layout, client_id)
+    def _spec_checked(self, dataset: Any, client_id: Any) -> tf.data.Dataset:
+        return tfdata.checked(dataset, self._spec_layout, client_id)
 
     def _dataset_at(self, position: int) -> tf.data.Dataset:
-        client_id = self._ids.at(position)
-        return self._checked(self.create_tf_dataset_for_client(client_id), client_id)
+        client_id = self._id_lookup.at(position)
+        return self._spec_checked(self.create_tf_dataset_for_client(client_id), client_id)
 
     def _graph_at(self, position: tf.Tensor) -> tf.data.Dataset:
-        client_id = self._ids.graph_id(position)
-        return self._checked(tfdata.call_traced(self.serializable_dataset_fn, client_id), client_id)
+        client_id = self._id_lookup.graph_id(position)
+        return self._spec_checked(
+            tfdata.call_traced(self.serializable_dataset_fn, client_id), client_id
+        )
 
     def _sizes_at(self, positions: np.ndarray) -> np.ndarray:
         """Returns a new int64 array."""
         return np.array([tfdata.size_of(self._dataset_at(p)) for p in positions.tolist()], np.int64)
 
     def _arrays_at(self, position: int) -> Any:
-        chunks = list(tfdata.to_chunks(self._dataset_at(position), self._element))
+        chunks = list(tfdata.to_chunks(self._dataset_at(position), self._feature_tree))
         return nested.map_leaves(lambda *a: np.concatenate(a), *chunks) if chunks[1:] else chunks[0]
 
-    def _rows(self, positions: np.ndarray) -> Iterator[store.Rows]:
+    def _rows_at(self, positions: np.ndarray) -> Iterator[store.Rows]:
         """Yields these clients' examples in the store's layout, in batches of bounded size."""
         for position in positions.tolist():
             if self._is_static:
                 chunks = [self._arrays_at(position)]
             else:
-                chunks = tfdata.to_chunks(self._dataset_at(position), self._element)
+                chunks = tfdata.to_chunks(self._dataset_at(position), self._feature_tree)
             for number, chunk in enumerate(chunks):
-                batch = store.to_batch(self._element, chunk)
+                batch = store.to_batch(self._feature_tree, chunk)
                 yield store.Rows(batch, [len(batch)], number > 0)
 
-    def _selected(self, keys: tuple[Any, ...]) -> ClientData:
+    def _with_features(self, keys: tuple[Any, ...]) -> ClientData:
         return _select.SelectedClientData(self, keys)
 
 

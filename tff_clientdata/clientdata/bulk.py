@@ -16,7 +16,7 @@ def batches(data: ClientData, label: str) -> Iterator[tuple[np.ndarray, pa.Recor
     """Yields each row's client, as its position, and the rows, in the store's layout."""
     owners, held, size, seen = [], [], 0, 0
     with progress.bar(label=label, unit=" clients", total=len(data)) as bar:
-        for batch, sizes, continued in data._rows(np.arange(len(data))):
+        for batch, sizes, continued in data._rows_at(np.arange(len(data))):
             first = seen - continued
             bar.update(len(sizes) - continued)
             seen = first + len(sizes)

@@ -47,13 +47,15 @@ def zip(structure: Any) -> ClientData:
 
 def _aligned(data: ClientData, like: ClientData) -> ClientData:
     """Returns the data with its clients in the order of `like`, which must have the same."""
-    if data._ids is like._ids or (text := like._ids.text()).equals(data._ids.text()):
+    if data._id_lookup is like._id_lookup or (text := like._id_lookup.text()).equals(
+        data._id_lookup.text()
+    ):
         return data
-    positions = data._ids.find_all(text)
+    positions = data._id_lookup.find_all(text)
     if positions.min() < 0:
-        stray = like._ids.at(positions.argmin())
+        stray = like._id_lookup.at(positions.argmin())
     elif len(data) > len(like):
-        stray = data._ids.at(like._ids.find_all(data._ids.text()).argmin())
+        stray = data._id_lookup.at(like._id_lookup.find_all(data._id_lookup.text()).argmin())
     else:
         return SubsetClientData(data, positions)
     raise InputError(
@@ -66,8 +68,8 @@ class _Combined(Backend):
     _parts: Sequence[ClientData]
 
     @property
-    def _identity(self) -> int:
-        return seeds.derive(*(part._identity for part in self._parts))
+    def _content_hash(self) -> int:
+        return seeds.derive(*(part._content_hash for part in self._parts))
 
 
 class ZipClientData(_Combined):
@@ -75,7 +77,7 @@ class ZipClientData(_Combined):
 
     def __init__(self, structure: Any) -> None:
         self._structure, self._parts = structure, nested.leaves(structure)
-        self._own_ids = self._parts[0]._ids
+        self._own_ids = self._parts[0]._id_lookup
         self._is_static = all(part._is_static for part in self._parts)
         if self._is_static:
             self._equal_sizes(np.arange(len(self)))
@@ -85,10 +87,10 @@ class ZipClientData(_Combined):
         return nested.map_leaves(lambda part: part.element_type_structure, self._structure)
 
     @functools.cached_property
-    def _element(self) -> Any:
+    def _feature_tree(self) -> Any:
         if not self._is_static:
             return tfdata.element_of(self.element_type_structure)
-        return nested.map_leaves(lambda part: part._element, self._structure)
+        return nested.map_leaves(lambda part: part._feature_tree, self._structure)
 
     def _equal_sizes(self, positions: np.ndarray) -> np.ndarray:
         sizes = np.stack([part._sizes_at(positions) for part in self._parts])
@@ -107,27 +109,27 @@ class ZipClientData(_Combined):
     def _read(self, position: int) -> tf.data.Dataset:
         datasets = nested.map_leaves(lambda part: part._dataset_at(position), self._structure)
         if self._is_static:
-            return tfdata.joined(datasets, self._layout)
+            return tfdata.joined(datasets, self._spec_layout)
         if tf.executing_eagerly():
             self._equal_sizes(np.array([position]))
         # Checked again while reading, since a part with a random filter has no fixed size.
-        return tfdata.joined(datasets, self._layout, str(self._own_ids.at(position)))
+        return tfdata.joined(datasets, self._spec_layout, str(self._own_ids.at(position)))
 
     def _trace(self, position: tf.Tensor) -> tf.data.Dataset:
         datasets = nested.map_leaves(lambda part: part._graph_at(position), self._structure)
         client = None if self._is_static else self._own_ids.graph_text(position)
-        return tfdata.joined(datasets, self._layout, client)
+        return tfdata.joined(datasets, self._spec_layout, client)
 
     def _arrays_at(self, position: int) -> Any:
         if not self._is_static:
             return super()._arrays_at(position)
         return nested.map_leaves(lambda part: part._arrays_at(position), self._structure)
 
-    def _rows(self, positions: np.ndarray) -> Iterator[store.Rows]:
+    def _rows_at(self, positions: np.ndarray) -> Iterator[store.Rows]:
         if not self._is_static:
-            return super()._rows(positions)
-        streams = [(rows.batch for rows in part._rows(positions)) for part in self._parts]
-        schema = store.feature.schema(self._element)
+            return super()._rows_at(positions)
+        streams = [(rows.batch for rows in part._rows_at(positions)) for part in self._parts]
+        schema = store.feature.schema(self._feature_tree)
         return _by_client(_side_by_side(streams, schema), self._sizes_at(positions), schema)
 
 
@@ -183,15 +185,15 @@ class ConcatenatedClientData(_Combined):
     def __init__(self, parts: Sequence[ClientData], ids: Ids | None = None) -> None:
         self._parts, self._starts = parts, offsets_of([len(part) for part in parts])
         self._is_static = all(part._is_static for part in parts) and all(
-            dict(nested.items(part._element)) == dict(nested.items(parts[0]._element))
+            dict(nested.items(part._feature_tree)) == dict(nested.items(parts[0]._feature_tree))
             for part in parts
         )
         if not self._is_static:
             for part in parts:
-                tfdata.check_fits(part._layout, self._layout, part._ids.at(0))
-        kinds = {part._ids.kind for part in parts}
+                tfdata.check_fits(part._spec_layout, self._spec_layout, part._id_lookup.at(0))
+        kinds = {part._id_lookup.kind for part in parts}
         self._own_ids = ids or IndexedIds(
-            IdIndex.build(pa.concat_arrays([part._ids.text() for part in parts])),
+            IdIndex.build(pa.concat_arrays([part._id_lookup.text() for part in parts])),
             kinds.pop() if len(kinds) == 1 else str,
         )
 
@@ -200,14 +202,14 @@ class ConcatenatedClientData(_Combined):
         return self._parts[0].element_type_structure
 
     @functools.cached_property
-    def _element(self) -> Any:
+    def _feature_tree(self) -> Any:
         if not self._is_static:
             return tfdata.element_of(self.element_type_structure)
 
         def common(*features: store.Feature) -> store.Feature:
             return min(features, key=lambda feature: feature.text)
 
-        return nested.map_leaves(common, *(part._element for part in self._parts))
+        return nested.map_leaves(common, *(part._feature_tree for part in self._parts))
 
     def _locate(self, position: int) -> tuple[ClientData, int]:
         number = int(self._starts.searchsorted(position, "right")) - 1
@@ -221,7 +223,7 @@ class ConcatenatedClientData(_Combined):
         def read(number: int) -> Any:
             return self._parts[number]._graph_at(position - self._starts.item(number))
 
-        return tfdata.choose(position, self._starts.tolist(), read, self._layout)
+        return tfdata.choose(position, self._starts.tolist(), read, self._spec_layout)
 
     def _sizes_at(self, positions: np.ndarray) -> np.ndarray:
         numbers = self._starts.searchsorted(positions, "right") - 1
@@ -235,22 +237,24 @@ class ConcatenatedClientData(_Combined):
         if not self._is_static:
             return super()._arrays_at(position)
         part, own = self._locate(position)
-        return nested.map_leaves(lambda _, array: array, self._element, part._arrays_at(own))
+        return nested.map_leaves(lambda _, array: array, self._feature_tree, part._arrays_at(own))
 
-    def _rows(self, positions: np.ndarray) -> Iterator[store.Rows]:
+    def _rows_at(self, positions: np.ndarray) -> Iterator[store.Rows]:
         if not self._is_static:
-            yield from super()._rows(positions)
+            yield from super()._rows_at(positions)
             return
-        schema = store.feature.schema(self._element)
+        schema = store.feature.schema(self._feature_tree)
         numbers = self._starts.searchsorted(positions, "right") - 1
         edges = np.flatnonzero(np.diff(numbers, prepend=-1, append=-1))
         for first, last in itertools.pairwise(edges):
             part = self._parts[numbers.item(first)]
-            numbered = nested.pack(part._element, range(len(schema)))
-            columns = nested.leaves(nested.map_leaves(lambda _, n: n, self._element, numbered))
-            for rows in part._rows(positions[first:last] - self._starts[numbers[first]]):
-                batch = store.encode.conform(self._element, schema, rows.batch.select(columns))
+            numbered = nested.pack(part._feature_tree, range(len(schema)))
+            columns = nested.leaves(nested.map_leaves(lambda _, n: n, self._feature_tree, numbered))
+            for rows in part._rows_at(positions[first:last] - self._starts[numbers[first]]):
+                batch = store.encode.conform(self._feature_tree, schema, rows.batch.select(columns))
                 yield rows._replace(batch=batch)
 
-    def _selected(self, keys: tuple[Any, ...]) -> ClientData:
-        return ConcatenatedClientData([part._selected(keys) for part in self._parts], self._own_ids)
+    def _with_features(self, keys: tuple[Any, ...]) -> ClientData:
+        return ConcatenatedClientData(
+            [part._with_features(keys) for part in self._parts], self._own_ids
+        )

@@ -50,8 +50,10 @@ class ExamplesClientData(View):
         self._members, self._part, self._sizes = members, part, sizes
 
     @property
-    def _identity(self) -> int:
-        return seeds.derive(self._parent._identity, hash_arrays(self._members.parts), self._part)
+    def _content_hash(self) -> int:
+        return seeds.derive(
+            self._parent._content_hash, hash_arrays(self._members.parts), self._part
+        )
 
     def _read(self, position: int) -> tf.data.Dataset:
         return self._read_rows(position)
@@ -68,9 +70,9 @@ class ExamplesClientData(View):
         rows = (self._members.parts[start:stop] == self._part).nonzero()[0]
         return nested.map_leaves(lambda a: a.take(rows, 0), self._parent._arrays_at(position))
 
-    def _rows(self, positions: np.ndarray) -> Iterator[store.Rows]:
+    def _rows_at(self, positions: np.ndarray) -> Iterator[store.Rows]:
         done = carried = 0  # Clients begun, and rows seen of the last one.
-        for batch, sizes, continued in self._parent._rows(positions):
+        for batch, sizes, continued in self._parent._rows_at(positions):
             sizes = np.asarray(sizes, np.int64)
             done -= continued
             starts = self._members.offsets[positions[done : done + len(sizes)]]
@@ -81,8 +83,8 @@ class ExamplesClientData(View):
             kept = np.diff(offsets_of(keep)[offsets_of(sizes)])
             yield store.Rows(batch.take(np.flatnonzero(keep)), kept, continued)
 
-    def _selected(self, keys: tuple[Any, ...]) -> ClientData:
-        parent = self._parent._selected(keys)
+    def _with_features(self, keys: tuple[Any, ...]) -> ClientData:
+        parent = self._parent._with_features(keys)
         return ExamplesClientData(parent, self._members, self._part, self._sizes)
 
 
@@ -103,8 +105,8 @@ def split_examples(
     if stratify is not None:
         _check_label(data.select(stratify), stratify)
     if not data._is_static:
-        frozen = arrow.write(data, store.Target(origin=data._origin))
-        frozen._own_ids = data._ids  # Which may be integers.
+        frozen = arrow.write(data, store.Target(origin=data._saved_origin))
+        frozen._own_ids = data._id_lookup  # Which may be integers.
         data = frozen
     labels = None if stratify is None else data.select(stratify)
     sizes = data.client_sizes()
@@ -119,7 +121,7 @@ def split_examples(
             chunk = _ordered_parts(own, counts, gap)
         else:
             client_keys = seeds.mix(
-                hash_ids(data._ids.text(positions)).view(np.uint64) ^ np.uint64(key)
+                hash_ids(data._id_lookup.text(positions)).view(np.uint64) ^ np.uint64(key)
             )
             codes = None if labels is None else _label_codes(labels, positions)
             chunk = _random_parts(own, counts, client_keys, codes)
@@ -136,14 +138,14 @@ def split_examples(
 
 
 def _check_label(labels: ClientData, name: str | int) -> None:
-    features = nested.leaves(labels._element)
+    features = nested.leaves(labels._feature_tree)
     if len(features) != 1 or features[0].shape not in ((), (1,)) or not features[0].is_fixed:
         raise InputError(f"stratify={name!r} must be one value per example, not {features[0]}.")
 
 
 def _label_codes(labels: ClientData, positions: np.ndarray) -> np.ndarray:
     """Returns each example's rank among the labels, which does not depend on other clients."""
-    column = pa.concat_arrays([rows.batch.column(0) for rows in labels._rows(positions)])
+    column = pa.concat_arrays([rows.batch.column(0) for rows in labels._rows_at(positions)])
     column = column.flatten() if pa.types.is_nested(column.type) else column
     encoded = column.dictionary_encode()
     distinct = encoded.dictionary.to_numpy(zero_copy_only=False)

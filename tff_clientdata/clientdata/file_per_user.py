@@ -75,7 +75,7 @@ class FilePerUserClientData(Backend):
         return tfdata.GraphStrings(*text_buffers(pa.array(self._paths, pa.large_string())))
 
     @property
-    def _identity(self) -> int:
+    def _content_hash(self) -> int:
         return seeds.derive(self._own_ids.identity, *map(os.path.basename, self._paths))
 
     def _read(self, position: int) -> tf.data.Dataset:

@@ -118,12 +118,12 @@ class TestClientData(Backend):
         return np.array([len(self._leaves(p)[0]) for p in positions.tolist()], np.int64)
 
     @property
-    def _num_examples(self) -> int | None:
+    def _known_total(self) -> int | None:
         return None  # Counting would check every client, which `repr` must not do.
 
     @property
-    def _identity(self) -> int:
-        return self._stored._identity
+    def _content_hash(self) -> int:
+        return self._stored._content_hash
 
     def _read(self, position: int) -> tf.data.Dataset:
         features, leaves = tuple(nested.leaves(self._declared_element)), self._leaves(position)

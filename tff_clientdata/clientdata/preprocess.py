@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tff_clientdata.clientdata.backend import Backend, check_is_client_data
+from tff_clientdata.clientdata.backend import Derived, check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.concrete import check_is_function
 from tff_clientdata.clientdata.ids import tfdata
@@ -13,7 +13,7 @@ from tff_clientdata.errors import IncompatiblePreprocessFnError
 from tff_clientdata.lazy import tf
 
 
-class PreprocessClientData(Backend):
+class PreprocessClientData(Derived):
     """Another `ClientData`'s clients, each passed through a function.
 
     Every eager read calls the function, so Python state and seeds act as in plain `tf.data`; only
@@ -34,20 +34,12 @@ class PreprocessClientData(Backend):
     ) -> None:
         check_is_client_data(underlying_client_data, "underlying_client_data")
         check_is_function(preprocess_fn, "preprocess_fn", IncompatiblePreprocessFnError)
-        parent = self._parent = underlying_client_data
-        self._own_ids, self._fn = parent._ids, preprocess_fn
+        super().__init__(parent := underlying_client_data)
+        self._fn = preprocess_fn
         if element_type_structure is None:
             datasets = map(parent._dataset_at, range(len(parent)))
             element_type_structure = tfdata.first_spec(datasets, preprocess_fn)
         self._spec = tfdata.layout_of(element_type_structure).spec
-
-    @property
-    def _identity(self) -> int:
-        return self._parent._identity
-
-    @property
-    def _origin(self) -> dict[str, Any]:
-        return self._parent._origin
 
     def _read(self, position: int) -> tf.data.Dataset:
         return self._fn(self._parent._dataset_at(position))

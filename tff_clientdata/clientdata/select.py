@@ -31,7 +31,7 @@ def _like(structure: Any, keys: tuple[Any, ...]) -> Any:
 def select(data: ClientData, features: str | int | Sequence[str | int]) -> ClientData:
     """Does `ClientData.select`."""
     wanted = [features] if isinstance(features, str | int) else list(features)
-    element = data._element if data._is_static else data.element_type_structure
+    element = data._feature_tree if data._is_static else data.element_type_structure
     keys = {key: key for key, _ in nested.children(element) or ()}
     keys |= {name: index for index, name in enumerate(getattr(element, "_fields", ()))}
     for name in wanted:
@@ -40,7 +40,7 @@ def select(data: ClientData, features: str | int | Sequence[str | int]) -> Clien
     chosen = tuple(keys[name] for name in wanted)
     if not chosen or len(set(chosen)) < len(chosen):
         raise InputError(f"features must name one or more features, each once, not {wanted}.")
-    return data._selected(chosen)
+    return data._with_features(chosen)
 
 
 class SelectedClientData(View):
@@ -55,20 +55,20 @@ class SelectedClientData(View):
         return pick(self._parent.element_type_structure, self._keys)
 
     @functools.cached_property
-    def _element(self) -> Any:
+    def _feature_tree(self) -> Any:
         if self._is_static:
-            return pick(self._parent._element, self._keys)
+            return pick(self._parent._feature_tree, self._keys)
         return tfdata.element_of(self.element_type_structure)
 
     @property
-    def _identity(self) -> int:
-        return seeds.derive(self._parent._identity, *self._keys)
+    def _content_hash(self) -> int:
+        return seeds.derive(self._parent._content_hash, *self._keys)
 
     def _read(self, position: int) -> tf.data.Dataset:
-        return tfdata.picked(self._parent._dataset_at(position), self._keys, self._layout)
+        return tfdata.picked(self._parent._dataset_at(position), self._keys, self._spec_layout)
 
     def _trace(self, position: tf.Tensor) -> tf.data.Dataset:
-        return tfdata.picked(self._parent._graph_at(position), self._keys, self._layout)
+        return tfdata.picked(self._parent._graph_at(position), self._keys, self._spec_layout)
 
     def _sizes_at(self, positions: np.ndarray) -> np.ndarray:
         return self._parent._sizes_at(positions)
@@ -78,10 +78,10 @@ class SelectedClientData(View):
             return super()._arrays_at(position)
         return pick(self._parent._arrays_at(position), self._keys)
 
-    def _rows(self, positions: np.ndarray) -> Iterator[store.Rows]:
+    def _rows_at(self, positions: np.ndarray) -> Iterator[store.Rows]:
         if not self._is_static:
-            return super()._rows(positions)
-        element = self._parent._element
+            return super()._rows_at(positions)
+        element = self._parent._feature_tree
         numbered = nested.pack(element, range(len(nested.leaves(element))))
         columns = nested.leaves(pick(numbered, self._keys))
-        return (r._replace(batch=r.batch.select(columns)) for r in self._parent._rows(positions))
+        return (r._replace(batch=r.batch.select(columns)) for r in self._parent._rows_at(positions))

@@ -62,7 +62,7 @@ class SqlClientData(Backend):
         return tf.TensorSpec([], tf.string)
 
     @functools.cached_property
-    def _element(self) -> Any:
+    def _feature_tree(self) -> Any:
         return _RECORD
 
     @functools.cached_property
@@ -86,12 +86,12 @@ class SqlClientData(Backend):
         return sql_queries.for_split(self._split, self._own_ids)
 
     @property
-    def _identity(self) -> int:
+    def _content_hash(self) -> int:
         sizes = self._sizes_at(np.arange(0, len(self._own_ids), len(self._own_ids) // 64 + 1))
         return seeds.derive(self._own_ids.identity, str(self._split.name), hash_arrays(sizes))
 
     @property
-    def _num_examples(self) -> int | None:
+    def _known_total(self) -> int | None:
         return None  # Counting could scan the file, which `repr` must not do.
 
     def _sizes_at(self, positions: np.ndarray) -> np.ndarray:
@@ -116,7 +116,7 @@ class SqlClientData(Backend):
         with self._connect() as connection:
             return np.concatenate(list(self._chunks(connection, position)))
 
-    def _rows(self, positions: np.ndarray) -> Iterator[store.Rows]:
+    def _rows_at(self, positions: np.ndarray) -> Iterator[store.Rows]:
         with self._connect() as connection:
             for position in positions.tolist():
                 for number, chunk in enumerate(self._chunks(connection, position)):

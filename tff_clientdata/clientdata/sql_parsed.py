@@ -96,12 +96,12 @@ class ParsedSqlClientData(View):
         return self._spec.copy()
 
     @functools.cached_property
-    def _element(self) -> Any:
+    def _feature_tree(self) -> Any:
         return tfdata.element_of(self._spec)
 
     @property
-    def _num_examples(self) -> int | None:
-        return self._parent._num_examples
+    def _known_total(self) -> int | None:
+        return self._parent._known_total
 
     @functools.cached_property
     def _parse(self) -> Any:
@@ -117,7 +117,7 @@ class ParsedSqlClientData(View):
             # A bad record fails below instead: when it is reached, where `ignore_errors` sees it.
             with contextlib.suppress(tf.errors.InvalidArgumentError, tf.errors.DataLossError):
                 runs = list(map(Run, self._parse(tf.constant(records, tf.string))))
-                return tfdata.from_runs(self._features, self._layout, runs, len(records))
+                return tfdata.from_runs(self._features, self._spec_layout, runs, len(records))
         return self._decoder(self._parent._dataset_at(position))
 
     def _trace(self, position: tf.Tensor) -> tf.data.Dataset:
@@ -128,12 +128,12 @@ class ParsedSqlClientData(View):
 
     def _to_arrays(self, records: np.ndarray) -> Any:
         values = self._parse(tf.constant(records, tf.string))
-        return nested.pack(self._element, [tensor.numpy() for tensor in values])
+        return nested.pack(self._feature_tree, [tensor.numpy() for tensor in values])
 
     def _arrays_at(self, position: int) -> Any:
         return self._to_arrays(self._parent._arrays_at(position))
 
-    def _rows(self, positions: np.ndarray) -> Iterator[store.Rows]:
-        for rows in self._parent._rows(positions):
-            arrays = self._to_arrays(store.to_arrays(self._parent._element, rows.batch))
-            yield rows._replace(batch=store.to_batch(self._element, arrays))
+    def _rows_at(self, positions: np.ndarray) -> Iterator[store.Rows]:
+        for rows in self._parent._rows_at(positions):
+            arrays = self._to_arrays(store.to_arrays(self._parent._feature_tree, rows.batch))
+            yield rows._replace(batch=store.to_batch(self._feature_tree, arrays))

@@ -128,12 +128,12 @@ def _write(connection: sqlite3.Connection, data: ConcreteClientData, splits: lis
     for table, columns in tff_layout.COLUMNS.items():
         declared = ", ".join(f"{name} {kind} NOT NULL" for name, kind in columns.items())
         connection.execute(f"CREATE TABLE {table} ({declared})")
-    ids = data._ids.text().to_pylist()
-    names = [name for (name,), _ in nested.items(data._element)]
+    ids = data._id_lookup.text().to_pylist()
+    names = [name for (name,), _ in nested.items(data._feature_tree)]
     sizes = np.zeros(len(ids), np.int64)
     for owners, batch in bulk.batches(data, "Writing"):
         try:
-            records = example_records.serialize(data._element, batch, names).to_pylist()
+            records = example_records.serialize(data._feature_tree, batch, names).to_pylist()
         except example_records.ChangedValueError as error:
             raise ElementSpecCompatibilityError(
                 f"Client {ids[owners[error.row]]!r} cannot be written exactly. {error} "

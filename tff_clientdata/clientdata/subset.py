@@ -26,11 +26,11 @@ class SubsetClientData(View):
             positions, parent = parent._positions[positions], parent._parent
         super().__init__(parent)
         self._positions = positions.astype(np.int64, copy=False)
-        self._own_ids = SubsetIds(parent._ids, self._positions)
+        self._own_ids = SubsetIds(parent._id_lookup, self._positions)
 
     @property
-    def _identity(self) -> int:
-        return seeds.derive(self._parent._identity, self._own_ids.identity)
+    def _content_hash(self) -> int:
+        return seeds.derive(self._parent._content_hash, self._own_ids.identity)
 
     def _read(self, position: int) -> tf.data.Dataset:
         return self._parent._dataset_at(self._positions.item(position))
@@ -44,23 +44,23 @@ class SubsetClientData(View):
     def _arrays_at(self, position: int) -> Any:
         return self._parent._arrays_at(self._positions.item(position))
 
-    def _rows(self, positions: np.ndarray) -> Iterator[store.Rows]:
-        return self._parent._rows(self._positions[positions])
+    def _rows_at(self, positions: np.ndarray) -> Iterator[store.Rows]:
+        return self._parent._rows_at(self._positions[positions])
 
-    def _selected(self, keys: tuple[Any, ...]) -> ClientData:
-        return SubsetClientData(self._parent._selected(keys), self._positions)
+    def _with_features(self, keys: tuple[Any, ...]) -> ClientData:
+        return SubsetClientData(self._parent._with_features(keys), self._positions)
 
 
 def by_ids(data: ClientData, ids: Iterable[Any]) -> ClientData:
     """Does `ClientData.subset`."""
-    positions = data._ids.positions(ids)
+    positions = data._id_lookup.positions(ids)
     if not len(positions):
         raise InputError("At least one client_id is needed, but the subset has none.")
     ordered = np.sort(positions)
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]
     if len(repeated):
         raise InputError(
-            f"Duplicate client id {data._ids.at(repeated[0])!r}: give each client once."
+            f"Duplicate client id {data._id_lookup.at(repeated[0])!r}: give each client once."
         )
     return SubsetClientData(data, positions)
 

@@ -49,7 +49,7 @@ class TransformingClientData(Backend):
         check_is_function(make_transform_fn, "make_transform_fn")
         self._parent, self._make_transform = base_client_data, make_transform_fn
         self._reduce = reduce_client_id
-        ids = base_client_data._ids.take()
+        ids = base_client_data._id_lookup.take()
         sources = np.arange(len(ids))
         if expand_client_id is not None:
             check_is_function(expand_client_id, "expand_client_id")
@@ -62,8 +62,8 @@ class TransformingClientData(Backend):
         self._spec = declared_or_first_spec(self, element_type_structure)
 
     @property
-    def _identity(self) -> int:
-        return seeds.derive(self._parent._identity, self._own_ids.identity)
+    def _content_hash(self) -> int:
+        return seeds.derive(self._parent._content_hash, self._own_ids.identity)
 
     @functools.cached_property
     def _is_reduced(self) -> np.ndarray:
@@ -82,10 +82,10 @@ class TransformingClientData(Backend):
         if self._reduce is not None and not self._is_reduced[position]:
             with tf.init_scope():
                 reduced = self._reduce(client_id)
-            if self._parent._ids.find(reduced) != source:
+            if self._parent._id_lookup.find(reduced) != source:
                 raise InputError(
                     f"{_NOT_INVERSE}, but for {client_id!r} it gives {reduced!r}, not "
-                    f"{self._parent._ids.at(source)!r}."
+                    f"{self._parent._id_lookup.at(source)!r}."
                 )
             self._is_reduced[position] = True
         return _mapped(self._parent._dataset_at(source), self._make_transform(client_id))
@@ -94,7 +94,7 @@ class TransformingClientData(Backend):
         client_id, source = self._own_ids.graph_id(position), self._graph_sources[position]
         if self._reduce is not None:
             reduced = tf.convert_to_tensor(tfdata.call_traced(self._reduce, client_id))
-            same = tf.equal(self._parent._ids.graph_position(reduced), source)
+            same = tf.equal(self._parent._id_lookup.graph_position(reduced), source)
             check = tf.raw_ops.Assert(condition=same, data=[f"{_NOT_INVERSE}, for", client_id])
             with tf.control_dependencies([check]):
                 source = tf.identity(source)

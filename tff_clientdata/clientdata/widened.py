@@ -27,7 +27,7 @@ class WidenedClientData(View):
         return tfdata.spec_of(self._wide)
 
     @functools.cached_property
-    def _element(self) -> Any:
+    def _feature_tree(self) -> Any:
         return self._wide
 
     def _read(self, position: int) -> tf.data.Dataset:
@@ -46,7 +46,7 @@ class WidenedClientData(View):
         arrays = self._parent._arrays_at(position)
         return nested.map_leaves(lambda f, a: a.astype(f.numpy_dtype), self._wide, arrays)
 
-    def _rows(self, positions: np.ndarray) -> Iterator[store.Rows]:
+    def _rows_at(self, positions: np.ndarray) -> Iterator[store.Rows]:
         schema = store.feature.schema(self._wide)
-        for rows in self._parent._rows(positions):
+        for rows in self._parent._rows_at(positions):
             yield rows._replace(batch=store.encode.conform(self._wide, schema, rows.batch))

@@ -104,7 +104,11 @@ def _check_free(overwrite: bool, path: str) -> None:
 def _batches(data: ClientData, client_column: str) -> Iterator[pa.RecordBatch]:
     """Yields the table in batches. The first has no rows, and tells the schema."""
     reading.check(data)
-    stored, features, ids = schema(data._element), nested.leaves(data._element), data._ids.text()
+    stored, features, ids = (
+        schema(data._feature_tree),
+        nested.leaves(data._feature_tree),
+        data._id_lookup.text(),
+    )
     if not isinstance(client_column, str) or client_column in stored.names:
         raise InputError(
             f"client_column must be a name that no feature has, not {client_column!r}. "

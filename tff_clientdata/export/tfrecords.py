@@ -44,8 +44,8 @@ def to_tfrecords(
             dense with several unknown dimensions.
     """
     reading.check(data)
-    examples.check(data._element)
-    ids = data._ids.text().to_pylist()
+    examples.check(data._feature_tree)
+    ids = data._id_lookup.text().to_pylist()
     names = list(map(_file_name, ids))
     with staged(folder, functools.partial(_check_free, overwrite)) as new:
         os.mkdir(new)
@@ -106,7 +106,7 @@ def _write(data: ClientData, paths: list[str]) -> None:
         for owners, batch in reading.batches(data):
             weights = np.full(len(batch), batch.nbytes // len(batch) + 1)
             for start, stop in cuts(weights, _ENCODED_BYTES):
-                records = examples.serialize(data._element, batch[start:stop]).to_pylist()
+                records = examples.serialize(data._feature_tree, batch[start:stop]).to_pylist()
                 for owner, record in zip(owners[start:stop].tolist(), records, strict=True):
                     if owner != current:
                         advance(owner)

@@ -157,7 +157,7 @@ def _client_elements(kind: Any) -> Iterator[Any]:
 
 def _computation(data: ClientData, places: Any) -> tff.Computation:
     view = _Arranged(data, places)
-    id_type = np.int64 if data._ids.kind is int else np.str_
+    id_type = np.int64 if data._id_lookup.kind is int else np.str_
     computation = tff.tensorflow.computation(lambda client_id: view._serve(client_id), id_type)
     for function in view._concrete_functions:
         _folders_in_use.update(getattr(function.graph, "_tff_clientdata_files", ()))
@@ -168,7 +168,7 @@ class _Arranged(Backend):
     """Any `ClientData`, users' subclasses too, as a backend whose elements follow `places`."""
 
     def __init__(self, parent: ClientData, places: Any) -> None:
-        self._parent, self._own_ids, self._places = parent, parent._ids, places
+        self._parent, self._own_ids, self._places = parent, parent._id_lookup, places
         self._spec = self._arrange(parent.element_type_structure)
 
     def _arrange(self, element: Any) -> Any:

@@ -62,5 +62,7 @@ def repartition(
     memory_limit: int | None = None,
 ) -> ArrowClientData:
     """Does `ClientData.repartition`."""
-    batches = (rows.batch for rows in data._rows(np.arange(len(data))))
-    return write(data._element, batches, partitioner, store.Target(path, overwrite, memory_limit))
+    batches = (rows.batch for rows in data._rows_at(np.arange(len(data))))
+    return write(
+        data._feature_tree, batches, partitioner, store.Target(path, overwrite, memory_limit)
+    )

@@ -141,7 +141,7 @@ def from_fedjax(
         memory_limit: Bytes of examples to hold in memory; by default 1 GiB.
 
     Raises:
-        InputError: If a blob is damaged, unpacks to over 4 GiB, or is from a custom serializer.
+        InputError: If a blob is damaged, unpacks to over 1 GiB, or is from a custom serializer.
     """
     target = store.Target(path, overwrite, memory_limit, {"source": "fedjax"})
     files, budget = _files(source), chunks.chunk_bytes(target)

@@ -36,7 +36,7 @@ class Gatherer:
         self._data, self._positions = data, None
         if type(data) is SubsetClientData:
             self._data, self._positions = data._parent, data._positions
-        self._element = data._element
+        self._element = data._feature_tree
         self._features = nested.leaves(self._element)
         self._is_store = type(self._data) is ArrowClientData
         self._others = [
@@ -138,7 +138,7 @@ class Gatherer:
         """Returns some of a client's examples, in ascending order, decoding no others."""
         pieces: list[pa.RecordBatch] = []
         start = 0
-        for batch, _, _ in self._data._rows(np.array([position])):
+        for batch, _, _ in self._data._rows_at(np.array([position])):
             first, last = rows.searchsorted([start, start + len(batch)])
             if last > first or not pieces:
                 pieces.append(batch.select(self._others).take(rows[first:last] - start))

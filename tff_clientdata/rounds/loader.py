@@ -37,7 +37,7 @@ class Loader(Cached):
         self, data: ClientData, schedule: Schedule, seed: int, transform: Transform | None
     ) -> None:
         self.data, self.schedule, self.seed, self.transform = data, schedule, seed, transform
-        self.element = data._element
+        self.element = data._feature_tree
         features = nested.leaves(self.element)
         self._row_bytes = sum(map(columns.example_bytes, features)) + 8
         self._step_bytes = _VIEW_BYTES * (1 if transform is None else len(features))
@@ -89,7 +89,7 @@ class Loader(Cached):
     def specimen(self, transform: Transform) -> Any:
         """Returns a transformed batch of one example, for a cohort that has no batch to show."""
         for position in range(len(self.data)):
-            if len(batch := next(self.data._rows(np.array([position]))).batch[:1]):
+            if len(batch := next(self.data._rows_at(np.array([position]))).batch[:1]):
                 break
         arrays = nested.map_leaves(np.copy, store.to_arrays(self.element, batch))
         return transform(arrays, seeds.generator(self.seed))
@@ -103,7 +103,7 @@ class Loader(Cached):
         take: Callable[[gather.Wanted], list[np.ndarray]],
     ) -> list[Loaded]:
         # Ids count as the text that a store would hold, so that a saved copy is shuffled alike.
-        texts = ids if self.data._ids.kind is bytes else [str(i).encode() for i in ids]
+        texts = ids if self.data._id_lookup.kind is bytes else [str(i).encode() for i in ids]
         key = orders.key_of(self.seed, "batches", round_num)
         keys = np.array([xxhash.xxh3_64_intdigest(text, key) for text in texts], np.uint64)
         rows = self.schedule.rows(counts, keys)

@@ -85,9 +85,9 @@ def cohorts(
     def job(round_num: int) -> Callable[[], Cohort]:
         round_num = arguments.integer("A round number", round_num, minimum=0)
         ids = list_ids(sampler(round_num))
-        positions = np.array([*map(data._ids.position, ids)], np.int64)
-        if {*map(type, ids)} - {data._ids.kind}:
-            ids = data._ids.take(positions)
+        positions = np.array([*map(data._id_lookup.position, ids)], np.int64)
+        if {*map(type, ids)} - {data._id_lookup.kind}:
+            ids = data._id_lookup.take(positions)
         if num_workers > 1:
             loads = schedule.counts(workers.agreed_sizes(data, ids)).total
             own = np.flatnonzero(workers.assign(loads, num_workers) == worker)

@@ -53,7 +53,7 @@ def pooled_batches(
     epochs = arguments.optional_integer("epochs", epochs)
     buffer_size = arguments.optional_integer("buffer_size", buffer_size)
     shuffle, buckets = arguments.flag("shuffle", shuffle), arguments.integer("buckets", buckets)
-    element = data._element
+    element = data._feature_tree
     row_bytes = sum(map(columns.example_bytes, nested.leaves(element))) + 8
     chunk_rows = max(1, _CHUNK_BYTES // (row_bytes * batch_size)) * batch_size
 
@@ -79,7 +79,7 @@ def _in_order(data: ClientData, key: int | None) -> Iterator[pa.RecordBatch]:
     for start in range(0, len(data), _CLIENTS_AT_ONCE):
         stop = min(start + _CLIENTS_AT_ONCE, len(data))
         own = np.arange(start, stop) if key is None else orders.window(key, len(data), start, stop)
-        yield from (rows.batch for rows in data._rows(own) if len(rows.batch))
+        yield from (rows.batch for rows in data._rows_at(own) if len(rows.batch))
 
 
 def _shuffled(

@@ -33,7 +33,7 @@ class _Sampler(abc.ABC):
     seed: int
 
     def __init__(self, data: ClientData, seed: seeds.Seed, **fields: Any) -> None:
-        vars(self).update(fields, _ids=data._ids, seed=seeds.check_seed(seed))
+        vars(self).update(fields, _ids=data._id_lookup, seed=seeds.check_seed(seed))
 
     def __call__(self, round_num: int) -> list[Any]:
         """Returns the ids of a round's clients."""
@@ -121,7 +121,9 @@ class Weighted(_Sampler):
         replace: bool = False,
     ) -> None:
         size = _cohort_size(data, cohort_size, replace)
-        urn = Urn(data._ids, data.client_sizes() if weights is None else weights, size, replace)
+        urn = Urn(
+            data._id_lookup, data.client_sizes() if weights is None else weights, size, replace
+        )
         super().__init__(data, seed, cohort_size=size, replace=replace, _urn=urn)
 
     def _positions(self, round_num: int) -> np.ndarray:

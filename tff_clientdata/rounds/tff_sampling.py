@@ -34,7 +34,7 @@ class _UniformSamplingFn:
                 f"with replace={self.replace}: {error}"
             ) from error
         if isinstance(self.population, ClientData):
-            return self.population._ids.take(positions)
+            return self.population._id_lookup.take(positions)
         drawn = (self.population[position] for position in positions.tolist())
         return [item.tolist() if isinstance(item, np.generic) else item for item in drawn]
 

@@ -31,4 +31,4 @@ def agreed_sizes(data: ClientData, ids: list[Any]) -> np.ndarray:
         if not isinstance(parent, ClientData) or not all(i in parent for i in ids):
             return np.ones(len(ids), np.int64)
         data = parent
-    return data._sizes_at(data._ids.positions(ids))
+    return data._sizes_at(data._id_lookup.positions(ids))

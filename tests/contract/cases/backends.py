@@ -82,7 +82,10 @@ def case_file_per_user(folder):
 class Letters(cd.ClientData):
     """A user's subclass, with the three members and nothing else."""
 
-    client_ids = property(lambda self: ["ab", "", "cde"])
+    def __init__(self):
+        self._ids, self._num_examples, self._rows = ["ab", "", "cde"], 5, {}
+
+    client_ids = property(lambda self: list(self._ids))
     element_type_structure = property(lambda self: tf.TensorSpec([], tf.uint8))
 
     @property

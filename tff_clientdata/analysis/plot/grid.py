@@ -45,7 +45,7 @@ def images(
     if not pixels.can_draw(found := features.by_name(data)[name]):
         raise InputError(f"feature must be an array of pixels, but {name!r} is {found}.")
     names = [name] if label is None else [name, features.find(data, label, "label")]
-    position = data._ids.position(client_id)
+    position = data._id_lookup.position(client_id)
     examples = features.first_examples(data, position, count, list(dict.fromkeys(names)))
     if not len(examples[name]):
         raise InputError(f"Client {client_id!r} has no examples to draw. Choose another.")
@@ -63,7 +63,7 @@ def images(
         for ax, value in zip(axes.flat, examples[names[1]], strict=False):
             shown = text.cell(value) if np.ndim(value) else known.get(text.plain(value), value)
             ax.set_title(text.printable(shown, 12), size="small", pad=3, **canvas.LITERAL)
-    figure.suptitle(f"Client {text.printable(data._ids.at(position), 40)}", **canvas.LITERAL)
+    figure.suptitle(f"Client {text.printable(data._id_lookup.at(position), 40)}", **canvas.LITERAL)
     return figure
 
 

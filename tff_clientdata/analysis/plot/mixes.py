@@ -123,7 +123,7 @@ def partitioners(
     def deal(partitioner: Any) -> ClientData:
         # A plain function does not say what it reads.
         needed = {shown, *getattr(partitioner, "columns", names)}
-        is_flat = isinstance(data._element, Mapping) and needed <= set(data._element)
+        is_flat = isinstance(data._feature_tree, Mapping) and needed <= set(data._feature_tree)
         return (data.select(sorted(needed)) if is_flat else data).repartition(partitioner)
 
     options.setdefault("label_names", features.class_names(data, label))
@@ -134,7 +134,7 @@ def partitioners(
 
 def _titles(federations: list[ClientData]) -> list[str]:
     """Names each by its partitioner, with the numbers that are not the same in all."""
-    records = [data._origin.get("partitioner", {}) for data in federations]
+    records = [data._saved_origin.get("partitioner", {}) for data in federations]
     settings = [{**record.get("parameters", {}), "seed": record.get("seed")} for record in records]
     titles = []
     for number, (record, own) in enumerate(zip(records, settings, strict=True), 1):

@@ -90,4 +90,4 @@ def _ordered(data: ClientData, counts: np.ndarray, population: int, order: str) 
     if order != "id":
         caption = text.counted(population, "client") if caption == "Client" else caption
         caption += ", by size" if order == "size" else ", by main label"
-    return Panel(data._ids.take(positions), counts[positions], caption)
+    return Panel(data._id_lookup.take(positions), counts[positions], caption)

@@ -33,6 +33,7 @@ _CHEAP = _ARITHMETIC | frozenset(
     LookupTableFindV2 RaggedTensorFromVariant RaggedTensorToVariant RaggedTensorToTensor
     SerializeSparse DeserializeSparse SparseToDense""".split()  # noqa: SIM905
 )
+SINGLE_DEVICE = {"experimental_ints_on_device": True}
 
 
 def all_nodes(function: Any) -> list[Any]:
@@ -56,7 +57,7 @@ def lean(function: Any) -> Any:
         outputs = [tensor.op.name for tensor in function.graph.outputs]
         if _arithmetic(graph, outputs) != _arithmetic(_optimized(graph, outputs), outputs):
             return function
-    attributes = {"experimental_ints_on_device": True}
+    attributes = dict(SINGLE_DEVICE)
     # That makes an int32 output a `_DeviceRetval`, and tf.data's rewrites then mistake the function
     # for a pipeline and fail. They leave alone a function without this mark.
     if all(output.dtype != tf.int32 for output in function.graph.outputs):

@@ -32,10 +32,10 @@ def serve(data: Any, client_id: Any) -> Any:
             position = data._own_ids.position(client_id)
         except UnknownClientError as error:
             raise UnknownClientOpError(str(error)) from None
-        return data._checked(data._read(position), client_id)
+        return data._spec_checked(data._read(position), client_id)
 
     def traced(client_id: tf.Tensor) -> Any:
-        return data._checked(data._trace(data._own_ids.graph_position(client_id)), client_id)
+        return data._spec_checked(data._trace(data._own_ids.graph_position(client_id)), client_id)
 
     if tf.compat.v1.executing_eagerly_outside_functions():
         return traced(client_id)
@@ -46,7 +46,7 @@ def serve(data: Any, client_id: Any) -> Any:
         spec = tf.TensorSpec([], client_id.dtype)
         concrete = thread.submit(tf.function(traced).get_concrete_function, spec).result()
     data._concrete_functions.append(concrete)
-    return wrap(concrete(client_id), data._layout)
+    return wrap(concrete(client_id), data._spec_layout)
 
 
 class UntraceableFunctionError(InputError, TypeError):
