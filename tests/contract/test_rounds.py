@@ -6,6 +6,7 @@ import tensorflow as tf
 import tff_clientdata as cd
 from tests.contract.model import plain, unstack
 from tff_clientdata import nested
+from tff_clientdata.rounds import gather
 
 
 def everyone(case, **options):
@@ -98,3 +99,13 @@ def test_pooled_batches(case):
     assert flat(cd.pooled_batches(case.data, 4, shuffle=False)) == expected
     shuffled = flat(cd.pooled_batches(case.data, 4, seed=0))
     assert len(shuffled) == len(expected) and all(example in shuffled for example in expected)
+
+
+def test_batches_do_not_depend_on_whether_decoded_objects_are_kept(case, monkeypatch):
+    def read():
+        (cohort,) = cd.cohorts(case.data, lambda _: case.data.client_ids, 1, batch_size=2)
+        return [(client_id, list(map(unstack, batches))) for client_id, batches in cohort]
+
+    kept = read()
+    monkeypatch.setattr(gather, "_objects_fit", lambda _: False)
+    assert read() == kept

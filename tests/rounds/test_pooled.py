@@ -47,7 +47,7 @@ def test_many_clients_stream_through_a_bounded_buffer(monkeypatch):
     data, read = numbered([2] * 5000), []
     assert sorted(joined(rows(data, 64, seed=0))) == list(range(10_000))
     source = data._rows_at
-    monkeypatch.setattr(data, "_rows", lambda own: read.extend(own) or source(own))
+    monkeypatch.setattr(data, "_rows_at", lambda own: read.extend(own) or source(own))
     first = next(cd.pooled_batches(data, 64, seed=0))
     assert len(read) == 100 and np.ptp(first["row"]) > 5000
 

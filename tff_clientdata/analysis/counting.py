@@ -88,7 +88,7 @@ class LabelCounter:
         last = (np.empty(0, np.int64),) * 2  # The last client's cells: it may go on.
         for owners, values, codes in self._encoded():
             rows = owners * width + self.labels.searchsorted(values)[codes]
-            keys, counts = _merged([last, np.unique(rows, return_counts=True)])
+            keys, counts = _merged([last, _counted(rows)])
             whole = keys.searchsorted(owners[-1] * width)
             if whole:
                 yield Cells(*np.divmod(keys[:whole], width), counts[:whole])
@@ -104,6 +104,16 @@ class LabelCounter:
                 counts.reshape(-1), cells.clients * width + columns[cells.labels], cells.counts
             )
         return counts
+
+
+def _counted(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the distinct keys, sorted, and their counts: without a sort if they lie close."""
+    least = keys.min()
+    if keys.max() - least > 4 * len(keys):
+        return np.unique(keys, return_counts=True)
+    counts = np.bincount(keys - least)
+    found = np.flatnonzero(counts)
+    return found + least, counts[found]
 
 
 def _merged(parts: Sequence[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, np.ndarray]:

@@ -275,6 +275,10 @@ class ClientData(Cached, abc.ABC):
         return tfdata.element_of(self.element_type_structure)
 
     @functools.cached_property
+    def _pool_reader(self) -> Any:
+        return tfdata.PoolReader(self)
+
+    @functools.cached_property
     def _tff_computation(self) -> Any:
         return lazy.module("tff_clientdata.federated").dataset_computation(self)
 

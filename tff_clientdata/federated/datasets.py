@@ -178,7 +178,7 @@ class _Arranged(Backend):
         spec = dataset.element_spec
         numbered = nested.pack(spec, range(len(nested.leaves(spec))))
         if tf.nest.flatten(numbered) == tf.nest.flatten(self._arrange(numbered)):
-            return tfdata.wrap(dataset, self._layout)  # The same components need no `map`.
+            return tfdata.wrap(dataset, self._spec_layout)  # The same components need no `map`.
         return dataset.map(lambda *args: self._arrange(args if type(spec) is tuple else args[0]))
 
     def _read(self, position: int) -> tf.data.Dataset:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from tff_clientdata.rounds import buffers, columns
 from tff_clientdata.store.values import offsets_of
 
 _CALL_BYTES = 4 << 10  # Copying this much costs about as much as a call to NumPy.
+_KEPT_BYTES, _OBJECT_BYTES = 64 << 20, 128  # Decoded objects that are kept between rounds.
 _PICKED_ROWS, _PICKED_BYTES = 4096, 1 << 20  # Above either, unwanted examples are not decoded.
 
 
@@ -39,10 +41,11 @@ class Gatherer:
         self._element = data._feature_tree
         self._features = nested.leaves(self._element)
         self._is_store = type(self._data) is ArrowClientData
+        keeps = self._is_store and _objects_fit(self._data)
         self._others = [
             index
             for index, feature in enumerate(self._features)
-            if not (self._is_store and _is_mapped(feature))
+            if not ((self._is_store and _is_mapped(feature)) or (keeps and _can_share(feature)))
         ]
         self._mapped = sorted({*range(len(self._features))} - {*self._others})
         decoded = [self._features[index] for index in self._others]
@@ -79,7 +82,10 @@ class Gatherer:
         by_block = None
         for index in self._mapped:
             feature, column = self._features[index], data._columns[index]
-            out = buffers.empty((len(rows), *feature.shape), feature.numpy_dtype)
+            if feature.is_fixed:
+                out = buffers.empty((len(rows), *feature.shape), feature.numpy_dtype)
+            else:
+                out = np.empty(len(rows), object)
             if len(in_order.bounds) <= 3 or out.nbytes > _CALL_BYTES * len(in_order.bounds):
                 yield in_order.take(column, out)
                 continue
@@ -153,6 +159,21 @@ def _is_mapped(feature: store.Feature) -> bool:
     return feature.is_fixed and feature.kind == "dense" and feature.dtype != "string"
 
 
+def _can_share(feature: store.Feature) -> bool:
+    """Tells whether an example's objects are immutable: `bytes`, or views of the mapped file."""
+    return feature.kind == "dense" and (feature.is_fixed or feature.dtype != "string")
+
+
+def _objects_fit(data: Any) -> bool:
+    """Tells whether a store's strings and varying shapes are few enough to keep decoded."""
+    manifest, features = data._store.manifest, data._store.features
+    mapped = sum(columns.example_bytes(feature) for feature in features if _is_mapped(feature))
+    objects = sum(math.prod(f.shape) if f.is_fixed else 1 for f in features if not _is_mapped(f))
+    per_example = objects * _OBJECT_BYTES - mapped
+    on_disk = sum(shard.size for shard in manifest.shards)
+    return on_disk + manifest.num_examples * per_example <= _KEPT_BYTES
+
+
 class _Runs:
     """Rows of a store, given by block and row in it, cut wherever the block changes."""
 
@@ -168,8 +189,12 @@ class _Runs:
             for a, b in itertools.pairwise(self.bounds)
         ]
         for sources, rows, span in self._runs:
+            values = sources[column]
+            if not isinstance(values, np.ndarray):
+                with self._source.reporting_damage():
+                    values = values.whole
             # The rows are in range, and `take` buffers its output unless told to clip them.
-            sources[column].take(rows, 0, out[span], "clip")
+            values.take(rows, 0, out[span], "clip")
         return out
 
 

@@ -1,5 +1,6 @@
 """From a store's Arrow columns to NumPy, as views wherever the bytes allow."""
 
+import functools
 import io
 import itertools
 from collections.abc import Sequence
@@ -56,7 +57,7 @@ class ColumnReader:
     """Reads ranges of examples from one feature's column."""
 
     def __init__(self, feature: Feature, column: pa.Array) -> None:
-        self._feature = feature
+        self._feature, self._count = feature, len(column)
         columns = column.flatten() if len(feature.parts) > 1 else [column]
         self._parts = [_PartReader(*pair) for pair in zip(feature.parts, columns, strict=True)]
 
@@ -64,6 +65,11 @@ class ColumnReader:
         """Returns what a `slice` can index to get the NumPy form: at best, a plain view."""
         view = self._parts[0].view
         return view if view is not None and self._feature.is_fixed else self
+
+    @functools.cached_property
+    def whole(self) -> np.ndarray:
+        """Every example in its NumPy form, which then stays in memory. Nothing may change it."""
+        return self[0 : self._count]
 
     def runs(self, start: int, stop: int) -> list[Run]:
         """Returns the stored parts of the examples from `start` to `stop`."""

@@ -66,7 +66,7 @@ def case_store_of_variable_shapes(folder):
 
 def parse_records(path):
     parse = functools.partial(tf.io.parse_tensor, out_type=tf.int64)
-    return tf.data.TFRecordDataset(path).map(lambda record: {"y": tf.reshape(parse(record), [])})
+    return tf.data.TFRecordDataset(path, buffer_size=1024).map(lambda record: {"y": tf.reshape(parse(record), [])})
 
 
 def case_file_per_user(folder):

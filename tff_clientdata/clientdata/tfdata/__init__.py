@@ -17,7 +17,7 @@ from tff_clientdata.clientdata.tfdata.convert import (
 from tff_clientdata.clientdata.tfdata.fast import wrap
 from tff_clientdata.clientdata.tfdata.lookup import GraphIds, GraphSubset, check_found
 from tff_clientdata.clientdata.tfdata.mapped import GraphArray, GraphStrings, keep_alive
-from tff_clientdata.clientdata.tfdata.pooled import pooled
+from tff_clientdata.clientdata.tfdata.pooled import PoolReader, pooled
 from tff_clientdata.clientdata.tfdata.serving import (
     call_traced,
     reusable_source,
@@ -33,6 +33,7 @@ __all__ = [
     "GraphStrings",
     "GraphSubset",
     "Layout",
+    "PoolReader",
     "StoreGraph",
     "call_traced",
     "check_fits",

@@ -59,7 +59,7 @@ class FastDataset(tf.data.Dataset):
         layout: Layout,
         traits: Traits,
         source: Any = None,
-        trace: traces.Trace | None = None,
+        trace: Any = None,
     ) -> None:
         # The base class's constructor, without its costly merge of options.
         self._variant_tensor_attr = variant

@@ -20,7 +20,7 @@ _ARITHMETIC = _COMMUTATIVE | frozenset(
     """Sub RealDiv Div DivNoNan Neg Abs Sign Square Sqrt Rsqrt Reciprocal Exp Log Log1p Pow Floor
     Ceil Round FloorDiv FloorMod ClipByValue Sum Mean Prod Max Min Cumsum""".split()  # noqa: SIM905
 )
-_CHEAP = _ARITHMETIC | frozenset(
+CHEAP = _ARITHMETIC | frozenset(
     """Placeholder Const Identity NoOp Assert EnsureShape Shape ShapeN Size Rank Reshape ExpandDims
     Squeeze Cast Bitcast Pack Unpack ConcatV2 Split SplitV Slice StridedSlice GatherV2 GatherNd Pad
     PadV2 Tile Fill Range ZerosLike OnesLike OneHot BroadcastTo Transpose ReverseV2 Complex Where
@@ -44,7 +44,7 @@ def all_nodes(function: Any) -> list[Any]:
 
 def is_cheap(function: Any) -> bool:
     """Tells whether a concrete function does too little for threads or optimisation to pay."""
-    return _CHEAP.issuperset(op.type for op in function.graph.get_operations())
+    return CHEAP.issuperset(op.type for op in function.graph.get_operations())
 
 
 def lean(function: Any) -> Any:
@@ -66,7 +66,7 @@ def lean(function: Any) -> Any:
 
 
 def _rounds(node: Any) -> bool:
-    if node.op in _CHEAP and node.op not in _ARITHMETIC:
+    if node.op in CHEAP and node.op not in _ARITHMETIC:
         return False
     dtype = tf.as_dtype(node.attr["T"].type) if "T" in node.attr else tf.float32
     return dtype.is_floating or dtype.is_complex

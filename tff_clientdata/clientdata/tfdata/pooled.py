@@ -1,6 +1,7 @@
 """The dataset of all clients' examples: one that can be checkpointed, and shared between hosts."""
 
 import functools
+import math
 import secrets
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework import dataset_metadata_pb2
 
-from tff_clientdata import seeds
+from tff_clientdata import nested, seeds
 from tff_clientdata.clientdata.tfdata import checks, lean
 from tff_clientdata.clientdata.tfdata.fast import FastDataset
 from tff_clientdata.clientdata.tfdata.iterator import OTHER_POOL
@@ -29,7 +30,7 @@ def pooled(data: Any, seed: seeds.LegacySeed, is_shard: bool = False) -> FastDat
         seed: That of TFF's order, or `None`.
         is_shard: Whether the data is one host's share already.
     """
-    count, is_local = len(data), seed is None
+    count = len(data)
     if seed is None:
         source = tf.data.Dataset.range(count)
     else:
@@ -37,36 +38,53 @@ def pooled(data: Any, seed: seeds.LegacySeed, is_shard: bool = False) -> FastDat
     # The iterator's state holds the key of an unseeded order, so that a restore brings that order
     # back, and a tag, so that a restore against other data or another seed fails.
     tag = seeds.derive(data._content_hash, str(np.asarray(seed).tolist())) >> 65
-
-    def read(position: tf.Tensor, saved_tag: tf.Tensor) -> Any:
-        same = tf.equal(saved_tag, tf.constant(tag, tf.int64))
-        with tf.control_dependencies([tf.raw_ops.Assert(condition=same, data=[OTHER_POOL])]):
-            position = tf.identity(position)
-        # The branch hides any file reader from automatic sharding, which would split its input.
-        variant = tf.cond(
-            same, lambda: client(position), lambda: _variant(checks.empty(data._spec_layout))
-        )
-        return tf.data.experimental.from_variant(variant, data._spec_layout.spec)
-
-    def client(position: tf.Tensor) -> Any:
-        nonlocal is_local
-        graph = tf.compat.v1.get_default_graph()
-        graph._reads_datasets_once = True  # See `FastDataset.shuffle`.
-        dataset = data._graph_at(position)
-        is_local |= _shuffles_unseeded(graph)
-        return _variant(dataset)
-
-    read.autograph_info__ = None  # type: ignore[attr-defined]
-    dataset = _tagged_positions(source, tag, count, seed is None).flat_map(read)
-    is_local &= not is_shard
+    layout = data._spec_layout
+    # Users' functions are traced anew, since their Python state may have changed.
+    reader = data._pool_reader if data._is_static else PoolReader(data)
+    variant = tf.raw_ops.FlatMapDataset(
+        input_dataset=_tagged_positions(source, tag, count, seed is None),
+        other_arguments=[tf.constant(tag, tf.int64), *reader.function.captured_inputs],
+        f=reader.function,
+        **layout.attributes,
+    )
+    is_local = not is_shard and (seed is None or reader.shuffles_unseeded)
+    dataset = FastDataset(variant, layout, Traits(), None, reader)
     if is_local or is_shard:
         options = tf.data.Options()
-        options.experimental_distribute.auto_shard_policy = (
-            _Policy.FILE if is_local else _Policy.OFF
-        )
+        policy = _Policy.FILE if is_local else _Policy.OFF
+        options.experimental_distribute.auto_shard_policy = policy
         dataset = dataset.with_options(options)
-    traits = Traits(pool=tag, is_local=is_local)
-    return FastDataset(dataset._variant_tensor, data._spec_layout, traits, dataset)
+    # Slicing a store gains nothing from tf.data's rewrites and threads, however long it goes on.
+    is_cheap = data._is_static and all(f.kind != "image" for f in nested.leaves(data._feature_tree))
+    traits = Traits(0 if is_cheap else math.inf, pool=tag, is_local=is_local)
+    return FastDataset(dataset._variant_tensor, layout, traits, dataset)
+
+
+class PoolReader:
+    """The traced function from a position, its tag and the pool's own tag to a client's dataset."""
+
+    def __init__(self, data: Any) -> None:
+        self.shuffles_unseeded = False
+        pending = [data]  # Emptied, so that the trace does not keep the data alive.
+
+        def read(position: tf.Tensor, saved_tag: tf.Tensor, tag: tf.Tensor) -> tf.Tensor:
+            same, layout = tf.equal(saved_tag, tag), pending[0]._spec_layout
+            with tf.control_dependencies([tf.raw_ops.Assert(condition=same, data=[OTHER_POOL])]):
+                position = tf.identity(position)
+            # The branch hides any file reader from automatic sharding, which would split its input.
+            return tf.cond(same, lambda: client(position), lambda: _variant(checks.empty(layout)))
+
+        def client(position: tf.Tensor) -> tf.Tensor:
+            graph = tf.compat.v1.get_default_graph()
+            graph._reads_datasets_once = True  # See `FastDataset.shuffle`.
+            dataset = pending[0]._graph_at(position)
+            self.shuffles_unseeded = _shuffles_unseeded(graph)
+            return _variant(dataset)
+
+        read.autograph_info__ = None  # type: ignore[attr-defined]
+        function = tf.function(read, experimental_attributes={"_tf_data_function": True})
+        self.function = function.get_concrete_function(*[tf.TensorSpec([], tf.int64)] * 3)
+        pending.clear()
 
 
 def _tagged_positions(indices: Any, tag: int, count: int, permute: bool) -> Any:
@@ -75,7 +93,7 @@ def _tagged_positions(indices: Any, tag: int, count: int, permute: bool) -> Any:
     largest = count if (count - 1).bit_count() == 1 else count - 1
     state = np.array([tag, count, largest, secrets.randbits(31), secrets.randbits(31)], np.int64)
     # `Dataset.scan` would trace the step each time, and TensorFlow never frees that trace.
-    variant = tf.raw_ops.ScanDataset(
+    return tf.raw_ops.ScanDataset(
         input_dataset=indices._variant_tensor,
         initial_state=[state],
         other_arguments=[],
@@ -85,7 +103,6 @@ def _tagged_positions(indices: Any, tag: int, count: int, permute: bool) -> Any:
         preserve_cardinality=True,
         metadata=dataset_metadata_pb2.Metadata(name=_ADVICE).SerializeToString(),
     )
-    return tf.data.experimental.from_variant(variant, (tf.TensorSpec([], tf.int64),) * 2)
 
 
 @functools.cache

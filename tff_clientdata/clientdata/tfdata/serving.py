@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,8 @@ from tff_clientdata.clientdata.tfdata.fast import wrap
 from tff_clientdata.clientdata.tfdata.fingerprint import fingerprint
 from tff_clientdata.clientdata.tfdata.specs import Layout
 from tff_clientdata.errors import InputError, SpecMismatchError, UnknownClientError
+
+_EXAMPLE_BYTES = 256  # To guess from a file's size whether its dataset is small.
 
 
 class UnknownClientOpError(UnknownClientError, tf.errors.InvalidArgumentError):
@@ -107,7 +110,15 @@ def _source_trace(keyed: _Keyed) -> Any:
     uses_path = bool(function.inputs[0].consumers())
     if random or kinds & traces.CALLBACKS or not uses_path or fingerprint(keyed.fn) != keyed[0]:
         return None
-    return lambda path: function(tf.constant(path))
+    is_cheap = all("Dataset" in kind or kind in lean.CHEAP for kind in kinds)
+
+    def read(path: str) -> Any:
+        dataset = function(tf.constant(path))
+        if not (is_cheap and isinstance(dataset, tf.data.Dataset) and os.path.isfile(path)):
+            return dataset
+        return wrap(dataset, work=os.path.getsize(path) // _EXAMPLE_BYTES)
+
+    return read
 
 
 def _without_text(tensor: tf.Tensor) -> tf.Tensor:
