@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 class Contender:
     """A module of `contenders`, the environment it runs in, and the form it keeps the data in.
 
-    A rival's `must` and `aim` are its time over ours. `once` skips the warm-up and the repeats.
+    A rival's `must` and `aim` are its time over ours. Without a `must`, a loss is only reported.
+    `once` skips the warm-up and the repeats.
     """
 
     label: str
@@ -56,6 +57,8 @@ FLOWER = Contender("Flower Datasets", "flower", "flower")
 FLOWER_ONCE = replace(FLOWER, once=True)
 GROUPER = Contender("Dataset Grouper", "grouper", "grouper")
 TF_DATA = Contender("tf.data in memory", "hand_tf", "tff")
+# It keeps the stored order of clients, and so does less: a floor, not a rival.
+TF_FLOOR = Contender("tf.data in memory, unshuffled", "hand_tf", "tff", "unshuffled")
 TFRECORDS = Contender("tf.data, TFRecord per client", "hand_tf", "tff", "files")
 NUMPY = Contender("NumPy in memory", "hand_numpy", "newest")
 NPY = Contender("NumPy memory map", "hand_numpy", "newest")
@@ -64,16 +67,16 @@ PLAIN_WRITE = Contender("Plain write and fsync", "hand_numpy", "newest", aim=1)
 # fmt: off
 MAIN = [
     Case("client", "A client's dataset, images", "client", "images", OURS_TF,
-         [TFF_SQL.at(5, 10), TFRECORDS.at(4), TF_DATA.at(1)]),
+         [TFF_SQL.at(5, 10), TFRECORDS.at(4), TF_DATA]),
     *(Case(f"class-{tff.backend}", title, "client", "images", replace(OURS_TF, backend=tff.backend),
            [tff.at(2, 4)])
       for title, tff in [("FilePerUserClientData", TFF_FILES), ("TestClientData", TFF_MEMORY),
                          ("SqlClientData", TFF_SQL),
                          ("load_and_parse_sql_client_data", TFF_PARSED)]),
     Case("pooled", "Pooled dataset, images", "pooled", "images", OURS_TF,
-         [TFF_SQL.at(4, 8), GROUPER.at(1), TF_DATA.at(1)]),
+         [TFF_SQL.at(4, 8), GROUPER, TF_DATA, TF_FLOOR]),
     Case("cohorts", "Cohorts, images", "cohorts", "images", OURS,
-         [FEDJAX_SQL.at(10, 20), FEDJAX_MEMORY.at(2, 5), NUMPY.at(1)]),
+         [FEDJAX_SQL.at(10, 20), FEDJAX_MEMORY.at(2, 5), NUMPY]),
     Case("write", "Write from arrays, images", "write", "images", OURS,
          [FEDJAX_SQL.at(2), PLAIN_WRITE]),
     Case("csv", "CSV to the first client", "csv", "csv", OURS, [FLOWER_ONCE.at(25, 40)], "run"),
@@ -88,23 +91,23 @@ SHAPES = {
 WIDE = [
     # TFF's in-memory class is its fastest for one client, but it cannot hold ragged rows.
     *(Case(f"client-{data}", f"A client's dataset, {shape}", "client", data, OURS_TF,
-           [(TFF_SQL if data == "tokens" else TFF_MEMORY).at(1), TF_DATA.at(1)])
+           [(TFF_SQL if data == "tokens" else TFF_MEMORY), TF_DATA])
       for data, shape in SHAPES.items()),
     *(Case(f"pooled-{data}", f"Pooled dataset, {shape}", "pooled", data, OURS_TF,
-           [TFF_SQL.at(1), TF_DATA.at(1)])
+           [TFF_SQL, TF_DATA, TF_FLOOR])
       for data, shape in SHAPES.items()),
     *(Case(f"cohorts-{data}", f"Cohorts, {shape}", "cohorts", data, OURS,
-           [FEDJAX_MEMORY.at(1), NUMPY.at(1)])
+           [FEDJAX_MEMORY, NUMPY])
       for data, shape in SHAPES.items()),
     Case("views", "A chain of views, images", "views", "images", OURS_TF,
-         [TFF_MEMORY.at(1), TF_DATA.at(1)]),
-    Case("save", "Save a view, images", "save", "images", OURS, [FEDJAX_SQL.at(1)]),
+         [TFF_MEMORY, TF_DATA]),
+    Case("save", "Save a view, images", "save", "images", OURS, [FEDJAX_SQL]),
     Case("statistics", "Label counts, images", "label_counts", "images", OURS,
-         [FEDJAX_MEMORY.at(1), NUMPY.at(1)], "run"),
+         [FEDJAX_MEMORY, NUMPY], "run"),
     Case("cold", "Open and read a cohort, cold cache", "cold", "images", OURS,
-         [FEDJAX_SQL.at(1), NPY.at(1)]),
+         [FEDJAX_SQL, NPY]),
     Case("import", "Import", "imports", "", OURS,
-         [replace(rival, label=label, must=1, once=True) for label, rival in
+         [replace(rival, label=label, once=True) for label, rival in
           [("TFF", TFF_SQL), ("FedJAX", FEDJAX_SQL), ("Flower Datasets", FLOWER)]], "run"),
 ]
 

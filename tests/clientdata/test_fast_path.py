@@ -278,6 +278,17 @@ def test_a_plain_function_is_traced_once(data, monkeypatch):
     assert len(list(view.create_tf_dataset_for_client("a"))) == 6
 
 
+def test_a_parser_is_traced_once(monkeypatch):
+    features = {
+        "a": tf.io.FixedLenFeature([2], tf.int64, [1, 2]),
+        "b": tf.io.VarLenFeature(tf.string),
+    }
+    records = cd.TestClientData({"c": [b""]})
+    view = records.preprocess(lambda d: d.map(lambda r: tf.io.parse_single_example(r, features)))
+    monkeypatch.setattr(traces, "Trace", None)
+    assert [e["a"].numpy().tolist() for e in view.create_tf_dataset_for_client("c")] == [[1, 2]]
+
+
 def test_the_dataset_is_an_ordinary_one(data):
     dataset = data.create_tf_dataset_for_client("a").batch(23).map(scaled)
     assert isinstance(dataset, tf.data.Dataset)

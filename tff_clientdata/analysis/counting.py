@@ -34,7 +34,7 @@ def owned_rows(data: ClientData) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
 
 
 class LabelCounter:
-    """One feature's values. Making it reads them once, and `cells` reads them again.
+    """One feature's values. Making it reads them once, and `cells` again if they are many.
 
     Attributes:
         name: The feature's path.
@@ -57,7 +57,9 @@ class LabelCounter:
             self.data = arrow.write(self.data, store.Target(None))
         found = [(np.empty(0, feature.numpy_dtype), np.empty(0, np.int64))]
         waiting = 0
-        for _, values, codes in self._encoded():
+        self._only: list[tuple[np.ndarray, ...]] = []  # The batch, if there is just one.
+        for number, (owners, values, codes) in enumerate(self._encoded()):
+            self._only = [] if number else [(owners, values, codes)]
             found.append((values, np.bincount(codes)))
             waiting += len(values)
             if waiting > max(len(found[0][0]), 4096):  # Merging at each doubling stays n log n.
@@ -86,7 +88,7 @@ class LabelCounter:
         """Yields the counts of every client that has examples."""
         width = len(self.labels)
         last = (np.empty(0, np.int64),) * 2  # The last client's cells: it may go on.
-        for owners, values, codes in self._encoded():
+        for owners, values, codes in self._only or self._encoded():
             rows = owners * width + self.labels.searchsorted(values)[codes]
             keys, counts = _merged([last, _counted(rows)])
             whole = keys.searchsorted(owners[-1] * width)

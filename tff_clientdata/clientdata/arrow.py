@@ -108,6 +108,9 @@ class ArrowClientData(Backend):
     def _trace(self, position: tf.Tensor) -> tf.data.Dataset:
         return self._graph.dataset(position)
 
+    def _graph_slices(self) -> Any:
+        return self._graph.slices()
+
     def _sizes_at(self, positions: np.ndarray) -> np.ndarray:
         return self._store.sizes[positions]
 

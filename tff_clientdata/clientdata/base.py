@@ -310,6 +310,10 @@ class ClientData(Cached, abc.ABC):
             tfdata.call_traced(self.serializable_dataset_fn, client_id), client_id
         )
 
+    def _graph_slices(self) -> Any:
+        """Returns a `Slices` if clients can be read in a graph without a dataset each."""
+        return None
+
     def _sizes_at(self, positions: np.ndarray) -> np.ndarray:
         """Returns a new int64 array."""
         return np.array([tfdata.size_of(self._dataset_at(p)) for p in positions.tolist()], np.int64)

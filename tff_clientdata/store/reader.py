@@ -211,9 +211,8 @@ class Store:
         for first, last in cuts(np.maximum(sizes, self._mean_rows(positions)), self.piece_rows):
             with self.reporting_damage():
                 if last - first > 1:
-                    own = sizes[first:last]
-                    indices = ranges(self.starts[positions[first:last]], own)
-                    yield Rows(self._take(indices, columns), own)
+                    own, starts = sizes[first:last], self.starts[positions[first:last]]
+                    yield Rows(self._clients(starts, own, columns), own)
                     continue
                 for number, (block, start, stop) in enumerate(self.spans(positions[first])):
                     yield Rows(_slice(block, start, stop, columns), [stop - start], number > 0)
@@ -231,6 +230,14 @@ class Store:
         shards = offsets_of([shard.size for shard in self.manifest.shards])
         starts = shards.take(self.block_shards, mode="clip") + self.block_buffers[:, 0]
         return np.array(self._bounds, float), np.append(starts, shards[-1]).astype(float)
+
+    def _clients(self, starts: np.ndarray, sizes: np.ndarray, columns: list[int]) -> pa.RecordBatch:
+        ends = starts + sizes
+        number = bisect.bisect_right(self._bounds, starts[0], 1, len(self._bounds) - 1) - 1
+        first, end = self._bounds[number : number + 2]
+        if first <= starts[0] <= ends[-1] <= end and (starts[1:] == ends[:-1]).all():
+            return _slice(self.block(number), starts[0] - first, ends[-1] - first, columns)
+        return self._take(ranges(starts, sizes), columns)
 
     def _take(self, indices: np.ndarray, columns: list[int]) -> pa.RecordBatch:
         if not len(indices):

@@ -39,4 +39,15 @@ def views(job):
 
 def pooled(job):
     tensors = _tensors(job, job.columns)
-    return pipelines.read_pooled(job, lambda: _slices(job, tensors))
+    if job.backend == "unshuffled":
+        return pipelines.read_pooled(job, lambda: _slices(job, tensors))
+    ends = job.sizes.cumsum()
+
+    def client(start, stop):
+        return _slices(job, {key: tensor[start:stop] for key, tensor in tensors.items()})
+
+    def create():
+        bounds = tf.data.Dataset.from_tensor_slices((ends - job.sizes, ends))
+        return bounds.shuffle(len(ends)).flat_map(client)
+
+    return pipelines.read_pooled(job, create)

@@ -66,7 +66,9 @@ def case_store_of_variable_shapes(folder):
 
 def parse_records(path):
     parse = functools.partial(tf.io.parse_tensor, out_type=tf.int64)
-    return tf.data.TFRecordDataset(path, buffer_size=1024).map(lambda record: {"y": tf.reshape(parse(record), [])})
+    return tf.data.TFRecordDataset(path, buffer_size=1024).map(
+        lambda record: {"y": tf.reshape(parse(record), [])}
+    )
 
 
 def case_file_per_user(folder):
@@ -120,3 +122,15 @@ class Doubled(Doubling, cd.TestClientData):
 def case_subclass_of_a_backend(folder):
     doubled = {"a": np.int32([2, 4]), "b": np.int32([6])}
     return Case(Doubled({"a": [1, 2], "b": [3]}), expected(doubled))
+
+
+def case_store_of_a_wide_table(folder):
+    def table(first, size):
+        dtypes = ["float64", "bool", "int16", "uint8", "float16"] * 3
+        rows = np.arange(first, first + size)
+        return {f"c{i}": ((rows + i) % (i + 2)).astype(dtype) for i, dtype in enumerate(dtypes)}
+
+    arrays = {"a": table(0, 3), "none": table(0, 0), "b": table(3, 70), "c": table(73, 65)}
+    data = cd.TestClientData(arrays).save(folder / "store", memory_limit=1 << 16)
+    assert len(data._store.block_ends) > 1
+    return Case(data, expected(arrays))

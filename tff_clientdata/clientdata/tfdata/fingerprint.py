@@ -202,6 +202,8 @@ def _is_record(cls: type) -> bool:
     """Tells whether a class only holds data: it has no method or property of a user's."""
     if cls in (types.SimpleNamespace, argparse.Namespace):
         return True
+    if issubclass(cls, tuple) and cls.__module__.startswith("tensorflow."):  # `FixedLenFeature`
+        return True
     fields = _fields(cls)
     own = [name for base in cls.__mro__[:-1] if base is not tuple for name in vars(base)]
     hooks = {"__call__", "__post_init__", "__getattr__", "__getitem__", "__iter__"}

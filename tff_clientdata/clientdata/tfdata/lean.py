@@ -57,6 +57,11 @@ def lean(function: Any) -> Any:
         outputs = [tensor.op.name for tensor in function.graph.outputs]
         if _arithmetic(graph, outputs) != _arithmetic(_optimized(graph, outputs), outputs):
             return function
+    return single_device(function)
+
+
+def single_device(function: Any) -> Any:
+    """Returns the same concrete function, marked to skip Grappler."""
     attributes = dict(SINGLE_DEVICE)
     # That makes an int32 output a `_DeviceRetval`, and tf.data's rewrites then mistake the function
     # for a pipeline and fail. They leave alone a function without this mark.

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework import dataset_metadata_pb2
+from tensorflow.python.ops import gen_dataset_ops as ops
 
 from tff_clientdata import nested, seeds
 from tff_clientdata.clientdata.tfdata import checks, lean
@@ -15,6 +16,7 @@ from tff_clientdata.clientdata.tfdata.fast import FastDataset
 from tff_clientdata.clientdata.tfdata.iterator import OTHER_POOL
 from tff_clientdata.clientdata.tfdata.traits import Traits
 
+_WORTH_A_THREAD = 64 << 10  # Bytes in a client.
 _Policy = tf.data.experimental.AutoShardPolicy
 _variant = tf.data.experimental.to_variant
 # Hosts whose orders differ must not shard them, so such a dataset asks to be sharded by file. On
@@ -38,17 +40,12 @@ def pooled(data: Any, seed: seeds.LegacySeed, is_shard: bool = False) -> FastDat
     # The iterator's state holds the key of an unseeded order, so that a restore brings that order
     # back, and a tag, so that a restore against other data or another seed fails.
     tag = seeds.derive(data._content_hash, str(np.asarray(seed).tolist())) >> 65
-    layout = data._spec_layout
     # Users' functions are traced anew, since their Python state may have changed.
     reader = data._pool_reader if data._is_static else PoolReader(data)
-    variant = tf.raw_ops.FlatMapDataset(
-        input_dataset=_tagged_positions(source, tag, count, seed is None),
-        other_arguments=[tf.constant(tag, tf.int64), *reader.function.captured_inputs],
-        f=reader.function,
-        **layout.attributes,
+    dataset = reader(
+        _tagged_positions(source, tag, count, seed is None), tf.constant(tag, tf.int64)
     )
     is_local = not is_shard and (seed is None or reader.shuffles_unseeded)
-    dataset = FastDataset(variant, layout, Traits(), None, reader)
     if is_local or is_shard:
         options = tf.data.Options()
         policy = _Policy.FILE if is_local else _Policy.OFF
@@ -57,22 +54,27 @@ def pooled(data: Any, seed: seeds.LegacySeed, is_shard: bool = False) -> FastDat
     # Slicing a store gains nothing from tf.data's rewrites and threads, however long it goes on.
     is_cheap = data._is_static and all(f.kind != "image" for f in nested.leaves(data._feature_tree))
     traits = Traits(0 if is_cheap else math.inf, pool=tag, is_local=is_local)
-    return FastDataset(dataset._variant_tensor, layout, traits, dataset)
+    return FastDataset(dataset._variant_tensor, data._spec_layout, traits, dataset)
 
 
 class PoolReader:
-    """The traced function from a position, its tag and the pool's own tag to a client's dataset."""
+    """Makes the dataset of examples from one of tagged positions, with a function traced once."""
 
     def __init__(self, data: Any) -> None:
         self.shuffles_unseeded = False
+        self._layout, self._slices = data._spec_layout, data._graph_slices()
         pending = [data]  # Emptied, so that the trace does not keep the data alive.
 
-        def read(position: tf.Tensor, saved_tag: tf.Tensor, tag: tf.Tensor) -> tf.Tensor:
-            same, layout = tf.equal(saved_tag, tag), pending[0]._spec_layout
+        def read(position: tf.Tensor, saved_tag: tf.Tensor, tag: tf.Tensor) -> Any:
+            same = tf.equal(saved_tag, tag)
             with tf.control_dependencies([tf.raw_ops.Assert(condition=same, data=[OTHER_POOL])]):
                 position = tf.identity(position)
+            if self._slices:
+                return self._slices.components(position)
             # The branch hides any file reader from automatic sharding, which would split its input.
-            return tf.cond(same, lambda: client(position), lambda: _variant(checks.empty(layout)))
+            return tf.cond(
+                same, lambda: client(position), lambda: _variant(checks.empty(self._layout))
+            )
 
         def client(position: tf.Tensor) -> tf.Tensor:
             graph = tf.compat.v1.get_default_graph()
@@ -84,7 +86,34 @@ class PoolReader:
         read.autograph_info__ = None  # type: ignore[attr-defined]
         function = tf.function(read, experimental_attributes={"_tf_data_function": True})
         self.function = function.get_concrete_function(*[tf.TensorSpec([], tf.int64)] * 3)
+        if self._slices:
+            self.function = lean.single_device(self.function)
         pending.clear()
+
+    def __call__(self, positions: tf.Tensor, tag: tf.Tensor) -> FastDataset:
+        arguments = [positions, [tag, *self.function.captured_inputs]]
+        if not self._slices:
+            variant = ops.flat_map_dataset(*arguments, self.function, **self._layout.attributes)
+            return FastDataset(variant, self._layout, Traits(), None, self)
+        # Slicing each client's tensors costs less than making a dataset of them.
+        decoder = self._slices.decoder
+        attributes = decoder.sliced.attributes
+        whole = {
+            "f": self.function,
+            "use_inter_op_parallelism": False,
+            "preserve_cardinality": True,
+            "output_types": attributes["output_types"],
+            "output_shapes": [
+                [None, *shape] if shape.rank is not None else None
+                for shape in attributes["output_shapes"]
+            ],
+        }
+        if self._slices.client_bytes > _WORTH_A_THREAD:
+            clients = ops.parallel_map_dataset_v2(*arguments, 2, deterministic="true", **whole)
+        else:
+            clients = ops.map_dataset(*arguments, **whole)
+        parts = tf.raw_ops.UnbatchDataset(input_dataset=clients, **attributes)
+        return decoder.decode(FastDataset(parts, decoder.sliced, Traits(), None, self))
 
 
 def _tagged_positions(indices: Any, tag: int, count: int, permute: bool) -> Any:
