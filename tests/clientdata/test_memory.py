@@ -11,6 +11,7 @@ import pytest
 import tensorflow as tf
 
 import tff_clientdata as cd
+from tff_clientdata.clientdata.tfdata import GraphArray
 
 STATUS = pathlib.Path("/proc/self/status")
 pytestmark = pytest.mark.skipif(not STATUS.exists(), reason="needs Linux")
@@ -72,6 +73,13 @@ def test_the_graph_of_a_large_view_is_small_and_its_index_goes_where_asked(tmp_p
     assert [int(example["y"]) for example in read(tf.constant(client_id))] == [int(client_id)]
     with pytest.raises(tf.errors.InvalidArgumentError, match="not a client"):
         read(tf.constant(test.client_ids[0]))
+
+
+def test_an_op_that_works_in_place_never_gets_the_mapped_file():
+    """TensorFlow shares an aligned slice's memory, and writing to this one would crash."""
+    array = GraphArray(np.arange(4096))
+    negated = tf.data.Dataset.range(0, 4096, 64).map(lambda start: -array.window(start, 64))
+    assert np.concatenate(list(negated)).tolist() == list(range(0, -4096, -1))
 
 
 if __name__ == "__main__":

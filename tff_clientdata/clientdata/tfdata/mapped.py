@@ -37,12 +37,13 @@ def keep_alive(graph: Any, owner: Any) -> None:
 
 
 def window(vector: tf.Tensor, start: Any, count: Any) -> tf.Tensor:
-    """Returns `vector[start : start + count]`, and fails if that is out of range."""
-
-    def index(value: Any) -> tf.Tensor:
-        return tf.reshape(value, [1]) if tf.is_tensor(value) else tf.constant([value], tf.int64)
-
-    return tf.slice(vector, index(start), index(count))
+    """Returns a copy of `vector[start : start + count]`, and fails if that is out of range."""
+    # An aligned slice of a vector would share the read-only mapping, and an op that then worked in
+    # place would crash the process. A slice of a row is always copied.
+    begin, size = (
+        tf.stack([tf.constant(row, tf.int64), at]) for row, at in ((0, start), (1, count))
+    )
+    return tf.reshape(tf.slice(tf.reshape(vector, [1, -1]), begin, size), [-1])
 
 
 def to_string(data: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:

@@ -117,7 +117,7 @@ class StoreGraph:
             shard = tf.cast(self._shards[block], tf.int32)
             data = branches[0]() if count == 1 else tf.switch_case(shard, branches)
         firsts = [self._first_buffer[column] for column in self._columns]
-        together = {}
+        together: dict[int, tf.Tensor] = {}
         for dtype, indices in self._tables.items():
             offsets = tf.gather(buffers, [firsts[index] for index in indices])
             table = _read_table(data, offsets, tf.as_dtype(dtype), start, size)
