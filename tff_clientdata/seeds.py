@@ -71,4 +71,6 @@ def check_numpy_random_seed(seed: Any) -> None:
 def legacy_order(count: int, seed: LegacySeed) -> np.ndarray:
     """Returns the permutation of `range(count)` that TFF gives its clients under `seed`."""
     check_numpy_random_seed(seed)
-    return np.random.RandomState(seed).permutation(count)
+    order = np.arange(count, dtype=np.int32)
+    np.random.RandomState(seed).shuffle(order)
+    return order

@@ -58,7 +58,7 @@ def test_every_named_partitioner_is_under_contract():
 def test_every_row_has_a_client_and_every_client_a_row(partitioner):
     ids, clients = partitioner.assign(600, {name: COLUMNS[name] for name in partitioner.columns})
     assert ids == sorted(set(ids))
-    assert clients.shape == (600,) and clients.dtype == np.int64
+    assert clients.shape == (600,) and clients.dtype == np.int32
     assert set(clients) == set(range(len(ids)))
 
 

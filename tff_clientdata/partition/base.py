@@ -113,7 +113,7 @@ def numbered(num_clients: int, clients: np.ndarray) -> Assignment:
     """Names the clients 0, 1, ..., padded with zeros so that text order is numeric order."""
     width = len(str(num_clients - 1))
     ids = [str(i).zfill(width) for i in range(num_clients)]
-    return Assignment(ids, clients.astype(np.int64, copy=False))
+    return Assignment(ids, clients.astype(np.int32, copy=False))
 
 
 def _as_json(value: Any) -> Any:

@@ -144,10 +144,11 @@ def _step(permute: bool) -> Any:
                 for i in (index, largest)
             )
             index = tf.where(tf.equal(item, count), spare, item)
-        return state, index, tag
+        return state, tf.cast(index, tf.int64), tag
 
+    index = tf.TensorSpec([], tf.int64 if permute else tf.int32)
     function = tf.function(step, autograph=False, experimental_attributes=lean.SINGLE_DEVICE)
-    return function.get_concrete_function(tf.TensorSpec([5], tf.int64), tf.TensorSpec([], tf.int64))
+    return function.get_concrete_function(tf.TensorSpec([5], tf.int64), index)
 
 
 def _shuffles_unseeded(graph: tf.Graph) -> bool:
