@@ -16,7 +16,7 @@ def code_blocks(page):
     return re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text())
 
 
-@pytest.mark.parametrize("page", filter(code_blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(code_blocks, PAGES)], ids=lambda page: page.name)
 def test_code_blocks_run(page, tmp_path, monkeypatch):
     if (page.name == "tff.md") != HAS_TFF:
         pytest.skip("runs in the other environment")

@@ -81,6 +81,17 @@ def test_verify_finds_every_flipped_byte_and_its_clients(folder):
     cd.verify(folder)
 
 
+def test_a_negative_list_offset_is_reported(folder):
+    data = cd.load(folder)
+    column = data._store.block(0).batch["ragged"].field("values")
+    (shard,) = folder.glob("shard-*")
+    with open(shard, "r+b") as file:
+        file.seek(column.buffers()[1].address - data._store._shards[0].buffer.address + 3 * 8)
+        file.write(np.int64(-5).tobytes())
+    with pytest.raises(cd.StoreError, match="damaged"):
+        data.arrays("o'brien é")
+
+
 def test_verify_names_only_the_damaged_client(tmp_path):
     cd.from_table(
         {"c": np.arange(900) // 9, "x": np.arange(900_000).reshape(900, -1)}, "c", path=tmp_path

@@ -22,6 +22,14 @@ from tff_clientdata.store.values import cuts, offsets_of, ranges
 # These are mapped on opening, so that NumPy reads outlive an overwrite; others when first read.
 _SHARDS_MAPPED_AT_ONCE = 128
 _CACHED_COLUMNS = 1 << 16
+_SIGNS_OF_DAMAGE = (
+    pa.ArrowException,
+    OSError,
+    ValueError,
+    LookupError,
+    AttributeError,
+    OverflowError,
+)
 
 
 class Rows(NamedTuple):
@@ -136,7 +144,7 @@ class Store:
         """Turns what reading damaged bytes raises into a `StoreError`."""
         try:
             yield
-        except (pa.ArrowException, OSError, ValueError, LookupError, AttributeError) as error:
+        except _SIGNS_OF_DAMAGE as error:
             raise self._damaged(error, file) from error
 
     def _damaged(self, cause: object, file: files.File | None = None) -> StoreError:
@@ -201,7 +209,7 @@ class Store:
                 [block.sources[column][start:stop] for column in columns]
                 for block, start, stop in self.spans(position)
             ]
-        except ValueError as error:
+        except _SIGNS_OF_DAMAGE as error:
             raise self._damaged(error) from error
         return pieces[0] if len(pieces) == 1 else [*map(np.concatenate, zip(*pieces, strict=True))]
 
