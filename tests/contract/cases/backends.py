@@ -131,6 +131,7 @@ def case_store_of_a_wide_table(folder):
         return {f"c{i}": ((rows + i) % (i + 2)).astype(dtype) for i, dtype in enumerate(dtypes)}
 
     arrays = {"a": table(0, 3), "none": table(0, 0), "b": table(3, 70), "c": table(73, 65)}
-    data = cd.TestClientData(arrays).save(folder / "store", memory_limit=1 << 16)
-    assert len(data._store.block_ends) > 1
+    with mock.patch.object(shards, "SHARD_BYTES", 1):
+        data = cd.TestClientData(arrays).save(folder / "store", memory_limit=1 << 16)
+    assert len(data._store.manifest.shards) > 1 and not data._store.has_large_clients
     return Case(data, expected(arrays))

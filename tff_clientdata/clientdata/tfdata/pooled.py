@@ -100,7 +100,9 @@ class PoolReader:
         attributes = decoder.sliced.attributes
         whole = {
             "f": self.function,
-            "use_inter_op_parallelism": False,
+            # Running inline is faster, but the op that picks among shards waits for the thread
+            # pool, which deadlocks once inline calls occupy all of it.
+            "use_inter_op_parallelism": bool(self.function.graph._functions),
             "preserve_cardinality": True,
             "output_types": attributes["output_types"],
             "output_shapes": [
