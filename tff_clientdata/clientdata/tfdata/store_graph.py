@@ -66,7 +66,7 @@ class StoreGraph:
             return self._in_pieces(start, size)
 
     def slices(self) -> Slices | None:
-        """Returns a way to read each client whole, unless some are too large for that."""
+        """Returns a way to read each client whole, where that is safe."""
         store = self._store
 
         def components(position: tf.Tensor) -> list[tf.Tensor]:
@@ -75,7 +75,10 @@ class StoreGraph:
                 return self.decoder.components(runs)
 
         size = store.row_bytes * store.manifest.num_examples // store.manifest.num_clients
-        return None if store.has_large_clients else Slices(components, self.decoder, size)
+        # TensorFlow 2.14 crashes when it unbatches a tensor whose rows hold nothing.
+        if store.has_large_clients or not all(part.width for part in self.decoder.parts):
+            return None
+        return Slices(components, self.decoder, size)
 
     def _in_pieces(self, start: tf.Tensor, size: tf.Tensor) -> FastDataset:
         """Reads a piece at a time, within one block each, so that memory stays bounded."""
