@@ -18,6 +18,11 @@ def pytest_report_header():
     return f"tensorflow {importlib.metadata.version('tensorflow')}"
 
 
+def pytest_make_parametrize_id(val, argname):
+    # Serialized messages differ between processes, and parallel workers must agree on test ids.
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of other people's files, which are not part of this project."""
