@@ -43,11 +43,15 @@ def test_a_baseline_task_runs_on_our_data(name, monkeypatch):
     datasets = TASKS[name](SPEC, SPEC, use_synthetic_data=True).datasets
     assert isinstance(datasets.train_data, cd.ClientData)
 
+    def batches(dataset):
+        # TFF's EMNIST tasks map with `deterministic=False`, which leaves the batches in any order.
+        return sorted(examples(dataset), key=repr) if module == "emnist" else examples(dataset)
+
     data = datasets.train_data.preprocess(datasets.train_preprocess_fn)
-    eager = {i: examples(data.create_tf_dataset_for_client(i)) for i in data.client_ids}
+    eager = {i: batches(data.create_tf_dataset_for_client(i)) for i in data.client_ids}
     assert all(eager.values())
-    assert {i: examples(data.dataset_computation(i)) for i in data.client_ids} == eager
-    assert examples(datasets.sample_train_clients(1, random_seed=0)[0]) in eager.values()
+    assert {i: batches(data.dataset_computation(i)) for i in data.client_ids} == eager
+    assert batches(datasets.sample_train_clients(1, random_seed=0)[0]) in eager.values()
     assert examples(datasets.get_centralized_test_data())
     lines = []
     datasets.summary(print_fn=lines.append)
