@@ -99,7 +99,7 @@ def main() -> int:
     options.markdown.write_text(report.markdown(results), encoding="utf-8")
     report.chart(results, options.chart)
     print(f"\n{report.markdown(results)}")
-    passing = {"ok", "slower", "MISSED"} if options.quick else {"ok", "slower"}
+    passing = {"ok", "floor", "MISSED"} if options.quick else {"ok", "floor"}
     failed = [row for row in rows if row["verdict"] not in passing]
     for row in failed:
         print(f"{row['verdict']}: {row['case']} beside {row['rival']}", file=sys.stderr)

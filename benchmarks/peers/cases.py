@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 class Contender:
     """A module of `contenders`, the environment it runs in, and the form it keeps the data in.
 
-    A rival's `must` and `aim` are its time over ours. Without a `must`, a loss is only reported.
-    `once` skips the warm-up and the repeats.
+    A rival's `must` and `aim` are its time over ours. One that does less than the job is a floor,
+    and has no `must`. `once` skips the warm-up and the repeats.
     """
 
     label: str
     module: str
     environment: str
     backend: str = ""
-    must: float | None = None
+    must: float | None = 1
     aim: float | None = None
     once: bool = False
 
@@ -57,12 +57,11 @@ FLOWER = Contender("Flower Datasets", "flower", "flower")
 FLOWER_ONCE = replace(FLOWER, once=True)
 GROUPER = Contender("Dataset Grouper", "grouper", "grouper")
 TF_DATA = Contender("tf.data in memory", "hand_tf", "tff")
-# It keeps the stored order of clients, and so does less: a floor, not a rival.
-TF_FLOOR = Contender("tf.data in memory, unshuffled", "hand_tf", "tff", "unshuffled")
+TF_FLOOR = Contender("tf.data in memory, unshuffled", "hand_tf", "tff", "unshuffled", must=None)
 TFRECORDS = Contender("tf.data, TFRecord per client", "hand_tf", "tff", "files")
 NUMPY = Contender("NumPy in memory", "hand_numpy", "newest")
 NPY = Contender("NumPy memory map", "hand_numpy", "newest")
-PLAIN_WRITE = Contender("Plain write and fsync", "hand_numpy", "newest", aim=1)
+PLAIN_WRITE = Contender("Plain write and fsync", "hand_numpy", "newest", must=None, aim=1)
 
 # fmt: off
 MAIN = [

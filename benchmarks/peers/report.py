@@ -19,7 +19,7 @@ def compare(group: str, case: Case, measured: dict) -> list[dict]:
         elif case.data and not ours["examples"]:
             verdict = "NO EXAMPLES"
         else:
-            verdict = "MISSED" if ratio < (rival.must or 0) else "slower" if ratio < 1 else "ok"
+            verdict = "MISSED" if ratio < (rival.must or 0) else "ok" if rival.must else "floor"
         rows.append(
             {"group": group, "case": case.name, "title": case.title, "unit": case.unit}
             | {"rival": rival.label, "module": rival.module, "must": rival.must, "aim": rival.aim}
