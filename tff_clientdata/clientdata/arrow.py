@@ -60,8 +60,8 @@ class ArrowClientData(Backend):
         return self._stored_element
 
     @functools.cached_property
-    def _columns(self) -> list[int]:
-        return nested.leaves(self._column_tree)
+    def _columns(self) -> tuple[int, ...]:
+        return tuple(nested.leaves(self._column_tree))
 
     @functools.cached_property
     def _pack(self) -> Any:
@@ -74,7 +74,7 @@ class ArrowClientData(Backend):
 
     @functools.cached_property
     def _graph(self) -> Any:
-        return tfdata.StoreGraph(self._store, self._columns, self._reading[1])
+        return tfdata.StoreGraph(self._store, [*self._columns], self._reading[1])
 
     @functools.cached_property
     def _large_client(self) -> Any:
@@ -101,7 +101,7 @@ class ArrowClientData(Backend):
             return self._large_client(position)
         with self._store.reporting_damage():
             runs = [
-                run for column in self._columns for run in block.readers[column].runs(start, stop)
+                run for column in self._columns for run in block.reader(column).runs(start, stop)
             ]
         return tfdata.from_runs(*self._reading, runs, stop - start)
 

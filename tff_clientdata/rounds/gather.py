@@ -111,7 +111,7 @@ class Gatherer:
         data: Any = self._data
         positions = enumerate(wanted.positions.tolist())
         if self._is_store:
-            read, stored = data._store.arrays, [data._columns[index] for index in self._others]
+            read, stored = data._store.arrays, tuple(data._columns[i] for i in self._others)
             clients = [picked[i] if i in picked else read(p, stored) for i, p in positions]
             by_feature: Sequence[Any] = [*zip(*clients, strict=True)]
         else:
@@ -185,11 +185,11 @@ class _Runs:
 
     def take(self, column: int, out: np.ndarray) -> np.ndarray:
         self._runs = self._runs or [
-            (self._source.block(self._numbers.item(a)).sources, self._rows[a:b], slice(a, b))
+            (self._source.block(self._numbers.item(a)), self._rows[a:b], slice(a, b))
             for a, b in itertools.pairwise(self.bounds)
         ]
         for sources, rows, span in self._runs:
-            values = sources[column]
+            values = sources.reader(column).source()
             if not isinstance(values, np.ndarray):
                 with self._source.reporting_damage():
                     values = values.whole

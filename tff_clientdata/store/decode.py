@@ -3,7 +3,8 @@
 import functools
 import io
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,11 @@ import pyarrow as pa
 from tff_clientdata import nested
 from tff_clientdata.lazy import require
 from tff_clientdata.store.feature import Feature, Part, numpy_dtype
+from tff_clientdata.store.ids import text_buffers
 from tff_clientdata.store.values import RaggedValue, SparseValue, objects
+
+_BYTES = pa.large_binary()
+_NO_OFFSETS = np.frombuffer(bytes(8), np.int64)
 
 
 class Run(NamedTuple):
@@ -22,49 +27,84 @@ class Run(NamedTuple):
     offsets: Any = None
 
 
-class _PartReader:
-    def __init__(self, part: Part, column: pa.Array) -> None:
-        self._part = part
-        self._offsets = None
+class _PartReader(NamedTuple):
+    """Views of a part's buffers. `values` has its items or, for strings, all their bytes."""
+
+    part: Part
+    list_offsets: np.ndarray | None
+    string_offsets: np.ndarray | None
+    values: np.ndarray
+
+    @classmethod
+    def of_column(cls, part: Part, column: pa.Array) -> "_PartReader":
+        lists = None
         if part.is_list:
-            self._offsets = column.offsets.to_numpy() if len(column) else np.zeros(1, np.int64)
+            lists = column.offsets.to_numpy() if len(column) else _NO_OFFSETS
             column = column.values
         count = len(column)
         if not part.is_scalar:
             column = column.values.slice(column.offset * part.width, count * part.width)
         if part.dtype == "string":
-            self._strings, self.view = column.view(pa.large_binary()), None
-        else:
-            view = column.to_numpy().view(numpy_dtype(part.dtype))
-            self.view = view.reshape(count, *part.inner)
+            strings = text_buffers(column) if len(column) else (_NO_OFFSETS, np.empty(0, np.uint8))
+            return cls(part, lists, *strings)
+        values = column.to_numpy().view(numpy_dtype(part.dtype))
+        return cls(part, lists, None, values.reshape(count, *part.inner))
+
+    @classmethod
+    def of_shard(cls, part: Part, count: int, shard: Any, starts: Iterator[int]) -> "_PartReader":
+        def offsets(count: int) -> np.ndarray:
+            start = next(starts)
+            return np.frombuffer(shard, np.int64, count + 1, start) if count else _NO_OFFSETS
+
+        lists = None
+        if part.is_list:
+            lists = offsets(count)
+            count = lists.item(-1)
+        if part.dtype == "string":
+            strings = offsets(count * part.width)
+            return cls(part, lists, strings, np.frombuffer(shard, np.uint8, offset=next(starts)))
+        items = count * math.prod(part.inner)
+        values = np.frombuffer(shard, numpy_dtype(part.dtype), items, next(starts))
+        return cls(part, lists, None, values.reshape(count, *part.inner) if part.inner else values)
 
     def read(self, start: int, stop: int) -> Run:
-        offsets = None
-        if self._offsets is not None:
-            offsets = self._offsets[start : stop + 1]
+        part, offsets, strings, values = self
+        if offsets is not None:
+            offsets = offsets[start : stop + 1]
             start, stop = int(offsets[0]), int(offsets[-1])
             offsets = offsets - start
-        if self.view is not None:
-            return Run(self.view[start:stop], offsets)
-        width = self._part.width
-        strings = self._strings.slice(start * width, (stop - start) * width)
-        strings.validate(full=True)  # Damaged offsets would crash the conversion.
-        values = strings.to_numpy(zero_copy_only=False)
-        return Run(values.reshape(stop - start, *self._part.inner), offsets)
+        if strings is None:
+            return Run(values[start:stop], offsets)
+        strings = strings[start * part.width : stop * part.width + 1]
+        buffers = [None, pa.py_buffer(strings), pa.py_buffer(values)]
+        array = pa.Array.from_buffers(_BYTES, (stop - start) * part.width, buffers)
+        array.validate(full=True)  # Damaged offsets would crash the conversion.
+        return Run(array.to_numpy(False).reshape(stop - start, *part.inner), offsets)
 
 
 class ColumnReader:
     """Reads ranges of examples from one feature's column."""
 
-    def __init__(self, feature: Feature, column: pa.Array) -> None:
-        self._feature, self._count = feature, len(column)
+    def __init__(self, feature: Feature, count: int, parts: list[_PartReader]) -> None:
+        self._feature, self._count, self._parts = feature, count, parts
+
+    @classmethod
+    def of_column(cls, feature: Feature, column: pa.Array) -> "ColumnReader":
+        """Reads an Arrow column."""
         columns = column.flatten() if len(feature.parts) > 1 else [column]
-        self._parts = [_PartReader(*pair) for pair in zip(feature.parts, columns, strict=True)]
+        return cls(feature, len(column), [*map(_PartReader.of_column, feature.parts, columns)])
+
+    @classmethod
+    def of_shard(cls, feature: Feature, count: int, shard: Any, starts: Any) -> "ColumnReader":
+        """Reads `count` rows whose buffers begin at `starts` in a mapped shard, parsing nothing."""
+        starts = iter(starts)
+        parts = [_PartReader.of_shard(part, count, shard, starts) for part in feature.parts]
+        return cls(feature, count, parts)
 
     def source(self) -> Any:
         """Returns what a `slice` can index to get the NumPy form: at best, a plain view."""
-        view = self._parts[0].view
-        return view if view is not None and self._feature.is_fixed else self
+        _, _, strings, values = self._parts[0]
+        return values if strings is None and self._feature.is_fixed else self
 
     @functools.cached_property
     def whole(self) -> np.ndarray:
@@ -115,4 +155,4 @@ def _decode_images(feature: Feature, files: np.ndarray) -> np.ndarray:
 def to_arrays(element: Any, batch: pa.RecordBatch) -> Any:
     """Returns a batch in the store's layout as NumPy arrays, in the element's structure."""
     pairs = zip(nested.leaves(element), batch.columns, strict=True)
-    return nested.pack(element, [ColumnReader(*pair)[0 : len(batch)] for pair in pairs])
+    return nested.pack(element, [ColumnReader.of_column(*p)[0 : len(batch)] for p in pairs])

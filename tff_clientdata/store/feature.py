@@ -46,6 +46,11 @@ class Part(NamedTuple):
         return math.prod(self.inner) * (2 if self.dtype.startswith("complex") else 1)
 
     @property
+    def num_buffers(self) -> int:
+        """How many Arrow buffers hold it: list offsets, string offsets, then values."""
+        return self.is_list + (self.dtype == "string") + 1
+
+    @property
     def is_scalar(self) -> bool:
         """Whether an item is a bare Arrow value, not a fixed-size list."""
         return not self.inner and self.width == 1

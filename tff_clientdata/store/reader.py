@@ -4,16 +4,15 @@ import bisect
 import contextlib
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata import nested
 from tff_clientdata.errors import StoreError
-from tff_clientdata.store import feature, files, manifest
-from tff_clientdata.store.decode import ColumnReader
+from tff_clientdata.store import files, manifest
+from tff_clientdata.store.block import Block, Columns, checked
 from tff_clientdata.store.ids import IdIndex
 from tff_clientdata.store.shards import BLOCK_BYTES
 from tff_clientdata.store.temporary import TemporaryFolder
@@ -40,14 +39,6 @@ class Rows(NamedTuple):
     continued: bool = False
 
 
-class Block(NamedTuple):
-    """One record batch of a shard, with its readers."""
-
-    batch: pa.RecordBatch
-    readers: list[ColumnReader]
-    sources: list[Any]
-
-
 class Store:
     """One version of a store. Opening costs the same whatever the number of clients.
 
@@ -62,6 +53,7 @@ class Store:
         sizes: Each client's number of rows.
         block_shards: Each block's shard.
         block_ends: The row at which each block ends.
+        bounds: 0 and then `block_ends`, as a list.
         block_buffers: For each block, where each of its buffers starts in its shard.
     """
 
@@ -71,7 +63,8 @@ class Store:
         self.folder, self.manifest, self.temporary = folder, contents, temporary
         for file in contents.files:
             files.check_size(folder, file)
-        self.features: list[feature.Feature] = nested.leaves(contents.element)
+        self.columns = Columns(contents.element)
+        self.features = self.columns.features
         self._blocks: dict[int, Block] = {}
         self._shards = {
             number: self._map(file)
@@ -82,7 +75,7 @@ class Store:
             self._map(contents.blocks),
         )
         with self.reporting_damage(contents.clients):
-            clients = _checked(self.clients_file.batches().get_batch(0), contents.num_clients)
+            clients = checked(self.clients_file.batches().get_batch(0), contents.num_clients)
             self.starts, self.sizes, *index = (
                 _integers(clients[name])
                 for name in ("start", "size", "hash", "hash_position", "bucket_end")
@@ -92,14 +85,14 @@ class Store:
                 ids, index[0], index[1], index[2], contents.id_salt, contents.max_id_bytes
             )
         with self.reporting_damage(contents.blocks):
-            blocks = _checked(self.blocks_file.batches().get_batch(0))
+            blocks = checked(self.blocks_file.batches().get_batch(0))
             self.block_shards, self.block_ends = (
                 _integers(blocks["shard"]),
                 _integers(blocks["end"]),
             )
             self.block_buffers = _integers(blocks["buffers"].values).reshape(len(blocks), -1)
-            self._bounds = [0, *self.block_ends.tolist()]
-            if self._bounds[-1] != contents.num_examples:
+            self.bounds = [0, *self.block_ends.tolist()]
+            if self.bounds[-1] != contents.num_examples:
                 raise ValueError("its rows do not add up")
 
     @classmethod
@@ -118,10 +111,10 @@ class Store:
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.folder, self.manifest, self.temporary)
 
-    @functools.cached_property
+    @property
     def schema(self) -> pa.Schema:
         """The schema of every shard."""
-        return feature.schema(self.manifest.element)
+        return self.columns.schema
 
     @functools.cached_property
     def row_bytes(self) -> int:
@@ -171,29 +164,28 @@ class Store:
         return block
 
     def _open_block(self, number: int) -> Block:
-        with self.reporting_damage(self.manifest.blocks):
-            shard = int(self.block_shards[number])
-            file = self.manifest.shards[shard]
+        shard = self.block_shards.item(number)
+        if not 0 <= shard < len(self.manifest.shards):
+            raise self._damaged("a block is in no shard", self.manifest.blocks)
         if shard not in self._shards:
-            files.check_size(self.folder, file)
-            self._shards[shard] = self._map(file)
-        with self.reporting_damage(file):
-            reader = self._shards[shard].batches()
-            batch = reader.get_batch(number - int(self.block_shards.searchsorted(shard)))
-            if batch.schema != self.schema:
-                raise ValueError("its columns are not the manifest's")
-            _checked(batch, self._bounds[number + 1] - self._bounds[number])
-            readers = [ColumnReader(*p) for p in zip(self.features, batch.columns, strict=True)]
-        return Block(batch, readers, [column.source() for column in readers])
+            files.check_size(self.folder, self.manifest.shards[shard])
+            self._shards[shard] = self._map(self.manifest.shards[shard])
+        within = number - bisect.bisect_left(self.block_shards.data, shard)
+        count = self.bounds[number + 1] - self.bounds[number]
+        return Block(self.columns, self._shards[shard], within, count, self.block_buffers[number])
+
+    def block_at(self, row: int) -> int:
+        """Returns the number of the block that holds a row, or the last if none does."""
+        return bisect.bisect_right(self.bounds, row, 1, len(self.bounds) - 1) - 1
 
     def spans(self, position: int) -> list[tuple[Block, int, int]]:
         """Returns the blocks that hold a client, usually one, each with its rows there."""
         start = self.starts.item(position)
         stop = start + self.sizes.item(position)
-        bounds = self._bounds
+        bounds = self.bounds
         if not 0 <= start <= stop <= bounds[-1]:
             raise self._damaged("a client's rows are out of range", self.manifest.clients)
-        number = bisect.bisect_right(bounds, start, 0, len(bounds) - 1) - 1
+        number = self.block_at(start)
         spans = []
         while True:
             first, end = bounds[number], bounds[number + 1]
@@ -202,18 +194,18 @@ class Store:
                 return spans
             number += 1
 
-    def arrays(self, position: int, columns: list[int]) -> list[np.ndarray]:
+    def arrays(self, position: int, columns: tuple[int, ...]) -> list[np.ndarray]:
         """Returns some columns of a client's examples, in their NumPy form."""
         try:
             pieces = [
-                [block.sources[column][start:stop] for column in columns]
+                [source[start:stop] for source in block.sources(columns)]
                 for block, start, stop in self.spans(position)
             ]
         except _SIGNS_OF_DAMAGE as error:
             raise self._damaged(error) from error
         return pieces[0] if len(pieces) == 1 else [*map(np.concatenate, zip(*pieces, strict=True))]
 
-    def rows(self, positions: np.ndarray, columns: list[int]) -> Iterator[Rows]:
+    def rows(self, positions: np.ndarray, columns: Sequence[int]) -> Iterator[Rows]:
         """Yields the rows of many clients in this order, in batches of bounded size."""
         sizes = self.sizes[positions]
         for first, last in cuts(np.maximum(sizes, self._mean_rows(positions)), self.piece_rows):
@@ -237,27 +229,27 @@ class Store:
         """The row and the byte, through all shards, at which each block starts, then the ends."""
         shards = offsets_of([shard.size for shard in self.manifest.shards])
         starts = shards.take(self.block_shards, mode="clip") + self.block_buffers[:, 0]
-        return np.array(self._bounds, float), np.append(starts, shards[-1]).astype(float)
+        return np.array(self.bounds, float), np.append(starts, shards[-1]).astype(float)
 
-    def _clients(self, starts: np.ndarray, sizes: np.ndarray, columns: list[int]) -> pa.RecordBatch:
+    def _clients(self, starts: np.ndarray, sizes: np.ndarray, columns: Sequence[int]) -> pa.RecordBatch:
         ends = starts + sizes
-        number = bisect.bisect_right(self._bounds, starts[0], 1, len(self._bounds) - 1) - 1
-        first, end = self._bounds[number : number + 2]
+        number = self.block_at(starts.item(0))
+        first, end = self.bounds[number : number + 2]
         if first <= starts[0] <= ends[-1] <= end and (starts[1:] == ends[:-1]).all():
             return _slice(self.block(number), starts[0] - first, ends[-1] - first, columns)
         return self._take(ranges(starts, sizes), columns)
 
-    def _take(self, indices: np.ndarray, columns: list[int]) -> pa.RecordBatch:
+    def _take(self, indices: np.ndarray, columns: Sequence[int]) -> pa.RecordBatch:
         if not len(indices):
             return _slice(self.block(0), 0, 0, columns)
         order = None if (indices[1:] > indices[:-1]).all() else indices.argsort(kind="stable")
         indices = indices if order is None else indices[order]
-        limits = indices.searchsorted(self._bounds)
+        limits = indices.searchsorted(self.bounds)
         if limits[0] or limits[-1] < len(indices):
             raise ValueError("a client's rows are out of range")
         pieces = []
         for number in np.flatnonzero(np.diff(limits)).tolist():
-            own = indices[limits[number] : limits[number + 1]] - self._bounds[number]
+            own = indices[limits[number] : limits[number + 1]] - self.bounds[number]
             piece = _slice(self.block(number), own[0], own[-1] + 1, columns)
             pieces.append(piece if len(piece) == len(own) else piece.take(own - own[0]))
         batch = pieces[0] if len(pieces) == 1 else pa.concat_batches(pieces)
@@ -268,16 +260,9 @@ class Store:
         return batch.take(inverse)
 
 
-def _slice(block: Block, start: int, stop: int, columns: list[int]) -> pa.RecordBatch:
+def _slice(block: Block, start: int, stop: int, columns: Sequence[int]) -> pa.RecordBatch:
     batch = block.batch.select(columns).slice(start, stop - start)
     batch.validate(full=True)  # Damaged offsets would crash Arrow's kernels.
-    return batch
-
-
-def _checked(batch: pa.RecordBatch, rows: int | None = None) -> pa.RecordBatch:
-    batch.validate()
-    if rows is not None and len(batch) != rows:
-        raise ValueError(f"it has {len(batch)} rows instead of {rows}")
     return batch
 
 

@@ -110,7 +110,7 @@ def from_batches(
     """Returns the dataset of the examples in batches of the store's layout."""
     listed = list(batches)
     batch = listed[0] if len(listed) == 1 else pa.concat_batches(listed)
-    readers = map(ColumnReader, features, batch.columns)
+    readers = map(ColumnReader.of_column, features, batch.columns)
     runs = [run for reader in readers for run in reader.runs(0, len(batch))]
     return from_runs(features, layout, runs, len(batch))
 
