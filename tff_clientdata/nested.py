@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 Path = tuple[Any, ...]
+_MAPPINGS = (dict, Mapping)  # The first is much the faster to check.
 
 
 def is_namedtuple(value: Any) -> bool:
@@ -14,7 +15,7 @@ def is_namedtuple(value: Any) -> bool:
 
 def children(structure: Any) -> Iterable[tuple[Any, Any]] | None:
     """Returns a container's `(key, child)` pairs in its own order, or `None` for a leaf."""
-    if isinstance(structure, dict | Mapping):
+    if isinstance(structure, _MAPPINGS):
         return structure.items()
     if isinstance(structure, tuple):
         return enumerate(structure)

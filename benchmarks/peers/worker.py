@@ -30,7 +30,7 @@ def _run(run, checking):
 
 
 def measure(module, work, once, folder, **job):
-    """Returns medians of 3 to 15 runs, after a warm-up that digests the examples.
+    """Returns medians of 3 to 200 runs, after a warm-up that digests the examples.
 
     A workload that is run `once` reads nothing while it is timed, so that run gives both.
     """
@@ -39,7 +39,7 @@ def measure(module, work, once, folder, **job):
     checked = _run(run, checking=True)
     gc.collect()
     runs = [checked] if once else [_run(run, checking=False)]
-    while not (once or job["quick"]) and len(runs) < 15:
+    while not (once or job["quick"]) and len(runs) < 200:
         if len(runs) >= 3 and sum(meter.seconds for meter in runs) > 0.4:
             break
         runs.append(_run(run, checking=False))

@@ -1,5 +1,7 @@
+import collections
 import gc
 import itertools
+import math
 import pickle
 import subprocess
 import sys
@@ -11,7 +13,8 @@ import pytest
 
 import tff_clientdata as cd
 from tests.rounds.made import assert_distributed, cohort_of, joined, numbered, rows, stored
-from tff_clientdata.rounds import loader
+from tff_clientdata import nested
+from tff_clientdata.rounds import loader, prefetch
 from tff_clientdata.store import Feature, shards
 
 SIZES = [0, 1, 3, 4, 8, 11]
@@ -72,7 +75,43 @@ def test_clients_of_many_blocks_and_sizes(monkeypatch, width, giant):
             assert sorted(visited) == data.arrays(client_id)["row"].tolist()
 
 
+@pytest.mark.parametrize("memory_limit", [None, 1 << 16])
+@pytest.mark.parametrize("nest", [dict, collections.OrderedDict, lambda flat: (flat,)])
+def test_a_wide_table_keeps_its_columns_apart_and_in_order(memory_limit, nest):
+    sizes = {"a": 70, "b": 0, "c": 45, "d": 90}
+    dtypes = [*["float32", "int64", "bool", "complex64"] * 9, "int8"]
+    table = {f"c{40 - i}": (np.arange(205) % (i + 2)).astype(d) for i, d in enumerate(dtypes)}
+    table |= {"row": np.arange(205), "pair": np.arange(410).reshape(-1, 2)}
+    element = {key: Feature(a.dtype.name, a.shape[1:]) for key, a in table.items()}
+    data = stored(nest(element), nest(table), sizes, memory_limit=memory_limit)
+    assert (len(data._store.block_ends) > 1) == bool(memory_limit)
+    cohort = cohort_of(data, ["d", "b", "a", "c"], batch_size=32, epochs=2)
+    stacks, mask = cohort.stacked()
+    batches = joined(own for _, own in cohort)
+    for batch in [*batches, nested.map_leaves(lambda stack: stack[mask], stacks)]:
+        assert type(batch) is type(nest(table))
+        (flat,) = batch if type(batch) is tuple else [batch]
+        assert list(flat) == list(table)
+        for key, column in table.items():
+            np.testing.assert_array_equal(flat[key], column[flat["row"]])
+            assert flat[key].dtype == column.dtype
+    assert sorted(flat["row"]) == sorted([*range(205)] * 2)
+
+
 class TestRandomness:
+    @pytest.mark.parametrize("size", [4, 60, 4096])
+    def test_first_places_and_neighbours_are_uniform(self, size):
+        data = numbered([size] * 10)
+        loop = cd.cohorts(data, lambda _: data.client_ids, 400, None, max_steps=1)
+        drawn = np.array([own[0]["row"][[0, 1, -1]] % size for c in loop for _, own in c])
+        quarters = (4 * drawn // size) @ [16, 4, 1]
+        each = size // 4
+        ways = [
+            math.prod(math.perm(each, cell.count(quarter)) for quarter in range(4))
+            for cell in itertools.product(range(4), repeat=3)
+        ]
+        assert_distributed(np.bincount(quarters, minlength=64), np.array(ways, float))
+
     def test_all_orders_are_as_likely_in_every_epoch_and_client(self):
         batches = rows(cohort_of(numbered([3] * 3000), epochs=2)).values()
         orders = list(itertools.permutations(range(3)))
@@ -243,6 +282,25 @@ class TestPrefetch:
         next(loop)
         assert all(made.acquire(timeout=60) for _ in range(depth + 1))
         assert asked == list(range(depth + 1)) and not made.acquire(blocking=False)
+
+    @pytest.mark.parametrize("quick", [[0], [math.inf], [0, math.inf, math.inf]])
+    @pytest.mark.parametrize("depth", [1, 3])
+    def test_rounds_are_the_same_in_whichever_thread(self, data, monkeypatch, depth, quick):
+        sampler, found = cd.sampling.Uniform(data, 3), []
+        limits = itertools.cycle(quick)
+        monkeypatch.setattr(prefetch, "_QUICK_SECONDS", next(limits))
+        for cohort in cd.cohorts(data, sampler, 30, 2, prefetch=depth):
+            found.append(rows(cohort))
+            monkeypatch.setattr(prefetch, "_QUICK_SECONDS", next(limits))
+        assert found == [*map(rows, cd.cohorts(data, sampler, 30, 2, prefetch=0))]
+
+    def test_the_second_of_slow_rounds_is_prepared_during_the_first(self, data, monkeypatch):
+        made, prepare = threading.Semaphore(0), loader.Loader.prepare
+        monkeypatch.setattr(prefetch, "_QUICK_SECONDS", 1e-12)
+        monkeypatch.setattr(loader.Loader, "prepare", lambda *a: (prepare(*a), made.release())[0])
+        loop = cd.cohorts(data, lambda _: ["1"], None, 4)
+        next(loop)
+        assert made.acquire(timeout=60) and made.acquire(timeout=60)
 
     @pytest.mark.parametrize("depth", [0, 2])
     @pytest.mark.parametrize("error", [cd.UnknownClientError, ZeroDivisionError, RuntimeError])

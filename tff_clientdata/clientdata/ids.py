@@ -96,7 +96,8 @@ class Ids(Cached, abc.ABC):
         position = self._recent.get(client_id)
         if position is None:
             position = self.find_text(_encode(client_id))
-            self._remember([client_id], [position])
+            if position >= 0:
+                self._remember([client_id], [position])
         return position
 
     def position(self, client_id: Any) -> int:
@@ -120,6 +121,17 @@ class Ids(Cached, abc.ABC):
             if positions.min() >= 0:
                 return positions
         return np.array([self.position(client_id) for client_id in listed], np.int64)
+
+    def resolve(self, client_ids: Iterable[Any]) -> tuple[list[Any], np.ndarray]:
+        """Returns a new list of the ids, as `client_ids` has them, and their `positions`."""
+        if type(client_ids) is list and {*map(type, client_ids)} == {self.kind}:
+            try:
+                positions = np.fromiter(map(self._recent.__getitem__, client_ids), np.int64)
+            except KeyError:
+                positions = np.fromiter(map(self.position, client_ids), np.int64)
+            return client_ids.copy(), positions
+        positions = self.positions(client_ids)
+        return self.take(positions), positions
 
     def find_all(self, text: pa.Array) -> np.ndarray:
         """Returns the position of each id, or -1, in one pass over all ids."""

@@ -10,7 +10,7 @@ import weakref
 
 import numpy as np
 
-_SMALL_BYTES = 1 << 17
+SMALL_BYTES = 1 << 17
 _IDLE_BYTES = 256 << 20
 _ALIGNMENT = 64  # At which JAX and TensorFlow use an array without copying it.
 
@@ -21,7 +21,7 @@ _idle: dict[int, list[np.ndarray]] = collections.defaultdict(list)
 def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Returns `np.empty(shape, dtype)`."""
     size = math.prod(shape) * dtype.itemsize
-    if not _SMALL_BYTES <= size <= _IDLE_BYTES or dtype.hasobject:
+    if not SMALL_BYTES <= size <= _IDLE_BYTES or dtype.hasobject:
         return np.empty(shape, dtype)
     capacity = 1 << (size - 1).bit_length()  # Pages that are never touched cost nothing.
     try:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tff_clientdata import arguments, nested
 from tff_clientdata.lazy import tf
-from tff_clientdata.rounds import describe, orders, padding, workers
+from tff_clientdata.rounds import describe, padding, workers
 from tff_clientdata.rounds.datasets import to_datasets
-from tff_clientdata.rounds.loader import Loaded, Loader
+from tff_clientdata.rounds.loader import Group, Loader
 from tff_clientdata.rounds.schedule import Counts
+from tff_clientdata.store.values import within
 
 
 class Cohort:
@@ -35,7 +36,7 @@ class Cohort:
         ids: list[Any],
         positions: np.ndarray,
         counts: Counts,
-        ready: list[Loaded],
+        ready: list[Group],
     ) -> None:
         self.round_num = round_num
         self._loader, self._ids, self._positions = loader, ids, positions
@@ -60,7 +61,8 @@ class Cohort:
         return len(self._ids)
 
     def __iter__(self) -> Iterator[tuple[Any, list[Any]]]:
-        return zip(self._ids, map(self._loader.batches, self._clients()), strict=True)
+        batches = itertools.chain.from_iterable(map(self._loader.batches, self._groups()))
+        return zip(self._ids, batches, strict=True)
 
     def __repr__(self) -> str:
         examples = int(self.num_examples.sum())
@@ -108,7 +110,7 @@ class Cohort:
             ),
             np.int64,
         )
-        lengths[np.arange(len(self)).repeat(num_steps), orders.within(num_steps)] = sizes
+        lengths[np.arange(len(self)).repeat(num_steps), within(num_steps)] = sizes
         batch = padding.extent("", int(sizes.max(initial=0)), None, bucket)
         mask = np.arange(self._loader.schedule.batch_size or batch) < lengths[..., None]
         stacks, slots, blanks = [], np.flatnonzero(mask), np.flatnonzero(~mask)
@@ -149,31 +151,31 @@ class Cohort:
         Each keeps the sampler's order, and a client's batches are the same as in the whole.
         """
         owners = workers.assign(self._counts.total, arguments.integer("num_workers", num_workers))
-        return [self._part(np.flatnonzero(owners == worker)) for worker in range(num_workers)]
+        ready = [client for group in self._ready for client in group.clients()]
+        return [self._part(np.flatnonzero(owners == n), ready) for n in range(num_workers)]
 
-    def _part(self, indices: np.ndarray) -> Cohort:
-        ids = [self._ids[index] for index in indices]
-        ready = [self._ready[index] for index in indices if index < len(self._ready)]
+    def _part(self, indices: np.ndarray, ready: list[Group]) -> Cohort:
         return Cohort(
             self._loader,
             self.round_num,
-            ids,
+            [self._ids[index] for index in indices],
             self._positions[indices],
             self._counts.of(indices),
-            ready,
+            [ready[index] for index in indices if index < len(ready)],
         )
 
-    def _clients(self) -> Iterator[Loaded]:
-        if len(self._ready) == len(self):
-            return iter(self._ready)
-        rest = slice(len(self._ready), None)
+    def _groups(self) -> Iterable[Group]:
+        count = sum([len(group.parts) for group in self._ready])
+        if count == len(self._ids):
+            return self._ready
+        rest = slice(count, None)
         unread = self._ids[rest], self._positions[rest], self._counts.of(rest)
         return itertools.chain(self._ready, self._loader.load(self.round_num, *unread))
 
     def _examples(self, batch_sizes: np.ndarray) -> describe.Examples:
         loader = self._loader
         if loader.transform is None:
-            return describe.as_read(loader.element, self._clients())
+            return describe.as_read(loader, self._groups())
         if len(batch_sizes):
             batches = [batch for _, own in self for batch in own]
             return describe.transformed(batches, batch_sizes.tolist())

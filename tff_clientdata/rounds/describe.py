@@ -8,7 +8,7 @@ import numpy as np
 from tff_clientdata import nested
 from tff_clientdata.errors import InputError
 from tff_clientdata.rounds import columns, padding
-from tff_clientdata.rounds.loader import Loaded
+from tff_clientdata.rounds.loader import Group, Loader
 from tff_clientdata.store import Feature, RaggedValue, SparseValue
 
 
@@ -26,14 +26,14 @@ class Examples(NamedTuple):
     is_ragged: bool
 
 
-def as_read(element: Any, clients: Iterable[Loaded]) -> Examples:
+def as_read(loader: Loader, groups: Iterable[Group]) -> Examples:
     """Returns the examples of clients that went through no transform, without copying them."""
-    spans: list[list[Any]] = []
-    for arrays, bounds in clients:
-        if spans and bounds and spans[-1][0] is arrays and spans[-1][2] == bounds[0]:
-            spans[-1][2] = bounds[-1]
-        elif bounds and bounds[-1] > bounds[0]:
-            spans.append([arrays, bounds[0], bounds[-1]])
+    element, by_feature = loader.element, loader.cutter.by_feature
+    spans = [
+        (by_feature(arrays), bounds[0][0], bounds[-1][-1])
+        for arrays, bounds in groups
+        if bounds[-1][-1] > bounds[0][0]
+    ]
     features = nested.leaves(element)
     chunks = [[arrays[index][a:b] for arrays, a, b in spans] for index in range(len(features))]
     return Examples(element, [*chunks], any(map(_is_uneven, features)))

@@ -5,23 +5,19 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 
 from tff_clientdata import nested, seeds, store
 from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.clientdata.ids import Cached
 from tff_clientdata.rounds import columns, gather, orders
+from tff_clientdata.rounds.cutting import Cutter
 from tff_clientdata.rounds.schedule import Counts, Schedule
-from tff_clientdata.store.values import cuts, offsets_of
+from tff_clientdata.store.values import cuts
 
 Transform = Callable[[Any, np.random.Generator], Any]
-
-Loaded = tuple[list[Any], list[int] | None]
-"""A client's round: an array for each feature, shared with other clients, and where its batches
-start and end in them; or, after a transform, its batches and `None`."""
 
 READY_BYTES = 256 << 20
 """How much of a cohort is made ahead of use. The rest is made as it is iterated over."""
@@ -30,25 +26,46 @@ _GROUP_BYTES = 32 << 20
 _VIEW_BYTES = 256  # The Python objects of one feature of a batch.
 
 
-class Loader(Cached):
+class Group(NamedTuple):
+    """The round of some clients that were read together.
+
+    Attributes:
+        arrays: Their examples in the order visited, for the `Cutter`. After a transform, none.
+        parts: For each client, its batches' bounds in those or, after a transform, its batches.
+    """
+
+    arrays: list[np.ndarray]
+    parts: list[list[Any]]
+
+    def clients(self) -> list[Group]:
+        """Returns a group for each client."""
+        return [Group(self.arrays, [part]) for part in self.parts]
+
+
+class Loader:
     """The part of `cohorts` that is the same in every round."""
 
     def __init__(
         self, data: ClientData, schedule: Schedule, seed: int, transform: Transform | None
     ) -> None:
         self.data, self.schedule, self.seed, self.transform = data, schedule, seed, transform
+        self._key = orders.key_of(seed, "batches")
         self.element = data._feature_tree
-        features = nested.leaves(self.element)
+        self._gather = gather.Gatherer(data)
+        features = self._gather.features
         self._row_bytes = sum(map(columns.example_bytes, features)) + 8
         self._step_bytes = _VIEW_BYTES * (1 if transform is None else len(features))
-        self._gather = gather.Gatherer(data)
+        self.cutter = Cutter(self.element, self._gather.places)
 
     def prepare(
         self, round_num: int, ids: list[Any], positions: np.ndarray
-    ) -> tuple[Counts, list[Loaded]]:
+    ) -> tuple[Counts, list[Group]]:
         """Returns the clients' counts, and as many of the first clients as may be held."""
         if self.data._is_static:
             counts = self.schedule.counts(self.data._sizes_at(positions))
+            totals = sum(counts.total.tolist()), sum(counts.steps.tolist())
+            if ids and self._cost(*totals) <= _GROUP_BYTES:
+                return counts, [self._group(round_num, ids, positions, counts, self._gather)]
             return counts, list(self.load(round_num, ids, positions, counts, READY_BYTES))
         # One read gives both size and examples: another might give other examples.
         sizes, ready = np.empty(len(ids), np.int64), []
@@ -58,7 +75,7 @@ class Loader(Cached):
             sizes[index] = len(arrays[0][0])
             take = functools.partial(gather.from_arrays, arrays)
             counts = self.schedule.counts(sizes[own])
-            ready += self._group(round_num, [client_id], positions[own], counts, take)
+            ready.append(self._group(round_num, [client_id], positions[own], counts, take))
         return self.schedule.counts(sizes), ready
 
     def load(
@@ -68,23 +85,20 @@ class Loader(Cached):
         positions: np.ndarray,
         counts: Counts,
         limit: int | None = None,
-    ) -> Iterator[Loaded]:
-        """Yields each client of static data, a group at a time, stopping before `limit` bytes."""
-        costs = counts.total * self._row_bytes + counts.steps * self._step_bytes
+    ) -> Iterator[Group]:
+        """Yields the clients of static data, a group at a time, stopping before `limit` bytes."""
+        costs = self._cost(counts.total, counts.steps)
         if limit is not None:
             costs = costs[costs.cumsum() <= limit]
         for span in itertools.starmap(slice, cuts(costs, _GROUP_BYTES)):
-            own = counts.of(span)
-            yield from self._group(round_num, ids[span], positions[span], own, self._gather)
+            yield self._group(round_num, ids[span], positions[span], counts.of(span), self._gather)
 
-    def batches(self, client: Loaded) -> list[Any]:
-        """Returns a client's batches in a new list."""
-        values, bounds = client
-        return list(values) if bounds is None else self._cut(values, bounds)
+    def _cost(self, examples: Any, steps: Any) -> Any:
+        return examples * self._row_bytes + steps * self._step_bytes
 
-    @functools.cached_property
-    def _cut(self) -> columns.Cutter:
-        return columns.cutter(self.element)
+    def batches(self, group: Group) -> Iterator[list[Any]]:
+        """Yields each client's batches in a new list."""
+        return self.cutter.cut(*group) if self.transform is None else map(list, group.parts)
 
     def specimen(self, transform: Transform) -> Any:
         """Returns a transformed batch of one example, for a cohort that has no batch to show."""
@@ -101,19 +115,19 @@ class Loader(Cached):
         positions: np.ndarray,
         counts: Counts,
         take: Callable[[gather.Wanted], list[np.ndarray]],
-    ) -> list[Loaded]:
+    ) -> Group:
         # Ids count as the text that a store would hold, so that a saved copy is shuffled alike.
-        texts = ids if self.data._id_lookup.kind is bytes else [str(i).encode() for i in ids]
-        key = orders.key_of(self.seed, "batches", round_num)
-        keys = np.array([xxhash.xxh3_64_intdigest(text, key) for text in texts], np.uint64)
+        kind = self.data._id_lookup.kind
+        texts = ids if kind is bytes else [*map(str.encode, ids if kind is str else map(str, ids))]
+        key = xxhash.xxh3_64_intdigest(round_num.to_bytes(8, "little"), self._key)
+        keys = np.fromiter(map(xxhash.xxh3_64_intdigest, texts, itertools.repeat(key)), np.uint64)
         rows = self.schedule.rows(counts, keys)
         arrays = take(gather.Wanted(positions, counts.sizes, counts.total, rows))
-        bounds = offsets_of(self.schedule.batch_sizes(counts)).tolist()
-        spans = itertools.pairwise(offsets_of(counts.steps).tolist())
-        clients: list[Loaded] = [(arrays, bounds[first : last + 1]) for first, last in spans]
-        if self.transform is not None:
-            for index, text in enumerate(texts):
-                rng = seeds.generator(self.seed, "transform", round_num, text.decode())
-                batches = self.batches(clients[index])
-                clients[index] = [self.transform(batch, rng) for batch in batches], None
-        return clients
+        bounds = self.schedule.bounds(counts)
+        if self.transform is None:
+            return Group(arrays, bounds)
+        parts = []
+        for text, batches in zip(texts, self.cutter.cut(arrays, bounds), strict=True):
+            rng = seeds.generator(self.seed, "transform", round_num, text.decode())
+            parts.append([self.transform(batch, rng) for batch in batches])
+        return Group([], parts)

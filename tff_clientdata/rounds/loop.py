@@ -12,7 +12,6 @@ import numpy as np
 from tff_clientdata import arguments, seeds
 from tff_clientdata.clientdata.backend import check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.clientdata.ids import list_ids
 from tff_clientdata.rounds import workers
 from tff_clientdata.rounds.cohort import Cohort
 from tff_clientdata.rounds.loader import Loader, Transform
@@ -61,7 +60,7 @@ def cohorts(
         shuffle: Whether to shuffle.
         transform: `transform(batch, rng)` returns the batch to use. `rng` is a NumPy generator of
             the client's own in this round, and its batches come in order.
-        prefetch: How many rounds a thread prepares ahead. The sampler and the transform run that
+        prefetch: How many rounds are prepared ahead. The sampler and the transform run that
             much early, so pass 0 if either depends on the training so far.
         worker: Which share of each cohort to read and yield, from 0.
         num_workers: How many shares there are. They are balanced by the examples to visit.
@@ -84,10 +83,7 @@ def cohorts(
 
     def job(round_num: int) -> Callable[[], Cohort]:
         round_num = arguments.integer("A round number", round_num, minimum=0)
-        ids = list_ids(sampler(round_num))
-        positions = np.array([*map(data._id_lookup.position, ids)], np.int64)
-        if {*map(type, ids)} - {data._id_lookup.kind}:
-            ids = data._id_lookup.take(positions)
+        ids, positions = data._id_lookup.resolve(sampler(round_num))
         if num_workers > 1:
             loads = schedule.counts(workers.agreed_sizes(data, ids)).total
             own = np.flatnonzero(workers.assign(loads, num_workers) == worker)
@@ -95,7 +91,8 @@ def cohorts(
         return functools.partial(_prepared, loader, round_num, ids, positions)
 
     jobs = (job(round_num) for round_num in rounds)
-    return ahead(jobs, arguments.integer("prefetch", prefetch, minimum=0))
+    is_ours = transform is None and data._is_static
+    return ahead(jobs, arguments.integer("prefetch", prefetch, minimum=0), is_ours)
 
 
 def _prepared(loader: Loader, round_num: int, ids: list[Any], positions: np.ndarray) -> Cohort:

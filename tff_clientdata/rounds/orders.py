@@ -10,19 +10,18 @@ from tff_clientdata.store.values import cuts, offsets_of, ranges
 # A short order is a sort of words that hold the order's number, 32 bits of noise, and an index.
 _INDEX_BITS = 12
 _SHORT = 1 << _INDEX_BITS
-_NOISE = np.uint64(((1 << 32) - 1) << _INDEX_BITS)
 _CHUNK = 1 << 13  # Words that stay in the processor's cache.
+_COUNT = np.arange(_CHUNK)
+_NUMBERS = _COUNT << (32 + _INDEX_BITS)
+_FACTORS = seeds.noise(np.uint64(0), _COUNT[:_SHORT] + 1).view(np.int64)
+# As arrays, which NumPy takes faster than it takes scalars.
+_INDEX, _NOISE, _SHIFT = map(np.array, (_SHORT - 1, (1 << 32) - 1 << _INDEX_BITS, 32 - _INDEX_BITS))
 _FEISTEL_ROUNDS = 6
 
 
 def key_of(seed: int, *keys: int | str) -> int:
     """Returns the key for a seed and what it is used for."""
     return seeds.derive(seed, *keys) >> 64
-
-
-def within(counts: np.ndarray) -> np.ndarray:
-    """Returns the concatenation of `arange(count)` for each count."""
-    return ranges(np.zeros(len(counts), np.int64), counts)
 
 
 def window(key: int, size: int, start: int, stop: int) -> np.ndarray:
@@ -34,29 +33,30 @@ def window(key: int, size: int, start: int, stop: int) -> np.ndarray:
 
 def prefixes(keys: np.ndarray, sizes: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Returns `window(key, size, 0, count)` for many orders at once, concatenated."""
-    pieces = [np.empty(0, np.int64)]
+    listed = sizes.tolist()
+    if sum(listed) + len(listed) <= _CHUNK and max(listed, default=0) <= _SHORT:
+        whole = _sorted_by_noise(keys, sizes)
+        is_whole = counts is sizes or len(whole) == counts.sum()
+        return whole if is_whole else whole[ranges(offsets_of(sizes)[:-1], counts)]
+    if len(listed) == 1:
+        return window(keys[0], listed[0], 0, counts.item(0))
     # A long order weighs more than a chunk, so it is always alone in its span.
-    for first, last in cuts(np.where(sizes > _SHORT, _CHUNK + 1, sizes + 1), _CHUNK):
-        own, wanted = sizes[first:last], counts[first:last]
-        if own[0] > _SHORT:
-            pieces.append(window(keys[first], int(own[0]), 0, int(wanted[0])))
-            continue
-        whole = _sorted_by_noise(keys[first:last], own)
-        is_whole = len(whole) == wanted.sum()
-        pieces.append(whole if is_whole else whole[ranges(offsets_of(own)[:-1], wanted)])
-    return np.concatenate(pieces)
+    spans = cuts(np.where(sizes > _SHORT, _CHUNK + 1, sizes + 1), _CHUNK)
+    return np.concatenate([prefixes(keys[a:b], sizes[a:b], counts[a:b]) for a, b in spans])
 
 
 def _sorted_by_noise(keys: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    indices = within(sizes)
-    words = seeds.noise(keys.repeat(sizes), indices)
-    words &= _NOISE
-    packed = words.view(np.int64)
-    packed |= indices
-    packed |= (np.arange(len(sizes)) << (32 + _INDEX_BITS)).repeat(sizes)
-    packed.sort()
-    packed &= _SHORT - 1
-    return packed
+    """An index's noise is the top half of the key times that index's own random factor."""
+    words = (_NUMBERS[: len(sizes)] + sizes - np.add.accumulate(sizes)).repeat(sizes)
+    words += _COUNT[: len(words)]
+    noise = _FACTORS.take(words & _INDEX)
+    noise *= keys.view(np.int64).repeat(sizes)
+    noise >>= _SHIFT
+    noise &= _NOISE
+    words |= noise
+    words.sort()
+    words &= _INDEX
+    return words
 
 
 def _feistel(key: np.uint64, size: int, indices: np.ndarray) -> np.ndarray:

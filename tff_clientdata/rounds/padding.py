@@ -7,8 +7,9 @@ import numpy as np
 
 from tff_clientdata import arguments, limits, nested
 from tff_clientdata.errors import InputError
-from tff_clientdata.rounds import buffers, orders
+from tff_clientdata.rounds import buffers
 from tff_clientdata.store import RaggedValue, SparseValue
+from tff_clientdata.store.values import within
 
 _WIDE_BYTES = 256  # From this size of an example, chunks are not joined first.
 
@@ -119,7 +120,7 @@ def _placement(example: Any) -> tuple[Sequence[int], Sequence[Any], np.ndarray]:
     levels = example.nested_row_lengths
     where = [np.arange(len(levels[0]))]
     for lengths in levels:
-        where = [*(axis.repeat(lengths) for axis in where), orders.within(lengths)]
+        where = [*(axis.repeat(lengths) for axis in where), within(lengths)]
     shape = (len(levels[0]), *(lengths.max(initial=0) for lengths in levels), *values.shape[1:])
     return shape, (*where, *map(slice, values.shape[1:])), values
 

@@ -13,6 +13,7 @@ from tff_clientdata import arguments, nested, seeds, store
 from tff_clientdata.clientdata.backend import check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.rounds import columns, orders, padding
+from tff_clientdata.rounds.cutting import Cutter
 
 _BUFFER_ROWS, _BUFFER_BYTES = 1 << 20, 256 << 20
 _CLIENTS_AT_ONCE = 1 << 14
@@ -112,10 +113,10 @@ def _regrouped(
 def _cut(
     element: Any, chunks: Iterable[pa.RecordBatch], batch_size: int, drop_remainder: bool
 ) -> Iterator[Any]:
-    cut = columns.cutter(element)
+    cut = Cutter(element).cut
     for chunk in chunks:
         bounds = [*range(0, len(chunk) + 1, batch_size)]
         if bounds[-1] < len(chunk) and not drop_remainder:
             bounds.append(len(chunk))
         arrays = nested.leaves(store.to_arrays(element, chunk))
-        yield from cut([np.require(array, None, "W") for array in arrays], bounds)
+        yield from next(cut([np.require(array, None, "W") for array in arrays], [bounds]))

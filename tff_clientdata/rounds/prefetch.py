@@ -1,44 +1,96 @@
-"""Doing the next few jobs in a thread while the caller uses the last one's result."""
+"""Doing the next few jobs in threads while the caller uses the last one's result."""
 
 import collections
+import math
 import threading
+import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent import futures
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
 _THREAD_NAME = "tff_clientdata.prefetch"
+_QUICK_SECONDS = 5e-4  # Handing a job to a thread and back costs a good part of this.
 
 
-def ahead(jobs: Iterator[Callable[[], T]], depth: int) -> Generator[T, None, None]:
+class _Queue(Generic[T]):
+    """Jobs in order. Those that are not `waiting` for the caller were given to threads."""
+
+    def __init__(self, are_independent: bool) -> None:
+        self._are_independent = are_independent
+        self._seconds = 0.0 if are_independent else math.inf
+        self._started: collections.deque[futures.Future[T]] = collections.deque()
+        self.waiting: collections.deque[Callable[[], T]] = collections.deque()
+        self._pool: futures.ThreadPoolExecutor | None = None
+
+    def __len__(self) -> int:
+        return len(self._started) + len(self.waiting)
+
+    def pop(self) -> T:
+        """Returns the first job's result, with the others under way unless they are quick."""
+        if self._seconds >= _QUICK_SECONDS:
+            self._start()
+        if self._started:
+            return self._started.popleft().result()
+        result = self._timed(self.waiting.popleft())
+        if self._seconds >= _QUICK_SECONDS:
+            self._start()
+        return result
+
+    def _start(self) -> None:
+        if self._pool is None:
+            self._pool = futures.ThreadPoolExecutor(1 + self._are_independent, _THREAD_NAME)
+        while self.waiting:
+            self._started.append(self._pool.submit(self._timed, self.waiting.popleft()))
+
+    def _timed(self, job: Callable[[], T]) -> T:
+        began = time.perf_counter()
+        result = job()
+        if self._are_independent:
+            self._seconds = time.perf_counter() - began
+        return result
+
+    def close(self) -> None:
+        if self._pool is not None:
+            # The garbage collector may close a generator in any thread, which cannot join itself.
+            is_own = threading.current_thread().name.startswith(_THREAD_NAME)
+            self._pool.shutdown(wait=not is_own, cancel_futures=True)
+
+
+def ahead(
+    jobs: Iterator[Callable[[], T]], depth: int, are_independent: bool
+) -> Generator[T, None, None]:
     """Yields the result of each job, with at most `depth` later ones done or under way.
 
     `jobs` is advanced in the caller's thread. An error, in it or in a job, is raised after the
-    results that come before it. The thread ends when this generator ends, is closed or is dropped.
+    results that come before it. Threads end when this generator ends, is closed or is dropped.
+
+    Args:
+        jobs: Functions without arguments.
+        depth: How many to start ahead.
+        are_independent: Whether they may run in any order, and at once. Two then do while the
+            caller waits, and quick ones run in the caller's thread when it asks for them.
     """
     if not depth:
         yield from (job() for job in jobs)
         return
-    pool = futures.ThreadPoolExecutor(1, _THREAD_NAME)
-    pending: collections.deque[futures.Future[T]] = collections.deque()
+    queue: _Queue[T] = _Queue(are_independent)
     failure = None
     try:
         while True:
             try:
-                pending.append(pool.submit(next(jobs)))
+                queue.waiting.append(next(jobs))
             except StopIteration:
                 break
             except Exception as error:
                 failure = error
                 break
-            if len(pending) > depth:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+            if len(queue) > depth:
+                yield queue.pop()
+        while queue:
+            yield queue.pop()
         if failure is not None:
             raise failure
     finally:
-        # The garbage collector may close a generator in any thread, and none can wait for itself.
-        is_own = threading.current_thread().name.startswith(_THREAD_NAME)
-        pool.shutdown(wait=not is_own, cancel_futures=True)
+        queue.close()

@@ -1,6 +1,7 @@
 """Which of a client's examples go in which batch, worked out for many clients at once."""
 
 import dataclasses
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from tff_clientdata import arguments, seeds
 from tff_clientdata.errors import InputError
 from tff_clientdata.rounds import orders
-from tff_clientdata.store.values import offsets_of, ranges
+from tff_clientdata.store.values import offsets_of, ranges, within
 
 _MAX_COUNT = 1 << 30  # Of epochs, steps, or examples in a batch, so that products fit in int64.
 
@@ -54,31 +55,37 @@ class Schedule:
         usable = sizes if self.max_examples is None else np.minimum(sizes, self.max_examples)
         batch = self.batch_size or np.maximum(usable, 1)
         per_epoch = usable - usable % batch if self.drop_remainder and not self.wrap else usable
-        epoch_steps = -(-per_epoch // batch)
+        epoch_steps = (per_epoch + (batch - 1)) // batch
+        if self.epochs == 1 and self.max_steps is None and not self.wrap:
+            return Counts(sizes, usable, per_epoch, per_epoch, epoch_steps)
         if self.epochs is None:
             steps = (per_epoch > 0) * np.int64(self.max_steps or 0)
         elif self.wrap:
             steps = (usable * self.epochs + (0 if self.drop_remainder else batch - 1)) // batch
         else:
             steps = epoch_steps * self.epochs
-        if self.max_steps is None and not self.wrap:
-            return Counts(sizes, usable, per_epoch, per_epoch * (self.epochs or 0), steps)
         steps = steps if self.max_steps is None else np.minimum(steps, self.max_steps)
         epochs, rest = np.divmod(steps, np.maximum(epoch_steps, 1))
         total = steps * batch if self.wrap else epochs * per_epoch + rest * batch
         return Counts(sizes, usable, per_epoch, total, steps)
 
+    def bounds(self, counts: Counts) -> list[list[int]]:
+        """Returns where each client's batches start, and its last ends, among all visits."""
+        batch, stop = self.batch_size, 0
+        bounds = []
+        for total, per_epoch in zip(counts.total.tolist(), counts.per_epoch.tolist()):  # noqa: B905
+            start, stop, step = stop, stop + total, batch or per_epoch or 1
+            if total <= per_epoch or self.wrap:
+                bounds.append([*range(start, stop, step), stop])
+                continue
+            epochs = itertools.pairwise([*range(start, stop, per_epoch), stop])
+            bounds.append([at for first, last in epochs for at in range(first, last, step)])
+            bounds[-1].append(stop)
+        return bounds
+
     def batch_sizes(self, counts: Counts) -> np.ndarray:
         """Returns the size of every batch, client after client."""
-        per_epoch, batch = counts.per_epoch.repeat(counts.steps), self.batch_size
-        if batch is None:
-            return per_epoch
-        if self.wrap or self.drop_remainder:
-            return np.full(len(per_epoch), batch)
-        if per_epoch.max(initial=0) <= batch:
-            return per_epoch
-        step = orders.within(counts.steps) % -(-per_epoch // batch)
-        return np.minimum(per_epoch - step * batch, batch)
+        return np.diff(np.array([0, *(at for own in self.bounds(counts) for at in own[1:])]))
 
     def rows(self, counts: Counts, keys: np.ndarray) -> np.ndarray:
         """Returns the index of every example visited, client after client.
@@ -89,12 +96,12 @@ class Schedule:
             epoch_keys, usable, visited = keys, counts.usable, counts.total
         else:
             epochs = -(-counts.total // np.maximum(counts.per_epoch, 1))
-            epoch, length = orders.within(epochs), counts.per_epoch.repeat(epochs)
+            epoch, length = within(epochs), counts.per_epoch.repeat(epochs)
             visited = np.minimum(counts.total.repeat(epochs) - epoch * length, length)
             epoch_keys, usable = keys.repeat(epochs), counts.usable.repeat(epochs)
             epoch_keys = np.where(epoch > 0, seeds.noise(~epoch_keys, epoch), epoch_keys)
-        if not self.shuffle or counts.sizes.max() <= 1:
-            return orders.within(visited)
+        if not self.shuffle:
+            return within(visited)
         rows = orders.prefixes(epoch_keys, usable, visited)
         if self.max_examples is None or counts.sizes.max() <= self.max_examples:
             return rows

@@ -48,6 +48,7 @@ class Block:
         self._count, self._starts = count, starts
         self._readers: dict[int, ColumnReader] = {}
         self._sources: dict[tuple[int, ...], list[Any]] = {}
+        self._scalars: dict[tuple[int, ...], tuple[np.ndarray, np.ndarray]] = {}
 
     def reader(self, column: int) -> ColumnReader:
         """Returns the reader of a column."""
@@ -63,8 +64,18 @@ class Block:
         """Returns `ColumnReader.source` of each of these columns."""
         sources = self._sources.get(columns)
         if sources is None:
-            sources = self._sources[columns] = [self.reader(c).source() for c in columns]
+            sources = self._sources[columns] = [self.reader(c).source for c in columns]
         return sources
+
+    def take_scalars(self, columns: tuple[int, ...], rows: np.ndarray) -> np.ndarray:
+        """Returns `[columns, rows]` of scalar numbers that share a dtype, in one copy."""
+        if (found := self._scalars.get(columns)) is None:
+            dtype = self._columns.features[columns[0]].numpy_dtype
+            buffer = self._shard.buffer
+            starts = self._starts[[self._columns.first_buffers[column] for column in columns]]
+            items = np.frombuffer(buffer, dtype, buffer.size // dtype.itemsize)
+            found = self._scalars[columns] = items, starts[:, None] // dtype.itemsize
+        return found[0].take(found[1] + rows)
 
     @functools.cached_property
     def batch(self) -> pa.RecordBatch:

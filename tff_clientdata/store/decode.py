@@ -101,8 +101,9 @@ class ColumnReader:
         parts = [_PartReader.of_shard(part, count, shard, starts) for part in feature.parts]
         return cls(feature, count, parts)
 
+    @property
     def source(self) -> Any:
-        """Returns what a `slice` can index to get the NumPy form: at best, a plain view."""
+        """What a `slice` can index to get the NumPy form: at best, a plain view."""
         _, _, strings, values = self._parts[0]
         return values if strings is None and self._feature.is_fixed else self
 

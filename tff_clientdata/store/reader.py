@@ -21,7 +21,7 @@ from tff_clientdata.store.values import cuts, offsets_of, ranges
 # These are mapped on opening, so that NumPy reads outlive an overwrite; others when first read.
 _SHARDS_MAPPED_AT_ONCE = 128
 _CACHED_COLUMNS = 1 << 16
-_SIGNS_OF_DAMAGE = (
+SIGNS_OF_DAMAGE = (
     pa.ArrowException,
     OSError,
     ValueError,
@@ -137,10 +137,11 @@ class Store:
         """Turns what reading damaged bytes raises into a `StoreError`."""
         try:
             yield
-        except _SIGNS_OF_DAMAGE as error:
-            raise self._damaged(error, file) from error
+        except SIGNS_OF_DAMAGE as error:
+            raise self.damaged(error, file) from error
 
-    def _damaged(self, cause: object, file: files.File | None = None) -> StoreError:
+    def damaged(self, cause: object, file: files.File | None = None) -> StoreError:
+        """Returns the error for a damaged file, or for the store if the file is not known."""
         path = os.path.join(self.folder, file.name) if file else self.folder
         return StoreError(
             f"{path} is damaged ({cause}). `tff-clientdata verify` tells which clients are "
@@ -166,7 +167,7 @@ class Store:
     def _open_block(self, number: int) -> Block:
         shard = self.block_shards.item(number)
         if not 0 <= shard < len(self.manifest.shards):
-            raise self._damaged("a block is in no shard", self.manifest.blocks)
+            raise self.damaged("a block is in no shard", self.manifest.blocks)
         if shard not in self._shards:
             files.check_size(self.folder, self.manifest.shards[shard])
             self._shards[shard] = self._map(self.manifest.shards[shard])
@@ -184,7 +185,7 @@ class Store:
         stop = start + self.sizes.item(position)
         bounds = self.bounds
         if not 0 <= start <= stop <= bounds[-1]:
-            raise self._damaged("a client's rows are out of range", self.manifest.clients)
+            raise self.damaged("a client's rows are out of range", self.manifest.clients)
         number = self.block_at(start)
         spans = []
         while True:
@@ -201,8 +202,8 @@ class Store:
                 [source[start:stop] for source in block.sources(columns)]
                 for block, start, stop in self.spans(position)
             ]
-        except _SIGNS_OF_DAMAGE as error:
-            raise self._damaged(error) from error
+        except SIGNS_OF_DAMAGE as error:
+            raise self.damaged(error) from error
         return pieces[0] if len(pieces) == 1 else [*map(np.concatenate, zip(*pieces, strict=True))]
 
     def rows(self, positions: np.ndarray, columns: Sequence[int]) -> Iterator[Rows]:
@@ -231,7 +232,9 @@ class Store:
         starts = shards.take(self.block_shards, mode="clip") + self.block_buffers[:, 0]
         return np.array(self.bounds, float), np.append(starts, shards[-1]).astype(float)
 
-    def _clients(self, starts: np.ndarray, sizes: np.ndarray, columns: Sequence[int]) -> pa.RecordBatch:
+    def _clients(
+        self, starts: np.ndarray, sizes: np.ndarray, columns: Sequence[int]
+    ) -> pa.RecordBatch:
         ends = starts + sizes
         number = self.block_at(starts.item(0))
         first, end = self.bounds[number : number + 2]

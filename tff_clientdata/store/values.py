@@ -52,16 +52,21 @@ def objects(items: Iterable[Any]) -> np.ndarray:
 def offsets_of(lengths: Any) -> np.ndarray:
     """Returns where runs of these lengths start, and last where they end."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    np.add.accumulate(lengths, dtype=np.int64, out=offsets[1:])
     return offsets
 
 
-def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+def ranges(starts: np.ndarray | int, lengths: np.ndarray) -> np.ndarray:
     """Returns the concatenation of `arange(start, start + length)` for each pair."""
     offsets = offsets_of(lengths)
-    indices = np.repeat(starts - offsets[:-1], lengths)
+    indices = (starts - offsets[:-1]).repeat(lengths)
     indices += np.arange(offsets[-1])
     return indices
+
+
+def within(lengths: np.ndarray) -> np.ndarray:
+    """Returns the concatenation of `arange(length)` for each length."""
+    return ranges(0, lengths)
 
 
 def cuts(weights: np.ndarray, budget: int) -> list[tuple[int, int]]:
