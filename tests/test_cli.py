@@ -128,6 +128,8 @@ def test_export(run):
     assert "--overwrite" in run("export s o.parquet", 1)
     run("export s o.csv.gz --columns y")
     assert cd.from_table("o.csv.gz", "client_id").arrays("b")["y"].tolist() == [b"cat", b"dog"] * 2
+    run("export s o.tsv")
+    assert pathlib.Path("o.tsv").read_text().count("\t") == 2 * 13
     run("export s records --format tfrecords")
     assert list(cd.export.tfrecord_files("records")) == ["007", "7", "b"]
 
@@ -152,6 +154,7 @@ def test_verify_names_the_damage(run, tmp_path):
         ("export s out.bin", 1, "--format"),
         ("import t.csv s --client-column user", 1, "pass --overwrite to"),
         ("import gone.csv n --client-column user", 1, "gone.csv"),
+        ("import t.csv n --client-column user --memory-limit 2", 1, "--memory-limit 2147483648"),
         ("import t.csv n", 1, "--client-column"),
         ("import t.csv n --client-column user --seed 0", 1, "pass --partitioner"),
         ("import t.csv n --from leaf --sheet a", 1, "--sheet does not apply"),

@@ -2,6 +2,7 @@ import collections
 import csv
 import gzip
 import os
+import shutil
 import urllib.parse
 
 import ml_dtypes
@@ -256,8 +257,12 @@ def test_what_a_format_cannot_hold_is_refused(tmp_path, variable):
             write(variable.select([name]), tmp_path / "out")
     with pytest.raises(cd.InputError, match="client_column"):
         export.to_arrow(one(client_id=[1]))
-    with pytest.raises(cd.InputError, match="ClientData"):
+    with pytest.raises(TypeError, match="ClientData"):
         export.to_arrow("a.clients")
+    with pytest.raises(TypeError, match="ClientData"):
+        export.to_csv(tmp_path / "out", one(x=[1]))
+    with pytest.raises(cd.InputError, match=r"\.xz\. Use \.gz"):
+        export.to_csv(one(x=[1]), tmp_path / "out.csv.xz")
     assert not list(tmp_path.iterdir())
 
 
@@ -266,9 +271,69 @@ def test_nothing_is_replaced_unasked(tmp_path, write):
     write(one(x=[1]), tmp_path / "new/out")
     with pytest.raises(FileExistsError, match="overwrite=True"):
         write(one(x=[2]), tmp_path / "new/out")
+    with pytest.raises(cd.InputError, match="overwrite must be True or False"):
+        write(one(x=[2]), tmp_path / "new/out", overwrite="no")
     with pytest.raises((FileExistsError, cd.InputError), match="folder"):
         write(one(x=[2]), tmp_path / "new", overwrite=True)
     assert os.listdir(tmp_path / "new") == ["out"]
+
+
+@pytest.mark.parametrize(
+    ("name", "unpack", "row"),
+    [
+        ("a.CSV.GZ", gzip.decompress, b'"a",1'),
+        ("a.tsv", bytes, b'"a"\t1'),
+        ("a.tsv.gz", gzip.decompress, b'"a"\t1'),
+    ],
+)
+def test_a_csv_file_is_what_its_suffix_says(tmp_path, name, unpack, row):
+    export.to_csv(one(x=[1]), tmp_path / name)
+    assert unpack((tmp_path / name).read_bytes()).splitlines()[1] == row
+
+
+def test_a_kill_around_any_rename_leaves_a_whole_export_and_the_next_clears_up(
+    tmp_path, monkeypatch
+):
+    old, new = (
+        cd.TestClientData({i: {"x": [n]} for i in ids}) for n, ids in [(1, "ab"), (2, "bc")]
+    )
+    live, left, rename = tmp_path / "live", [], os.rename
+
+    def copy_what_a_kill_would_leave():
+        left.append(shutil.copytree(live, tmp_path / str(len(left))))
+
+    def watched(*paths):
+        copy_what_a_kill_would_leave()
+        rename(*paths)
+        copy_what_a_kill_would_leave()
+
+    export.to_tfrecords(old, live / "out")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "rename", watched)
+        export.to_tfrecords(new, live / "out", overwrite=True)
+    assert not all((folder / "out").exists() for folder in left)
+    found = []
+    for folder in left:
+        unread = shutil.copytree(folder, f"{folder}-unread")
+        with pytest.raises(FileExistsError, match="holds an export"):
+            export.to_tfrecords(old, f"{unread}/out")
+        back = read_back(export.tfrecord_files(folder / "out"), old)
+        found.append({i: back.arrays(i)["x"].item() for i in back.client_ids})
+        export.to_tfrecords(old, folder / "out", overwrite=True)
+        assert os.listdir(folder) == ["out"]
+    assert found == [{"a": 1, "b": 1}] + [{"b": 2, "c": 2}] * 3
+
+
+def test_two_exports_to_one_path_do_not_mix(tmp_path, monkeypatch):
+    def batches(*arguments):
+        monkeypatch.undo()
+        with pytest.raises(cd.StoreError, match="Another writer"):
+            export.to_csv(one(x=[2]), tmp_path / "out")
+        return bulk.batches(*arguments)
+
+    monkeypatch.setattr(bulk, "batches", batches)
+    export.to_csv(one(x=[1]), tmp_path / "out")
+    assert (tmp_path / "out").read_text().endswith(",1\n") and os.listdir(tmp_path) == ["out"]
 
 
 def test_a_users_file_in_an_export_is_kept(tmp_path):

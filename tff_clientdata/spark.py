@@ -16,15 +16,14 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from tff_clientdata import lazy, store
+from tff_clientdata import arguments, lazy, store
 from tff_clientdata.clientdata.arrow import ArrowClientData
 from tff_clientdata.errors import InputError, StoreError
 from tff_clientdata.ingest.parts import CHANGED, Part
 from tff_clientdata.ingest.tables.options import Options, feature_names
-from tff_clientdata.store import files
+from tff_clientdata.store import files, staging
 from tff_clientdata.store.shards import Shard, ShardWriter
 from tff_clientdata.store.sort import sort_rows
 from tff_clientdata.store.transaction import Transaction, new_name
@@ -78,9 +77,8 @@ def write(
         )
     if not isinstance(client_column, str):
         raise InputError(f"client_column must be one column's name, not {client_column!r}.")
-    if num_shards is not None and not (isinstance(num_shards, int | np.integer) and num_shards > 0):
-        raise InputError(f"num_shards must be a positive integer, not {num_shards!r}.")
-    target = store.Target(os.fspath(path), overwrite, memory_limit)
+    num_shards = arguments.optional_integer("num_shards", num_shards)
+    target = store.Target(staging.local(path), overwrite, memory_limit)
     options = Options(
         dtypes=dtypes, missing=missing, decimal=decimal, day_first=day_first, memory=target.memory
     )
@@ -100,7 +98,7 @@ def write(
             element = whole.learn(schema, (survey["types"] for survey in surveys))
             job = dataclasses.replace(job, types=whole.knowledge())
             size = sum(survey["bytes"] for survey in surveys)
-            count = int(num_shards or min(_MAX_SHARDS, size // _TASK_BYTES + 1))
+            count = num_shards or min(_MAX_SHARDS, size // _TASK_BYTES + 1)
             grouped = _grouped(frame, whole.needed, client_column, count)
             results = _run(grouped, job, _write_shard)
             taken = [_take(job.scratch, result, transaction.folder) for result in results]

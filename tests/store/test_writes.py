@@ -17,9 +17,9 @@ from tff_clientdata import store
 from tff_clientdata.store import files
 
 
-def test_a_kill_leaves_the_old_store_or_the_new(tmp_path):
+def test_a_kill_leaves_the_old_store_or_the_new(tmp_path, pytestconfig):
     command = [sys.executable, "-m", "tests.store.kills", tmp_path / "store", "15"]
-    counts = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    counts = json.loads(subprocess.check_output(command, cwd=pytestconfig.rootpath))
     assert counts["random"] == 15 and counts["old"] and counts["new"] and counts["none"]
 
 
@@ -63,6 +63,8 @@ def test_a_store_is_replaced_only_when_asked(tmp_path):
     sample.write(tmp_path)
     with pytest.raises(FileExistsError, match="overwrite=True"):
         sample.write(tmp_path, 1)
+    with pytest.raises(cd.InputError, match="overwrite must be True or False"):
+        sample.write(tmp_path, 1, overwrite="no")
     (tmp_path / "notes.txt").write_text("mine")
     (tmp_path / "shard-1.arrow").write_text("mine too")
     assert sample.contents(sample.write(tmp_path, 1, overwrite=True)) == sample.expected(1)
@@ -76,6 +78,21 @@ def test_overwrite_never_touches_what_is_no_store(tmp_path, name):
         with pytest.raises(cd.StoreError, match="is not a store"):
             sample.write(path, overwrite=True)
     assert os.listdir(tmp_path) == [name] and (tmp_path / name).read_text() == "{}"
+
+
+@pytest.mark.parametrize("path", ["", 3, "memory://me:opensesame@bucket/s"])
+def test_what_is_no_local_path_is_refused_without_showing_credentials(path):
+    for call in (sample.write, cd.verify):
+        with pytest.raises(cd.InputError, match="path must be") as caught:
+            call(path)
+        assert "opensesame" not in str(caught.value)
+
+
+def test_the_memory_limit_is_any_finite_number():
+    table = {"c": [1], "x": [2]}
+    assert len(cd.from_table(table, "c", memory_limit=np.int64(1 << 20))) == 1
+    with pytest.raises(cd.InputError, match="memory_limit"):
+        cd.from_table(table, "c", memory_limit=float("inf"))
 
 
 def test_a_view_is_saved_over_its_own_store(tmp_path):

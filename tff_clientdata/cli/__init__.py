@@ -26,6 +26,11 @@ _REMEDIES = {
     "save() or from_table(..., path=)": "`tff-clientdata import`",
     "See `client_ids` for the list of valid ids": "`tff-clientdata show STORE` lists the ids",
     "Leave it out with select, or use to_parquet": "Leave it out with --columns, or use Parquet",
+    "Change it with preprocess, leave it out with select, or use to_parquet or save": (
+        "Leave it out with --columns, import it with another --dtype, or use Parquet"
+    ),
+    "use from_hdf5": "pass --from hdf5",
+    "For 2 GiB pass 2 * 2**30": "For 2 GiB pass --memory-limit 2147483648",
 }
 _ONE_DTYPE = re.compile(r"dtypes=\{('[^']*'): '([^']*)'\}")
 _ONE_MISSING = re.compile(r"missing=\[('[^']*')\]")

@@ -95,7 +95,7 @@ def export(
       tff-clientdata export ratings.clients stars.csv.gz --columns stars
       tff-clientdata export ratings.clients records --format tfrecords
     """
-    suffixes = [suffix[1:].lower() for suffix in reversed(pathlib.Path(output).suffixes)]
+    suffixes = reversed(pathlib.Path(output).name.lower().replace(".tsv", ".csv").split(".")[1:])
     format = format or next((suffix for suffix in suffixes if suffix in _FORMATS), None)
     if format not in _FORMATS:
         raise InputError(f"Pass --format as one of {', '.join(_FORMATS)}, to write {output}.")

@@ -1,9 +1,9 @@
 """A `ClientData` as one table, with a row per example and a column that names its client."""
 
-import functools
 import json
 import os
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,20 @@ import pyarrow.csv
 import pyarrow.parquet
 from absl import logging
 
-from tff_clientdata import nested
+from tff_clientdata import arguments, nested
+from tff_clientdata.clientdata import bulk
+from tff_clientdata.clientdata.backend import check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.errors import InputError
-from tff_clientdata.export import cells, reading
+from tff_clientdata.export import cells
 from tff_clientdata.export.natural import natural
-from tff_clientdata.export.staging import staged
 from tff_clientdata.lazy import require
+from tff_clientdata.store import staging
 from tff_clientdata.store.feature import schema
 
 _Path = str | os.PathLike[str]
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+_OTHER_ARCHIVES = (".xz", ".lzma", ".zip", ".7z", ".tar", ".tgz")
 
 
 def to_arrow(data: ClientData, client_column: str = "client_id") -> pa.Table:
@@ -35,6 +39,7 @@ def to_arrow(data: ClientData, client_column: str = "client_id") -> pa.Table:
         data: Any `ClientData`.
         client_column: The name of the first column, which holds each row's client id as text.
     """
+    check_is_client_data(data, "data")
     batches = list(_batches(data, client_column))
     return pa.Table.from_batches(batches[1:] or batches)
 
@@ -55,7 +60,8 @@ def to_parquet(
     Raises:
         FileExistsError: If `path` exists, without `overwrite`.
     """
-    with staged(path, functools.partial(_check_free, overwrite)) as file:
+    check_is_client_data(data, "data")
+    with _staged(path, overwrite) as file:
         batches = _batches(data, client_column)
         with pyarrow.parquet.ParquetWriter(file, next(batches).schema) as writer:
             for batch in batches:
@@ -77,7 +83,7 @@ def to_csv(
 
     Args:
         data: Any `ClientData`.
-        path: The file. The suffixes `.gz`, `.bz2` and `.zst` compress it.
+        path: The file. The suffixes `.gz`, `.bz2` and `.zst` compress it, and `.tsv` uses tabs.
         client_column: The name of the column of client ids.
         escape_formulas: Whether to put `'` before a name, id or text that a spreadsheet would run.
         overwrite: Whether to replace a file at `path`.
@@ -86,29 +92,38 @@ def to_csv(
         FileExistsError: If `path` exists, without `overwrite`.
         InputError: If a feature is an image, varies in shape, or holds bytes that are not UTF-8.
     """
-    with staged(path, functools.partial(_check_free, overwrite)) as file:
-        batches = (cells.of(batch, escape_formulas) for batch in _batches(data, client_column))
-        header = next(batches).schema
-        with pa.output_stream(file) as sink, pyarrow.csv.CSVWriter(sink, header) as writer:
+    check_is_client_data(data, "data")
+    escape = arguments.flag("escape_formulas", escape_formulas)
+    stem, suffix = os.path.splitext(staging.local(path).lower())
+    if suffix in _OTHER_ARCHIVES:
+        raise InputError(f"A CSV file cannot be written as {suffix}. Use .gz, .bz2 or .zst.")
+    has_tabs = (stem if suffix in _CODECS else suffix).endswith(".tsv")
+    options = pyarrow.csv.WriteOptions(delimiter="\t" if has_tabs else ",")
+    with _staged(path, overwrite) as file:
+        batches = (cells.of(batch, escape) for batch in _batches(data, client_column))
+        with (
+            pa.output_stream(file, _CODECS.get(suffix)) as sink,
+            pyarrow.csv.CSVWriter(sink, next(batches).schema, write_options=options) as writer,
+        ):
             for batch in batches:
                 writer.write_batch(batch)
 
 
-def _check_free(overwrite: bool, path: str) -> None:
-    if os.path.exists(path) and not os.path.isfile(path):
-        raise InputError(f"path must name a regular file, but {path} is a folder or a device.")
-    if os.path.exists(path) and not overwrite:
-        raise FileExistsError(f"{path} exists. Pass overwrite=True to replace it.")
+def _staged(path: _Path, overwrite: bool) -> AbstractContextManager[str]:
+    def check(final: str) -> None:
+        if os.path.exists(final) and not os.path.isfile(final):
+            raise InputError(f"path must name a regular file, but {final} is a folder or a device.")
+        if os.path.exists(final) and not overwrite:
+            raise FileExistsError(f"{final} exists. Pass overwrite=True to replace it.")
+
+    arguments.flag("overwrite", overwrite)
+    return staging.staged(staging.local(path), check)
 
 
 def _batches(data: ClientData, client_column: str) -> Iterator[pa.RecordBatch]:
     """Yields the table in batches. The first has no rows, and tells the schema."""
-    reading.check(data)
-    stored, features, ids = (
-        schema(data._feature_tree),
-        nested.leaves(data._feature_tree),
-        data._id_lookup.text(),
-    )
+    stored, features = schema(data._feature_tree), nested.leaves(data._feature_tree)
+    ids = data._id_lookup.text()
     if not isinstance(client_column, str) or client_column in stored.names:
         raise InputError(
             f"client_column must be a name that no feature has, not {client_column!r}. "
@@ -127,7 +142,7 @@ def _batches(data: ClientData, client_column: str) -> Iterator[pa.RecordBatch]:
 
     yield table(np.empty(0, np.int64), pa.RecordBatch.from_pylist([], stored))
     empty = np.ones(len(ids), bool)
-    for owners, batch in reading.batches(data):
+    for owners, batch in bulk.batches(data, "Exporting"):
         empty[owners] = False
         yield table(owners, batch)
     if empty.any():

@@ -9,11 +9,14 @@ import urllib.parse
 
 import numpy as np
 
+from tff_clientdata import arguments
+from tff_clientdata.clientdata import bulk
+from tff_clientdata.clientdata.backend import check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.errors import InputError, MissingFileError
-from tff_clientdata.export import examples, reading
-from tff_clientdata.export.staging import staged
+from tff_clientdata.export import examples
 from tff_clientdata.lazy import tf
+from tff_clientdata.store import staging
 from tff_clientdata.store.values import cuts
 
 _INDEX = ".clients.json"
@@ -43,11 +46,12 @@ def to_tfrecords(
         InputError: If float32 or int64 would change a value, or a feature is sparse, complex, or
             dense with several unknown dimensions.
     """
-    reading.check(data)
+    check_is_client_data(data, "data")
     examples.check(data._feature_tree)
     ids = data._id_lookup.text().to_pylist()
     names = list(map(_file_name, ids))
-    with staged(folder, functools.partial(_check_free, overwrite)) as new:
+    check = functools.partial(_check_free, arguments.flag("overwrite", overwrite))
+    with staging.staged(staging.local(folder), check) as new:
         os.mkdir(new)
         _write(data, [os.path.join(new, name) for name in names])
         pathlib.Path(new, _INDEX).write_text(json.dumps(dict(zip(ids, names, strict=True))))
@@ -56,7 +60,8 @@ def to_tfrecords(
 
 def tfrecord_files(folder: str | os.PathLike[str]) -> dict[str, str]:
     """Returns the absolute path of each client's file in a folder that `to_tfrecords` wrote."""
-    root = os.path.abspath(os.path.expanduser(folder))
+    root = staging.local(folder, "Copy it to a local folder first.")
+    staging.settled(root)
     try:
         ids = json.loads(pathlib.Path(root, _INDEX).read_bytes()).keys()
     except (OSError, ValueError, AttributeError, RecursionError) as error:
@@ -103,7 +108,7 @@ def _write(data: ClientData, paths: list[str]) -> None:
             writer = tf.io.TFRecordWriter(paths[current])
 
     try:
-        for owners, batch in reading.batches(data):
+        for owners, batch in bulk.batches(data, "Exporting"):
             weights = np.full(len(batch), batch.nbytes // len(batch) + 1)
             for start, stop in cuts(weights, _ENCODED_BYTES):
                 records = examples.serialize(data._feature_tree, batch[start:stop]).to_pylist()

@@ -2,7 +2,8 @@
 
 import contextlib
 import dataclasses
-import fcntl
+import math
+import numbers
 import os
 import secrets
 import shutil
@@ -10,9 +11,9 @@ from typing import Any
 
 from absl import logging
 
-from tff_clientdata import limits
+from tff_clientdata import arguments, limits
 from tff_clientdata.errors import InputError, StoreError, StoreExistsError
-from tff_clientdata.store import files, manifest
+from tff_clientdata.store import files, manifest, staging
 from tff_clientdata.store.temporary import TemporaryFolder
 
 _LOCK = ".tff_clientdata.lock"
@@ -36,15 +37,16 @@ class Target:
 
     def __post_init__(self) -> None:
         limit = self.memory_limit
-        if limit is not None and (not isinstance(limit, int | float) or not limit >= 1 << 16):
+        if limit is not None and not (
+            isinstance(limit, numbers.Real) and 1 << 16 <= float(limit) < math.inf
+        ):
             raise InputError(
                 f"memory_limit must be a number of bytes, at least 65,536, not {limit!r}. "
                 "For 2 GiB pass 2 * 2**30."
             )
-        if self.path is not None and "://" in os.fspath(self.path):
-            raise InputError(
-                f"A store is written to a local folder, not to {self.path}. Copy it there after."
-            )
+        arguments.flag("overwrite", self.overwrite)
+        if self.path is not None:
+            staging.local(self.path)
 
     @property
     def memory(self) -> int:
@@ -67,36 +69,29 @@ class Transaction:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.temporary = TemporaryFolder() if target.path is None else None
-        path = self.temporary.path if self.temporary else os.fspath(target.path or "")
-        self.folder = os.path.abspath(os.path.expanduser(path))
-        self._lock = os.path.join(self.folder, _LOCK)
+        self.folder = self.temporary.path if self.temporary else staging.local(target.path)
         self._created = not os.path.lexists(self.folder)
 
     def __enter__(self) -> "Transaction":
         self._check_folder()
-        try:
-            os.makedirs(self.folder, exist_ok=True)
-            self._descriptor = os.open(self._lock, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-        except OSError as error:
-            raise StoreError(f"Cannot write a store at {self.folder}: {error}") from error
-        try:
-            self._acquire()
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._remove_if_empty)
+            try:
+                os.makedirs(self.folder, exist_ok=True)
+                lock = os.path.join(self.folder, _LOCK)
+                stack.enter_context(staging.only_writer(self.folder, lock))
+            except OSError as error:
+                raise StoreError(f"Cannot write a store at {self.folder}: {error}") from error
             self._check_folder()  # Another writer may have finished meanwhile.
             self._clear_debris()
-        except BaseException:
-            os.close(self._descriptor)
-            raise
+            stack.callback(self._clear_debris)
+            self._stack = stack.pop_all()
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         try:
-            self._clear_debris()
-            os.remove(self._lock)
-            if self._created:
-                with contextlib.suppress(OSError):
-                    os.rmdir(self.folder)  # Succeeds only if nothing was committed.
+            self._stack.close()
         finally:
-            os.close(self._descriptor)
             if error is not None and self.temporary:
                 self.temporary.release()
 
@@ -128,15 +123,10 @@ class Transaction:
             for path in paths:
                 files.sync(path)
 
-    def _acquire(self) -> None:
-        with contextlib.suppress(BlockingIOError, FileNotFoundError):
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # A writer that just finished has removed the file that we locked.
-            if os.path.samestat(os.fstat(self._descriptor), os.stat(self._lock)):
-                return
-        raise StoreError(
-            f"Another writer is using {self.folder}: wait for it, or use another path."
-        )
+    def _remove_if_empty(self) -> None:
+        if self._created:
+            with contextlib.suppress(OSError):
+                os.rmdir(self.folder)
 
     def _check_folder(self) -> None:
         if self.temporary or not os.path.lexists(self.folder):

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tff_clientdata import progress
 from tff_clientdata.errors import StoreError
-from tff_clientdata.store import files, manifest
+from tff_clientdata.store import files, manifest, staging
 from tff_clientdata.store.reader import Store
 
 
@@ -46,7 +46,7 @@ def verify(path: str | os.PathLike[str]) -> None:
         StoreError: If any byte differs. Where the manifest can be read, the error has the damaged
             `files` and the affected `client_ids`.
     """
-    folder = os.path.abspath(os.path.expanduser(path))
+    folder = staging.local(path, "load checks each file that it downloads from a URL.")
     contents = manifest.read(folder)
     found: dict[files.File, np.ndarray | None] = {}
     with progress.bar(
