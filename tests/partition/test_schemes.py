@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import tff_clientdata as cd
 from tests.partition.measures import balanced, counts, skew
 from tff_clientdata import partition as p
 from tff_clientdata.errors import InputError
@@ -147,6 +148,14 @@ def test_continuous_skew_follows_strictness():
         np.array([-128, -40, 40, 127], np.int8),
         np.arange(4) * 1e300,
         np.arange(-2, 2).astype("datetime64[ns]"),
+        np.array(
+            [
+                "2024-01-31",
+                "2024-01-31 12:00:00+09:00",
+                "2024-01-31T06:00:00.5",
+                "2024-01-31 09:00:00Z",
+            ]
+        ),
     ],
 )
 def test_continuous_clients_are_ranges_at_any_scale(values, strictness):
@@ -156,11 +165,37 @@ def test_continuous_clients_are_ranges_at_any_scale(values, strictness):
 
 
 @pytest.mark.parametrize(
-    ("values", "message"), [([1, 1], "every row"), ([1, np.inf], "finite"), (["1", "2"], "text")]
+    ("values", "message"),
+    [
+        ([1, 1], "every row"),
+        ([1, np.inf], "finite"),
+        (["1", "2"], "text"),
+        (["2024-01-31", ""], "text ''"),
+        (["2024-01-31", "2024-13-01"], "2024-13-01"),
+    ],
 )
 def test_continuous_refuses_what_it_cannot_rank(values, message):
     with pytest.raises(InputError, match=message):
         p.Continuous(2, "x").assign(2, {"x": np.array(values)})
+
+
+def test_continuous_takes_the_dates_of_a_table():
+    table = {"day": np.array([40, 400, 4, 4000], "datetime64[D]"), "row": np.arange(4)}
+    data = cd.from_table(table, partitioner=p.Continuous(2, "day"))
+    assert [data.arrays(i)["row"].tolist() for i in data.client_ids] == [[0, 2], [1, 3]]
+
+
+def test_the_description_of_a_large_table_is_small_and_tells_tables_apart():
+    weights = np.ones((20_000, 3))
+    first = p.Distribution(weights, "y").describe()
+    weights[-1, -1] = 2
+    assert first != p.Distribution(weights, "y").describe()
+    assert "20000 x 3 numbers" in str(first) and len(str(first)) < 500
+
+
+def test_a_law_needs_the_number_of_clients():
+    with pytest.raises(InputError, match="pass num_clients="):
+        p.Sizes("linear")
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import hashlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -12,6 +13,9 @@ from tff_clientdata.errors import InputError
 from tff_clientdata.partition import checks
 
 Columns = Mapping[str, np.ndarray]
+
+# A store's manifest holds the description, and opening it must not cost a number per client.
+_MAX_DESCRIBED_VALUES = 10_000
 
 
 class Assignment(NamedTuple):
@@ -118,7 +122,11 @@ def numbered(num_clients: int, clients: np.ndarray) -> Assignment:
 
 def _as_json(value: Any) -> Any:
     if isinstance(value, tuple):
-        return [_as_json(item) for item in value]
+        array = np.array(value)
+        if array.size <= _MAX_DESCRIBED_VALUES:
+            return array.tolist()
+        digest = hashlib.sha256(array.astype("<f8")).hexdigest()
+        return f"{' x '.join(map(str, array.shape))} numbers, SHA-256 {digest}"
     if callable(value):
         return getattr(value, "__qualname__", type(value).__qualname__)
     return value

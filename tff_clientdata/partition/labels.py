@@ -29,6 +29,8 @@ def scalars(column: np.ndarray, what: str) -> np.ndarray:
             "For one-hot labels, use their argmax."
         )
     array = np.asarray(column).reshape(-1)
+    if array.dtype == object and isinstance(array[0], np.ndarray):
+        raise InputError(f"{what} has a list in each row, but one value is needed. Do not batch.")
     if np.ma.is_masked(column):
         raise _missing(what, np.ma.getmaskarray(column).argmax())
     if array.dtype.kind in "fmM" and (missing := np.isnan(array)).any():

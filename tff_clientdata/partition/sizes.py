@@ -80,6 +80,8 @@ class Sizes(Seeded):
         elif not callable(sizes):
             sizes = check_listed(sizes)
             num_clients = len(sizes) if num_clients is None else num_clients
+        if num_clients is None:
+            raise InputError(f"sizes={sizes!r} is a law, so pass num_clients= too.")
         num_clients = checks.num_clients(num_clients)
         if isinstance(sizes, tuple):
             checks.one_each("sizes", sizes, num_clients, "clients")

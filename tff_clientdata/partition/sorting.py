@@ -1,6 +1,9 @@
 """Partitions that sort the rows by a column and cut them into pieces."""
 
+import contextlib
 import dataclasses
+import re
+import warnings
 from typing import Any
 
 import numpy as np
@@ -10,8 +13,10 @@ from tff_clientdata.errors import InputError
 from tff_clientdata.partition import checks
 from tff_clientdata.partition.base import Assignment, ByColumn, Columns, numbered
 from tff_clientdata.partition.dealing import cut, equal_sizes, group_order
-from tff_clientdata.partition.labels import encode_column, scalars
+from tff_clientdata.partition.labels import encode, encode_column, scalars
 from tff_clientdata.partition.sizes import client_sizes
+
+_DATE = re.compile(rb"\d{4}-\d\d-\d\d")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,7 +95,7 @@ class Continuous(ByColumn):
 
     Attributes:
         num_clients: The number of clients.
-        by: A column of numbers or times.
+        by: A column of numbers or times. Text must be ISO 8601, as `from_table` makes of dates.
         strictness: From 0, which is IID, to 1, where each client is a range of values.
         seed: Fixes the partition; `None` draws one.
     """
@@ -109,10 +114,12 @@ class Continuous(ByColumn):
         sizes = client_sizes(num_rows, self.num_clients)
         what = f"Column {self.by!r}"
         values = scalars(columns[self.by], what)
+        if values.dtype.kind in "OSUT":
+            values = _parsed(values, what)
         if values.dtype.kind not in "biufmM" or np.isinf(values).any():
             raise InputError(
-                f"{what} must hold finite numbers or times, but has text or infinities. "
-                "Convert it, or for categories use Dirichlet or Shards."
+                f"{what} must hold finite numbers or times, but has infinite or complex ones. "
+                "Replace or remove them."
             )
         if self.strictness > 0 and values.min() == values.max():
             raise InputError(f"{what} is {values[0]} in every row. Choose a column that varies.")
@@ -125,6 +132,23 @@ class Continuous(ByColumn):
                 scores += self.strictness * _standardised(values)
             order = np.argsort(scores)
         return numbered(self.num_clients, cut(order, sizes))
+
+
+def _parsed(texts: np.ndarray, what: str) -> np.ndarray:
+    """Returns ISO 8601 text as times."""
+    labels = encode(texts, what)
+    times = np.full(len(labels.values), "NaT", "datetime64[us]")
+    with warnings.catch_warnings(), contextlib.suppress(ValueError, TypeError):
+        warnings.simplefilter("ignore")  # NumPy warns as it converts a time zone to UTC.
+        for code, text in enumerate(labels.values):
+            if _DATE.match(text):  # NumPy also takes "12" and "today".
+                times[code] = text.decode()
+    if (bad := np.isnat(times)).any():
+        raise InputError(
+            f"{what} must hold numbers or times, but has the text {labels.name(bad.argmax())}. "
+            "Convert it or remove such rows, or for categories use Dirichlet or Shards."
+        )
+    return times[labels.codes]
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:
