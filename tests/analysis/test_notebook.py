@@ -34,6 +34,12 @@ def test_shows_counts_features_and_thumbnails():
     assert page.tags.count("img") == 2
 
 
+def test_an_image_is_shown_among_many_features():
+    pytest.importorskip("PIL")
+    columns = {f"f{i}": np.zeros(1) for i in range(20)} | {"image": np.zeros((1, 8, 8))}
+    assert "img" in Page(stored(columns, [1])).tags
+
+
 def test_text_stays_text():
     values = np.array([name.encode() for name in AWKWARD], object)
     page = Page(stored(dict.fromkeys(AWKWARD, values), [1] * 5, AWKWARD[1:] + AWKWARD[:1]))
@@ -81,12 +87,16 @@ def test_the_tour_runs(tmp_path, monkeypatch):
     nbformat, nbclient, *_ = map(
         pytest.importorskip, ["nbformat", "nbclient", "ipykernel", "sklearn", "matplotlib"]
     )
+    traitlets = pytest.importorskip("traitlets.config")
     monkeypatch.delenv("MPLBACKEND", raising=False)
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     notebook = nbformat.read(ROOT / "examples" / "tour.ipynb", 4)
     assert not any(cell.get("outputs") for cell in notebook.cells)
-    nbclient.execute(notebook, cwd=tmp_path, timeout=300, startup_timeout=300)
+    # Jupyter chooses TCP ports before its kernel binds them, when another test may have one.
+    config = traitlets.Config({"KernelManager": {"transport": "ipc", "ip": "kernel"}})
+    monkeypatch.chdir(tmp_path)
+    nbclient.execute(notebook, cwd=tmp_path, config=config, timeout=300, startup_timeout=300)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     kinds = [kind for output in outputs for kind in output.get("data", ())]
     assert kinds.count("image/png") == 4 and "text/html" in kinds

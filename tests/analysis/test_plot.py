@@ -63,6 +63,32 @@ def test_histogram_holds_every_client(sizes, log):
     assert sum(bar.get_height() for bar in ax.patches) == len(sizes)
 
 
+@pytest.mark.parametrize("count", [5, 400])
+def test_bars_of_sizes_start_at_zero(count):
+    sizes = [9000] + [1] * count
+    ax = cd.plot.client_sizes(stored({"y": np.zeros(sum(sizes))}, sizes), kind="bars")
+    assert ax.get_yscale() == "symlog" and ax.get_ylim()[0] == 0 and ax.get_ylim()[1] >= 9000
+
+
+def test_an_empty_label_has_a_visible_name():
+    data = stored({"y": np.array([b"", b"cat"], object)}, [2])
+    assert texts(cd.plot.labels(data, "y").get_legend().get_texts()) == ["cat", '""']
+
+
+def test_a_grid_of_axes_is_filled_row_by_row():
+    axes = plt.subplots(2, 2)[1]
+    cd.plot.compare(dict.fromkeys("abcd", skewed(3, 2)), "y", axes=axes)
+    assert [ax.get_title() for ax in axes.flat] == list("abcd")
+
+
+def test_common_mistakes_are_named():
+    data = skewed(3, 2)
+    with pytest.raises(TypeError, match="no option 'figsize'"):
+        cd.plot.labels(data, "y", figsize=(3, 3))
+    with pytest.raises(cd.InputError, match="partitioners must be a list"):
+        cd.plot.partitioners(data, cd.partition.IID(2), "y")
+
+
 def test_few_clients_get_a_bar_each():
     ax = cd.plot.client_sizes(stored({"y": np.zeros(7)}, [5, 0, 2]))
     assert [bar.get_height() for bar in ax.patches] == [5, 0, 2]

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata import nested, store
+from tff_clientdata import arguments, nested, store
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.ids import tfdata
-from tff_clientdata.errors import InputError
 from tff_clientdata.store.feature import schema
 
 
@@ -25,7 +24,7 @@ def find(data: ClientData, name: str | int, argument: str) -> str:
     key = str(fields.index(name) if name in fields else name)
     if key not in names:
         more = f" and {len(names) - 20:,} more" if len(names) > 20 else ""
-        raise InputError(f"{argument} must be one of {names[:20]}{more}, not {name!r}.")
+        raise arguments.refusal(argument, f"one of {names[:20]}{more}", name)
     return key
 
 

@@ -108,7 +108,9 @@ def _histogram(sizes: np.ndarray) -> str:
 
 def _examples(data: ClientData, position: int, named: dict[str, store.Feature]) -> str:
     can_draw = importlib.util.find_spec("PIL") is not None
-    names = [name for name, f in named.items() if can_draw or f.kind != "image"][:_COLUMNS]
+    names = [name for name, f in named.items() if can_draw or f.kind != "image"]
+    if len(names) > _COLUMNS:  # Images say most, so they come first.
+        names = sorted(names, key=lambda name: not pixels.is_image(named[name]))[:_COLUMNS]
     if not names:
         return ""
     columns = [

@@ -29,9 +29,10 @@ def plain(value: Any) -> Any:
 def printable(value: Any, width: int | None = None) -> str:
     """Returns a scalar as one line, with control and invisible characters written as escapes.
 
-    Text longer than `width` loses its middle, since ids often differ only at their end.
+    Text longer than `width` loses its middle, since ids often differ only at their end. Empty text
+    is shown as `""`.
     """
-    text = str(value if isinstance(value, np.floating) else plain(value))
+    text = str(value if isinstance(value, np.floating) else plain(value)) or '""'
     if width is not None and len(text) > width:
         text = f"{text[: width // 2]}…{text[-((width - 1) // 2) :]}"
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -3,10 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tff_clientdata.analysis import text
-from tff_clientdata.errors import InputError
 from tff_clientdata.lazy import require
 
 LITERAL = {"parse_math": False, "usetex": False}
@@ -19,18 +16,6 @@ def subplots(size: tuple[float, float], *grid: int, **options: Any) -> tuple[Any
     """Returns a new figure of this size in inches, and its axes."""
     pyplot = require("matplotlib.pyplot")
     return pyplot.subplots(*grid, figsize=size, layout="constrained", **options)
-
-
-def choice(name: str, value: Any, allowed: tuple[str, ...]) -> None:
-    """Raises `InputError` unless an argument is one of the allowed words."""
-    if value not in allowed:
-        raise InputError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
-
-
-def positive(name: str, value: Any) -> None:
-    """Raises `InputError` unless an argument is a whole number above zero."""
-    if not isinstance(value, int | np.integer) or value < 1:
-        raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
 
 
 def room(axis: Any) -> int:
@@ -65,4 +50,6 @@ def finish(ax: Any, title: str | None) -> None:
     """Drops the top and right of the frame, and sets the title."""
     ax.spines[["top", "right"]].set_visible(False)
     if title:
-        ax.set_title("\n".join(map(text.printable, title.split("\n"))), size="medium", **LITERAL)
+        ax.set_title(
+            "\n".join(map(text.printable, str(title).split("\n"))), size="medium", **LITERAL
+        )

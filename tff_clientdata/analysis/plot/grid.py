@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tff_clientdata import arguments
 from tff_clientdata.analysis import features, pixels, text
 from tff_clientdata.analysis.plot import canvas, panels
 from tff_clientdata.clientdata.backend import check_is_client_data
@@ -39,8 +40,8 @@ def images(
         cmap: The colour map of grey images, which share one scale.
     """
     check_is_client_data(data, "data")
-    canvas.positive("count", count)
-    canvas.positive("columns", columns)
+    arguments.integer("count", count)
+    arguments.integer("columns", columns)
     name = _image_feature(data) if feature is None else features.find(data, feature, "feature")
     if not pixels.can_draw(found := features.by_name(data)[name]):
         raise InputError(f"feature must be an array of pixels, but {name!r} is {found}.")
@@ -79,7 +80,8 @@ def _image_feature(data: ClientData) -> str:
 def _shaped(image: np.ndarray, shape: tuple[int, ...] | None, name: str) -> np.ndarray:
     if shape is None:
         shape = (math.isqrt(image.size),) * 2 if image.ndim == 1 else image.shape
-    if not pixels.is_image_shape(tuple(shape)) or math.prod(shape) != image.size or not image.size:
+    shape = tuple(np.ravel(shape).tolist())
+    if not pixels.is_image_shape(shape) or math.prod(shape) != image.size or not image.size:
         raise InputError(
             f"The feature {name!r} has shape {image.shape}, which is no image of shape {shape}. "
             "Pass shape=(height, width) or (height, width, channels), and do not batch."

@@ -1,10 +1,12 @@
 """The plots of labels per client: one federation, or several side by side."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from tff_clientdata import seeds
+import numpy as np
+
+from tff_clientdata import arguments, seeds
 from tff_clientdata.analysis import features, text
 from tff_clientdata.analysis.plot import canvas, panels
 from tff_clientdata.analysis.plot.drawing import LEGEND_LABELS, Drawing
@@ -76,6 +78,7 @@ def compare(
     if isinstance(federations, ClientData) or not federations:
         raise InputError(f"federations must be a list or dict of ClientData, not {federations!r}.")
     listed = list(federations.values() if isinstance(federations, Mapping) else federations)
+    axes = None if axes is None else list(np.ravel(axes))
     if axes is not None and len(axes) != len(listed):
         raise InputError(
             f"axes must be one for each of {len(listed)} federations, not {len(axes)}."
@@ -117,6 +120,8 @@ def partitioners(
         **options: Those of `compare`.
     """
     check_is_client_data(data, "data")
+    if not isinstance(partitioners, Collection) or not len(partitioners):
+        raise arguments.refusal("partitioners", "a list or dict of partitioners", partitioners)
     names = list(features.by_name(data))
     shown = features.find(data, label, "label")
 
@@ -162,13 +167,20 @@ def _prepare(
     label_names: panels.Names = None,
     cmap: Any = None,
     seed: seeds.Seed = 0,
+    **unknown: Any,
 ) -> Drawing:
-    canvas.choice("kind", kind, ("auto", "bars", "heatmap"))
-    canvas.choice("client_axis", client_axis, ("x", "y"))
-    canvas.choice("order", order, ("auto", "id", "size", "label"))
-    canvas.positive("max_clients", max_clients)
+    if unknown:
+        raise TypeError(
+            f"There is no option {min(unknown)!r}: see help(plot.labels). To size or style a "
+            "figure, make it yourself and pass its axes."
+        )
+    arguments.choice("kind", kind, ("auto", "bars", "heatmap"))
+    arguments.choice("client_axis", client_axis, ("x", "y"))
+    arguments.choice("order", order, ("auto", "id", "size", "label"))
+    arguments.integer("max_clients", max_clients)
     names, counted = panels.count(federations, label, max_clients, order, seed, label_names)
     heatmap = kind == "heatmap" or (kind == "auto" and len(names) > LEGEND_LABELS)
     if normalize is None:
         normalize = max(len(panel.client_ids) for panel in counted) > panels.NAMED_CLIENTS
+    normalize = arguments.flag("normalize", normalize)
     return Drawing(str(label), names, counted, heatmap, normalize, client_axis == "y", cmap)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tff_clientdata import arguments
 from tff_clientdata.analysis import bins, text
 from tff_clientdata.analysis.plot import canvas
 from tff_clientdata.clientdata.backend import check_is_client_data
@@ -30,9 +31,9 @@ def client_sizes(
         ax: The `Axes` to draw on; by default a new figure's.
     """
     check_is_client_data(data, "data")
-    canvas.choice("kind", kind, ("auto", "bars", "histogram"))
+    arguments.choice("kind", kind, ("auto", "bars", "histogram"))
     sizes = data.client_sizes()
-    log = bins.is_long_tailed(sizes) if log is None else log
+    log = bins.is_long_tailed(sizes) if log is None else arguments.flag("log", log)
     ax = canvas.subplots((6.4, 3.6))[1] if ax is None else ax
     if kind == "bars" or (kind == "auto" and len(sizes) <= _MAX_BARS):
         if len(sizes) <= 10 * _MAX_BARS:
@@ -40,7 +41,7 @@ def client_sizes(
         else:  # An artist for each would take minutes.
             ax.fill_between(np.arange(len(sizes)), sizes, step="mid", color=canvas.BLUE)
         canvas.name_ticks(ax.xaxis, data.client_ids)
-        ax.set(xlabel="Client", ylabel="Examples")
+        ax.set(xlabel="Client", ylabel="Examples", ylim=(0, None))
         size_axis = ax.yaxis
     else:
         edges = bins.edges(sizes, int(np.clip(2 * np.sqrt(len(sizes)), 10, 50)), log)
