@@ -1,4 +1,5 @@
 import dataclasses
+import io
 import lzma
 import pathlib
 import subprocess
@@ -6,6 +7,7 @@ import sys
 
 import pytest
 import tensorflow as tf
+import tqdm.auto
 
 import tff_clientdata as cd
 from tests.contract.model import plain, unstack
@@ -119,6 +121,38 @@ def test_tffs_cache_is_reused_only_if_whole_and_never_changed(missing, cache, mi
     assert_loads(cache)
     assert len(mirror.requests) == (missing > 0)
     assert left.read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    "splits",
+    [{"train": {"a": []}}, {name: {"a": [{"snippets": b"x"}]} for name in SPLITS}],
+    ids=["other splits", "other records"],
+)
+@pytest.mark.parametrize("name", [NAME, "emnist_all.sqlite"])
+def test_a_database_of_other_data_names_the_file_to_remove(name, splits, cache, mirror):
+    if name == NAME:
+        mirror.files[NAME] = lzma.compress(database(splits), preset=0)
+    else:
+        cache.mkdir()
+        (cache / name).write_bytes(database(splits))
+    with pytest.raises(DownloadError, match="is damaged, or holds other data") as caught:
+        cd.emnist.load_data(cache_dir=cache)
+    (path,) = cache.rglob(name)
+    assert str(caught.value).startswith(f"{path} ")
+    path.unlink()
+    mirror.files[NAME] = PACKED
+    assert_loads(cache)
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_each_step_shows_progress_on_a_terminal_only(is_terminal, cache, monkeypatch):
+    screen, real = io.StringIO(), tqdm.auto.tqdm
+    screen.isatty = lambda: is_terminal
+    at_once = {"file": screen, "delay": 0}
+    monkeypatch.setattr(tqdm.auto, "tqdm", lambda *a, **options: real(*a, **options | at_once))
+    assert_loads(cache)
+    steps = f"Downloading {NAME}", f"Unpacking {NAME}", "Reading digits_only_test", "Writing"
+    assert [step in screen.getvalue() for step in steps] == [is_terminal] * 4
 
 
 def test_an_archive_put_in_the_cache_by_hand_is_used(cache, mirror):

@@ -14,7 +14,7 @@ from absl import logging
 from tff_clientdata import lazy, progress, store
 from tff_clientdata.clientdata.arrow import ArrowClientData
 from tff_clientdata.clientdata.ids import tfdata
-from tff_clientdata.errors import StoreError
+from tff_clientdata.errors import DatabaseFormatError, InputError, StoreError
 from tff_clientdata.hosted import download
 from tff_clientdata.ingest import tff_sqlite
 
@@ -45,9 +45,16 @@ def load_splits(
     if not all(map(_opens, paths.values())):
         with download.working_in(folder) as scratch:
             if missing := [name for name, path in paths.items() if not _opens(path)]:
-                database = _left_by_tff(archive, cache_dir) or _unpack(archive, scratch)
-                for name in missing:
-                    _convert(database, name, element, paths[name], archive)
+                cached = _left_by_tff(archive, cache_dir)
+                database = cached or _unpack(archive, scratch)
+                try:
+                    for name in missing:
+                        _convert(database, name, element, paths[name], archive)
+                except (DatabaseFormatError, InputError, lazy.tf.errors.InvalidArgumentError) as e:
+                    raise download.DownloadError(
+                        f"{cached or folder / archive.name} is damaged, or holds other data. "
+                        f"Remove it, and it will be downloaded again. The problem: {e}"
+                    ) from e
     return [ArrowClientData(path) for path in paths.values()]
 
 

@@ -21,7 +21,7 @@ CacheDir = str | os.PathLike[str] | None
 
 
 class DownloadError(OSError, ValueError):
-    """A hosted file that could not be fetched, or is not what it should be. None of it is kept."""
+    """A hosted file that could not be fetched, or is not what it should be."""
 
 
 @dataclasses.dataclass(frozen=True)
