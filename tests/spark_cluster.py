@@ -4,8 +4,8 @@ import contextlib
 import json
 import os
 import pathlib
+import re
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -63,10 +63,6 @@ def cluster(folder, **settings):
     """Yields a session on a new master and two one-core workers, and ends all their processes."""
     folder = pathlib.Path(folder)
     home = pathlib.Path(pyspark.__file__).parent
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    master = f"spark://127.0.0.1:{port}"
     environment = {
         "SPARK_HOME": str(home),
         "SPARK_LOCAL_IP": "127.0.0.1",
@@ -95,8 +91,8 @@ def cluster(folder, **settings):
             process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
             stack.callback(_end, process)
 
-        start("master.Master", "--host", "127.0.0.1", "--port", str(port))
-        _wait_for(port)
+        start("master.Master", "--host", "127.0.0.1", "--port", "0")
+        master = _master_url(folder / "cluster.log")
         for number, host in enumerate(_WORKER_HOSTS):
             resources = "--cores", "1", "--memory", "1g", "--work-dir", folder / f"worker{number}"
             start("worker.Worker", "--host", host, *resources, master)
@@ -106,15 +102,14 @@ def cluster(folder, **settings):
         yield session
 
 
-def _wait_for(port):
+def _master_url(log):
+    """Waits for the master to say which port it took: one chosen here could be gone by then."""
     deadline = time.monotonic() + 120
-    while True:
-        try:
-            return socket.create_connection(("127.0.0.1", port)).close()
-        except ConnectionRefusedError:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.1)
+    while not (found := re.search(r"Starting Spark master at (\S+)\n", log.read_text())):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"The master did not start:\n{log.read_text()}")
+        time.sleep(0.1)
+    return found[1]
 
 
 @contextlib.contextmanager
@@ -136,8 +131,11 @@ def faults(dataframe, notes, by_partition):
                 return
             context = pyspark.TaskContext.get()
             number = context.partitionId()
-            first = not list(notes.glob(f"{number}-*"))
-            (notes / f"{number}-{context.taskAttemptId()}").touch()
+            note, first = notes / f"{number}-{context.taskAttemptId()}", False
+            note.touch()
+            with contextlib.suppress(FileExistsError):  # Of two attempts at once, one is the first.
+                os.link(note, notes / f"first-{number}")
+                first = True
             fault = by_partition.get(number)
             if fault == "fail always" or (first and fault == "fail"):
                 raise RuntimeError("An injected fault.")

@@ -1,9 +1,11 @@
 """The manual's code runs, its links lead somewhere, and its reference is current."""
 
 import importlib.util
+import os
 import pathlib
 import re
 import runpy
+from unittest import mock
 
 import pytest
 
@@ -23,7 +25,8 @@ def test_code_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     script = tmp_path / "page.py"  # A file, so that AutoGraph finds the source.
     script.write_text("\n".join(code_blocks(page)))
-    runpy.run_path(str(script))
+    with mock.patch.dict(os.environ):  # What a page sets must not reach later tests.
+        runpy.run_path(str(script))
 
 
 def anchors(page):

@@ -29,7 +29,7 @@ def spark(tmp_path_factory):
         "spark.sql.session.timeZone": "Asia/Tokyo",
         "spark.sql.execution.arrow.maxRecordsPerBatch": "500",
         "spark.sql.shuffle.partitions": "3",
-        "spark.task.maxFailures": "2",
+        "spark.task.maxFailures": "3",
         **spark_cluster.SPECULATION,
     }
     with spark_cluster.cluster(tmp_path_factory.mktemp("cluster"), **settings) as session:

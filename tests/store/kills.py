@@ -11,9 +11,11 @@ import random
 import shutil
 import signal
 import sys
+import threading
 import time
 
 import numpy as np
+from tqdm.auto import tqdm
 
 import tff_clientdata as cd
 from tff_clientdata.store import shards
@@ -69,6 +71,9 @@ def in_child(work, kill_after=None):
 
 def main(path, count):
     shards.SHARD_BYTES = 1 << 19
+    # tqdm shares its lock with forks, and one that was killed holding it would hang all the others.
+    tqdm.set_lock(threading.RLock())
+    tqdm.monitor_interval = 0
     write(path, 0)
     started = time.perf_counter()
     in_child(lambda: write(path, 0))

@@ -1,6 +1,7 @@
 """More bytes than memory, than one shard, or than the limit on open files."""
 
 import os
+import re
 import resource
 import shutil
 import subprocess
@@ -122,8 +123,8 @@ def test_processes_share_one_copy_of_the_pages(tmp_path):
             assert float(reader.stdout.readline()) == pytest.approx(sum(range(48)))
         for reader in readers:
             with open(f"/proc/{reader.pid}/smaps") as file:
-                shard = file.read().split(f"{tmp_path}/s/shard-")[1].splitlines()[1:20]
-            sizes = {line.split(":")[0]: int(line.split()[1]) << 10 for line in shard}
+                shard = file.read().split(f"{tmp_path}/s/shard-")[1].partition("VmFlags")[0]
+            sizes = {name: int(size) << 10 for name, size in re.findall(r"(\w+): +(\d+) kB", shard)}
             assert sizes["Rss"] >= 48 * MIB and sizes["Anonymous"] == 0
             assert sizes["Pss"] == pytest.approx(sizes["Rss"] / 3, rel=0.05)
     finally:
