@@ -1,5 +1,7 @@
 """The pooled dataset: its order, and reading it from several processes."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,6 +9,7 @@ from tensorflow.python.distribute import input_ops
 
 import tff_clientdata as cd
 from tests.contract.cases import backends
+from tff_clientdata.store import shards, values
 
 CLIENTS, SIZE = 30, 7
 
@@ -38,6 +41,52 @@ def test_an_unseeded_order_is_a_permutation(count):
 def test_unseeded_orders_differ(data):
     pools = (data.create_tf_dataset_from_all_clients() for _ in range(6))
     assert len({tuple(int(example["y"]) for example in pool) for pool in pools}) > 1
+
+
+@pytest.fixture(scope="module")
+def tailed(tmp_path_factory):
+    """Many tiny clients, some with a long example, and one that is cut across shards."""
+    sizes = np.array([1] * 40 + [9000] + [0, 1, 2, 3] * 300)
+    rows = np.arange(sizes.sum())
+    text = values.objects(b"%d," % y * (100_000 if y < 40 else y % 3) for y in rows)
+    tokens = values.objects(np.arange(y, y + y % 4) for y in rows)
+    arrays = {
+        f"{c:04}": {"y": rows[own], "text": text[own], "tokens": tokens[own]}
+        for c, own in enumerate(np.split(rows, sizes.cumsum()[:-1]))
+    }
+    spec = {"y": tf.TensorSpec([], tf.int64), "text": tf.TensorSpec([], tf.string)}
+    data = cd.TestClientData(arrays, spec | {"tokens": tf.TensorSpec([None], tf.int64)})
+    with mock.patch.object(shards, "SHARD_BYTES", 1):
+        data = data.save(tmp_path_factory.mktemp("tailed") / "store", memory_limit=1 << 18)
+    assert data._store.manifest.splits_clients and len(data._store.manifest.shards) > 10
+    return data
+
+
+def columns(batches):
+    batches = list(batches)
+    return {key: tf.concat([b[key] for b in batches], 0).numpy().tolist() for key in ("y", "text")}
+
+
+def test_clients_of_any_size_come_in_order_and_resume(tailed, tmp_path):
+    view = tailed.subset(tailed.client_ids[:30:-1])
+    clients = [view.arrays(i) for i in np.random.RandomState(3).permutation(view.client_ids)]
+    expected = {key: [v for own in clients for v in own[key].tolist()] for key in clients[0]}
+    pooled = view.create_tf_dataset_from_all_clients(3).ragged_batch(1000)
+    tokens = [row for batch in pooled for row in batch["tokens"].to_list()]
+    assert tokens == [row.tolist() for row in expected.pop("tokens")]
+    iterator = iter(pooled)
+    for start in range(0, len(tokens), 1000):
+        path = tf.train.Checkpoint(iterator=iterator).write(str(tmp_path / "checkpoint"))
+        tf.train.Checkpoint(iterator=(resumed := iter(pooled))).read(path)
+        assert columns(resumed) == {key: column[start:] for key, column in expected.items()}
+        next(iterator)
+
+
+def test_a_view_of_long_examples_holds_few_at_a_time(tailed, tmp_path):
+    iterator = iter(tailed.subset(tailed.client_ids[:40]).create_tf_dataset_from_all_clients(0))
+    size = len(next(iterator)["text"].numpy())
+    tf.train.Checkpoint(iterator=iterator).write(str(tmp_path / "checkpoint"))
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 10 * size
 
 
 def auto_sharded(make):
@@ -102,3 +151,10 @@ def test_the_data_service_gives_each_example_once(data, dispatcher, seed):
     distribute = service.distribute(service.ShardingPolicy.DYNAMIC, dispatcher.target)
     pooled = data.create_tf_dataset_from_all_clients(seed)
     assert labels(pooled.apply(distribute)) == everything(data)
+
+
+def test_the_data_service_shares_many_steps_of_many_shards(tailed, dispatcher):
+    service = tf.data.experimental.service
+    distribute = service.distribute(service.ShardingPolicy.DYNAMIC, dispatcher.target)
+    pooled = tailed.select(["y", "text"]).create_tf_dataset_from_all_clients().batch(500)
+    assert sorted(columns(pooled.apply(distribute))["y"]) == everything(tailed)

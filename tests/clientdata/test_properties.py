@@ -13,7 +13,8 @@ import tff_clientdata as cd
 from tests.contract.model import examples, plain, unstack
 from tff_clientdata import nested, store
 from tff_clientdata.clientdata import tfdata
-from tff_clientdata.store import feature, values
+from tff_clientdata.clientdata.tfdata import steps
+from tff_clientdata.store import feature, shards, values
 
 SEEDS = range(int(os.environ.get("PROPERTY_SEEDS", 24)))
 DTYPES = sorted(feature.DTYPES)
@@ -91,12 +92,17 @@ def assert_every_path_gives(data, expected):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_any_federation_survives_save_and_load(seed, tmp_path):
+def test_any_federation_survives_save_and_load(seed, tmp_path, monkeypatch):
     rng = random.Random(seed)
+    # Small limits give what large stores have: many shards, cut clients, and steps of each kind.
+    monkeypatch.setattr(shards, "SHARD_BYTES", rng.choice([1, 3000, 1 << 20]))
+    monkeypatch.setattr(shards, "BLOCK_BYTES", rng.choice([1, 200, 1 << 20]))
+    monkeypatch.setattr(steps, "_STEP_BYTES", rng.choice([1, 500, 1 << 20]))
+    monkeypatch.setattr(steps, "_WORTH_A_CALL", rng.choice([0, 1 << 20, 1 << 20]))
     element = random_element(rng, itertools.islice(itertools.cycle(DTYPES), 3 * seed, None))
     clients = {
         f"c{number}": nested.map_leaves(lambda f, n=size: random_column(rng, f, n), element)
-        for number, size in enumerate(rng.choices([0, 1, 2, 5], k=3))
+        for number, size in enumerate(rng.choices([0, 1, 2, 5], k=5))
     }
     expected = {client_id: unstack(arrays) for client_id, arrays in clients.items()}
     with store.Writer(element, store.Target(tmp_path / "first")) as writer:

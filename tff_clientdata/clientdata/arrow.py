@@ -109,7 +109,7 @@ class ArrowClientData(Backend):
         return self._graph.dataset(position)
 
     def _graph_slices(self) -> Any:
-        return self._graph.slices()
+        return tfdata.steps_of(self._graph)
 
     def _sizes_at(self, positions: np.ndarray) -> np.ndarray:
         return self._store.sizes[positions]

@@ -311,7 +311,7 @@ class ClientData(Cached, abc.ABC):
         )
 
     def _graph_slices(self) -> Any:
-        """Returns a `Slices` if clients can be read in a graph without a dataset each."""
+        """Returns its `Steps` if clients can be read in a graph without a dataset each."""
         return None
 
     def _sizes_at(self, positions: np.ndarray) -> np.ndarray:

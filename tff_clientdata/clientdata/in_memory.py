@@ -139,6 +139,9 @@ class TestClientData(Backend):
     def _trace(self, position: tf.Tensor) -> tf.data.Dataset:
         return self._stored._trace(position)
 
+    def _graph_slices(self) -> Any:
+        return self._stored._graph_slices()
+
 
 def _check_values(clients: Any) -> None:
     if not isinstance(clients, dict):

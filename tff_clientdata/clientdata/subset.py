@@ -40,7 +40,7 @@ class SubsetClientData(View):
 
     def _graph_slices(self) -> Any:
         parent, locate = self._parent._graph_slices(), self._own_ids.graph_parent_position
-        return parent and parent._replace(components=lambda at: parent.components(locate(at)))
+        return parent and parent._replace(locate=lambda at: parent.locate(locate(at)))
 
     def _sizes_at(self, positions: np.ndarray) -> np.ndarray:
         return self._parent._sizes_at(self._positions[positions])

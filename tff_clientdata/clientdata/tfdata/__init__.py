@@ -25,6 +25,7 @@ from tff_clientdata.clientdata.tfdata.serving import (
     traced_by_position,
 )
 from tff_clientdata.clientdata.tfdata.specs import Layout, element_of, layout_of, spec_of
+from tff_clientdata.clientdata.tfdata.steps import steps_of
 from tff_clientdata.clientdata.tfdata.store_graph import StoreGraph
 
 __all__ = [
@@ -56,6 +57,7 @@ __all__ = [
     "serve",
     "size_of",
     "spec_of",
+    "steps_of",
     "to_chunks",
     "traced_by_position",
     "wrap",

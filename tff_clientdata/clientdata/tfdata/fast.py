@@ -23,7 +23,8 @@ from tff_clientdata.clientdata.tfdata.specs import Layout, layout_of
 from tff_clientdata.clientdata.tfdata.traits import Traits, traits_of
 from tff_clientdata.errors import InputError
 
-# A pipeline that handles more examples than this gains from tf.data's rewrites and threads.
+# A pipeline that handles more examples than this gains from tf.data's rewrites and threads,
+# unless they are so narrow that watching each one costs more than handling it.
 _SMALL = 4096
 _MAX_BUFFER = 1 << 30
 _INTO_A_FUNCTION = tf.data.DatasetSpec._to_components.__code__
@@ -82,7 +83,7 @@ class FastDataset(tf.data.Dataset):
     def finished_variant(self) -> tf.Tensor:
         """The dataset as it is best read, when no step will be added."""
         variant = self._variant_tensor_attr
-        if self.traits.work > _SMALL:
+        if self.traits.work > (sys.maxsize if self.traits.is_narrow else _SMALL):
             return variant
         return kernels.run(ops.options_dataset, self.layout, [variant], _UNTUNED)
 
@@ -107,7 +108,7 @@ class FastDataset(tf.data.Dataset):
             return wrap(super().map(map_func, num_parallel_calls, *args, **kwargs))
         trace = traces.trace(map_func, "Dataset.map()", self.layout)
         if not parallel:
-            return self._through(trace, _map, trace.layout)
+            return self._through(trace, _map, trace.layout, (), not trace.runs_inline)
         ordered = {None: "default", True: "true", False: "false"}[kwargs.get("deterministic")]
         return self._through(
             trace, _parallel_map, trace.layout, [_int64(num_parallel_calls)], ordered
@@ -183,6 +184,7 @@ class FastDataset(tf.data.Dataset):
         else:
             variant = op(*inputs, trace.function, *attributes, **layout.attributes)
         traits = self.traits if trace.is_cheap else self.traits._replace(work=math.inf)
+        traits = traits._replace(is_narrow=traits.is_narrow and layout.is_narrow)
         return FastDataset(variant, layout, traits, self, trace)
 
     def shard(self, *args: Any, **kwargs: Any) -> Any:
@@ -215,8 +217,15 @@ def _int64(value: Any) -> tf.Tensor:
 # These take their inputs and then their attributes, as `kernels.run` gives them.
 
 
-def _map(source: tf.Tensor, fn: Any, **layout: Any) -> tf.Tensor:
-    return ops.map_dataset(source, fn.captured_inputs, fn, preserve_cardinality=True, **layout)
+def _map(source: tf.Tensor, fn: Any, threads: bool, **layout: Any) -> tf.Tensor:
+    return ops.map_dataset(
+        source,
+        fn.captured_inputs,
+        fn,
+        use_inter_op_parallelism=threads,
+        preserve_cardinality=True,
+        **layout,
+    )
 
 
 def _parallel_map(source: tf.Tensor, calls: tf.Tensor, fn: Any, ordered: str, **layout: Any) -> Any:
@@ -282,4 +291,5 @@ def wrap(dataset: Any, layout: Layout | None = None, work: float | None = None) 
 
 def from_components(components: Sequence[Any], layout: Layout, count: float) -> FastDataset:
     """Returns `from_tensor_slices` of a dataset's component tensors, which have `count` rows."""
-    return FastDataset(kernels.run(_slices, layout, list(components)), layout, Traits(count))
+    traits = Traits(count, is_narrow=layout.is_narrow)
+    return FastDataset(kernels.run(_slices, layout, list(components)), layout, traits)

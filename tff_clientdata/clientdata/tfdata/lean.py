@@ -47,6 +47,14 @@ def is_cheap(function: Any) -> bool:
     return CHEAP.issuperset(op.type for op in function.graph.get_operations())
 
 
+def runs_inline(function: Any) -> bool:
+    """Tells whether to run a concrete function on its caller's thread, with no handover."""
+    # That executor cannot span devices, and a resource may be on another.
+    is_placed = any(op.device for op in function.graph.get_operations())
+    has_resource = any(tensor.dtype == tf.resource for tensor in function.captured_inputs)
+    return is_cheap(function) and not is_placed and not has_resource
+
+
 def lean(function: Any) -> Any:
     """Returns the same concrete function, marked to skip Grappler if that changes no result."""
     operations = function.graph.get_operations()

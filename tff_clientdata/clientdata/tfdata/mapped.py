@@ -10,6 +10,8 @@ from tff_clientdata.store.files import MappedFile
 from tff_clientdata.store.temporary import TemporaryFolder
 
 MAX_CONSTANT_BYTES = 8 << 10
+LINE = 64
+"""The bytes that `windows` copies at a time."""
 
 
 def map_file(path: str, size: int, dtype: tf.DType, owner: Any) -> tf.Tensor:
@@ -46,12 +48,40 @@ def window(vector: tf.Tensor, start: Any, count: Any) -> tf.Tensor:
     return tf.reshape(tf.slice(tf.reshape(vector, [1, -1]), begin, size), [-1])
 
 
+def ranges(starts: tf.Tensor, stops: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns, for every number in some ranges, which range it is in, and the number."""
+    splits, numbers = _ragged_range(starts, stops)
+    indices = tf.range(tf.size(numbers, tf.int64))
+    return tf.searchsorted(splits[1:], indices, "right", tf.int64), numbers
+
+
+def _ragged_range(starts: tf.Tensor, stops: tf.Tensor) -> Any:
+    return tf.raw_ops.RaggedRange(starts=starts, limits=stops, deltas=tf.constant(1, tf.int64))
+
+
+def windows(data: tf.Tensor, starts: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+    """Returns each `data[start : start + count]` as a string, and fails if one is out of range."""
+    shape, lines = tf.shape(starts), tf.reshape(data, [-1, LINE])
+    starts, counts = tf.reshape(starts, [-1]), tf.reshape(counts, [-1])
+    firsts, stops = starts // LINE, (starts + counts + (LINE - 1)) // LINE
+    # A range from damaged offsets gets the line -1, which is refused, and allocates nothing.
+    fits = (starts >= 0) & (counts >= 0) & (counts <= tf.size(data, tf.int64) - starts)
+    splits, numbers = _ragged_range(tf.where(fits, firsts, -1), tf.where(fits, stops, 0))
+    copied = tf.gather(lines, numbers)
+    found = _substrings(copied, splits[:-1] * LINE + starts % LINE, counts)
+    return tf.reshape(found, shape)
+
+
 def to_string(data: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
     """Returns the strings that lie between consecutive `offsets`, given the bytes they span."""
+    return _substrings(data, offsets[:-1] - offsets[0], offsets[1:] - offsets[:-1])
+
+
+def _substrings(data: tf.Tensor, starts: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
     # No op turns bytes into a string, but they are the tail of their serialized tensor.
     serialized = tf.io.serialize_tensor(data)
-    starts = offsets[:-1] + (tf.cast(tf.strings.length(serialized), tf.int64) - offsets[-1])
-    return tf.strings.substr(serialized, starts, offsets[1:] - offsets[:-1])
+    header = tf.cast(tf.strings.length(serialized), tf.int64) - tf.size(data, tf.int64)
+    return tf.strings.substr(serialized, starts + header, counts)
 
 
 class GraphArray:
@@ -85,8 +115,12 @@ class GraphArray:
         with tf.device("/CPU:0"):
             return window(self.whole(), start + self._start if self._start else start, count)
 
-    def __getitem__(self, index: tf.Tensor) -> tf.Tensor:
-        return tf.reshape(self.window(index, 1), [])
+    def take(self, indices: tf.Tensor) -> tf.Tensor:
+        """Returns the values at some indices."""
+        with tf.device("/CPU:0"):
+            return tf.gather(self.whole(), indices + self._start if self._start else indices)
+
+    __getitem__ = take
 
 
 class GraphStrings:

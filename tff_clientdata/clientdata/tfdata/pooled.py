@@ -14,9 +14,10 @@ from tff_clientdata import nested, seeds
 from tff_clientdata.clientdata.tfdata import checks, lean
 from tff_clientdata.clientdata.tfdata.fast import FastDataset
 from tff_clientdata.clientdata.tfdata.iterator import OTHER_POOL
+from tff_clientdata.clientdata.tfdata.specs import Layout, layout_of
 from tff_clientdata.clientdata.tfdata.traits import Traits
 
-_WORTH_A_THREAD = 64 << 10  # Bytes in a client.
+_STEP = layout_of(tf.TensorSpec([], tf.variant))
 _Policy = tf.data.experimental.AutoShardPolicy
 _variant = tf.data.experimental.to_variant
 # Hosts whose orders differ must not shard them, so such a dataset asks to be sharded by file. On
@@ -42,6 +43,8 @@ def pooled(data: Any, seed: seeds.LegacySeed, is_shard: bool = False) -> FastDat
     tag = seeds.derive(data._content_hash, str(np.asarray(seed).tolist())) >> 65
     # Users' functions are traced anew, since their Python state may have changed.
     reader = data._pool_reader if data._is_static else PoolReader(data)
+    if reader.steps:
+        source = source.batch(reader.steps.clients_per_plan)
     dataset = reader(
         _tagged_positions(source, tag, count, seed is None), tf.constant(tag, tf.int64)
     )
@@ -58,19 +61,24 @@ def pooled(data: Any, seed: seeds.LegacySeed, is_shard: bool = False) -> FastDat
 
 
 class PoolReader:
-    """Makes the dataset of examples from one of tagged positions, with a function traced once."""
+    """Makes the dataset of examples from one of tagged positions, with functions traced once.
+
+    Attributes:
+        steps: The data's `Steps`, if it has any. The positions then come as vectors.
+        shuffles_unseeded: Whether reading a client shuffles without a seed.
+    """
 
     def __init__(self, data: Any) -> None:
         self.shuffles_unseeded = False
-        self._layout, self._slices = data._spec_layout, data._graph_slices()
+        self._layout, self.steps = data._spec_layout, data._graph_slices()
         pending = [data]  # Emptied, so that the trace does not keep the data alive.
 
         def read(position: tf.Tensor, saved_tag: tf.Tensor, tag: tf.Tensor) -> Any:
             same = tf.equal(saved_tag, tag)
             with tf.control_dependencies([tf.raw_ops.Assert(condition=same, data=[OTHER_POOL])]):
                 position = tf.identity(position)
-            if self._slices:
-                return self._slices.components(position)
+            if self.steps:
+                return self.steps.plan(position)
             # The branch hides any file reader from automatic sharding, which would split its input.
             return tf.cond(
                 same, lambda: client(position), lambda: _variant(checks.empty(self._layout))
@@ -83,39 +91,56 @@ class PoolReader:
             self.shuffles_unseeded = _shuffles_unseeded(graph)
             return _variant(dataset)
 
-        read.autograph_info__ = None  # type: ignore[attr-defined]
-        function = tf.function(read, experimental_attributes={"_tf_data_function": True})
-        self.function = function.get_concrete_function(*[tf.TensorSpec([], tf.int64)] * 3)
-        if self._slices:
-            self.function = lean.single_device(self.function)
+        position = tf.TensorSpec([None] if self.steps else [], tf.int64)
+        self.function = _traced(read, position, *[tf.TensorSpec([], tf.int64)] * 2)
         pending.clear()
+        if self.steps:
+            self.function = lean.single_device(self.function)
+            self._read = lean.single_device(_traced(self.steps.read, _STEP.spec))
 
     def __call__(self, positions: tf.Tensor, tag: tf.Tensor) -> FastDataset:
-        arguments = [positions, [tag, *self.function.captured_inputs]]
-        if not self._slices:
-            variant = ops.flat_map_dataset(*arguments, self.function, **self._layout.attributes)
+        if not self.steps:
+            arguments = [tag, *self.function.captured_inputs]
+            variant = ops.flat_map_dataset(
+                positions, arguments, self.function, **self._layout.attributes
+            )
             return FastDataset(variant, self._layout, Traits(), None, self)
-        # Slicing each client's tensors costs less than making a dataset of them.
-        decoder = self._slices.decoder
-        attributes = decoder.sliced.attributes
-        whole = {
-            "f": self.function,
-            # Running inline is faster, but the op that picks among shards waits for the thread
-            # pool, which deadlocks once inline calls occupy all of it.
-            "use_inter_op_parallelism": bool(self.function.graph._functions),
-            "preserve_cardinality": True,
-            "output_types": attributes["output_types"],
-            "output_shapes": [
-                [None, *shape] if shape.rank is not None else None
-                for shape in attributes["output_shapes"]
-            ],
-        }
-        if self._slices.client_bytes > _WORTH_A_THREAD:
-            clients = ops.parallel_map_dataset_v2(*arguments, 2, deterministic="true", **whole)
-        else:
-            clients = ops.map_dataset(*arguments, **whole)
-        parts = tf.raw_ops.UnbatchDataset(input_dataset=clients, **attributes)
+        decoder = self.steps.graph.decoder
+        steps = _rows_of(self.function, positions, [tag], _STEP)
+        parts = _rows_of(self._read, steps, [], decoder.sliced, self.steps.are_many)
         return decoder.decode(FastDataset(parts, decoder.sliced, Traits(), None, self))
+
+
+def _traced(fn: Any, *specs: tf.TensorSpec) -> Any:
+    def call(*arguments: tf.Tensor) -> Any:
+        return fn(*arguments)
+
+    call.autograph_info__ = None  # type: ignore[attr-defined]
+    function = tf.function(call, experimental_attributes={"_tf_data_function": True})
+    return function.get_concrete_function(*specs)
+
+
+def _rows_of(
+    function: Any, source: tf.Tensor, arguments: list[Any], layout: Layout, ahead: bool = False
+) -> tf.Tensor:
+    """Returns `source.map(function).unbatch()`, which costs less than a dataset for each call."""
+    whole = {
+        "f": function,
+        # Running inline is faster, but the op that picks among shards waits for the thread pool,
+        # which deadlocks once inline calls occupy all of it.
+        "use_inter_op_parallelism": bool(function.graph._functions),
+        "preserve_cardinality": True,
+        "output_types": layout.attributes["output_types"],
+        "output_shapes": [
+            [None, *shape] if shape.rank is not None else None
+            for shape in layout.attributes["output_shapes"]
+        ],
+    }
+    if ahead:
+        results = ops.parallel_map_dataset_v2(source, arguments, 2, deterministic="true", **whole)
+    else:
+        results = ops.map_dataset(source, arguments, **whole)
+    return tf.raw_ops.UnbatchDataset(input_dataset=results, **layout.attributes)
 
 
 def _tagged_positions(indices: Any, tag: int, count: int, permute: bool) -> Any:
@@ -128,29 +153,28 @@ def _tagged_positions(indices: Any, tag: int, count: int, permute: bool) -> Any:
         input_dataset=indices._variant_tensor,
         initial_state=[state],
         other_arguments=[],
-        f=_step(permute),
+        f=_step(permute, indices.element_spec),
         output_types=[tf.int64] * 2,
-        output_shapes=[[]] * 2,
+        output_shapes=[indices.element_spec.shape, []],
         preserve_cardinality=True,
         metadata=dataset_metadata_pb2.Metadata(name=_ADVICE).SerializeToString(),
     )
 
 
 @functools.cache
-def _step(permute: bool) -> Any:
+def _step(permute: bool, spec: tf.TensorSpec) -> Any:
     def step(state: tf.Tensor, index: tf.Tensor) -> Any:
         tag, count, largest = tf.unstack(state[:3])
         if permute:
             item, spare = (
-                tf.reshape(tf.random.experimental.index_shuffle(i, state[3:], largest), [])
+                tf.reshape(tf.random.experimental.index_shuffle(i, state[3:], largest), tf.shape(i))
                 for i in (index, largest)
             )
             index = tf.where(tf.equal(item, count), spare, item)
         return state, tf.cast(index, tf.int64), tag
 
-    index = tf.TensorSpec([], tf.int64 if permute else tf.int32)
     function = tf.function(step, autograph=False, experimental_attributes=lean.SINGLE_DEVICE)
-    return function.get_concrete_function(tf.TensorSpec([5], tf.int64), index)
+    return function.get_concrete_function(tf.TensorSpec([5], tf.int64), spec)
 
 
 def _shuffles_unseeded(graph: tf.Graph) -> bool:

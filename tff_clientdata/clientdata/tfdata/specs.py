@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from tff_clientdata.errors import InputError
 from tff_clientdata.store import Feature
 
 _MAX_LAYOUTS = 1024
+_NARROW = 256
 _layouts: dict[Hashable, "Layout"] = {}
 
 
@@ -45,6 +47,16 @@ class Layout:
     def component_order(self) -> list[int]:
         """For each component of a dataset, which sorts dict keys, its place among the leaves."""
         return nest.flatten(nested.pack(self._spec, range(len(nested.leaves(self._spec)))))
+
+    @functools.cached_property
+    def is_narrow(self) -> bool:
+        """Whether an element is a few numbers, or a batch of such."""
+        total = 0.0
+        for dtype, shape in zip(*self.attributes.values(), strict=True):
+            sizes = shape[1:] if shape.rank and shape[0] is None else shape
+            is_known = sizes.is_fully_defined() and dtype not in (tf.string, tf.variant)
+            total += sizes.num_elements() if is_known else math.inf
+        return total <= _NARROW
 
     @functools.cache  # noqa: B019  There are few layouts, and they are kept anyway.
     def batched(self, size: int | None) -> "Layout":

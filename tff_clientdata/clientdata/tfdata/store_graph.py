@@ -5,8 +5,8 @@ import functools
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -14,37 +14,31 @@ import tensorflow as tf
 from tff_clientdata.clientdata.tfdata import convert, mapped
 from tff_clientdata.clientdata.tfdata.fast import FastDataset, wrap
 from tff_clientdata.clientdata.tfdata.specs import Layout
-from tff_clientdata.store import Feature, Store
+from tff_clientdata.store import Store
 from tff_clientdata.store.decode import Run
-from tff_clientdata.store.feature import Part
+from tff_clientdata.store.feature import Part, numpy_dtype
 
 # A temporary store this small goes into the graph, which then needs no file.
 _MAX_EMBEDDED_BYTES = 64 << 10
 
 
-class Slices(NamedTuple):
-    """A way to read each client whole, as tensors.
+class StoreGraph:
+    """Some columns of a store, as datasets in a graph whose size is that of its shard count.
 
     Attributes:
-        components: From a position to the tensors whose rows are the parts of its examples.
-        decoder: What makes examples of those.
-        client_bytes: The mean size of a client.
+        store: The store.
+        decoder: What makes examples of the columns' parts.
+        first_buffers: For each of those parts, the number of its first buffer in a block.
+        starts: Each client's first row.
+        sizes: Each client's number of rows.
     """
 
-    components: Callable[[tf.Tensor], list[tf.Tensor]]
-    decoder: convert.Decoder
-    client_bytes: int
-
-
-class StoreGraph:
-    """Some columns of a store, as datasets in a graph whose size is that of its shard count."""
-
     def __init__(self, store: Store, columns: list[int], layout: Layout) -> None:
-        self._store, self._columns, self._layout = store, columns, layout
+        self.store, self._layout = store, layout
         self._features = tuple(store.features[column] for column in columns)
         self.decoder = convert.decoder(self._features, layout)
         owner = store.temporary
-        self._starts, self._sizes = (
+        self.starts, self.sizes = (
             mapped.GraphArray(array, store.clients_file, owner)
             for array in (store.starts, store.sizes)
         )
@@ -54,103 +48,123 @@ class StoreGraph:
             mapped.GraphArray(array, store.blocks_file, owner)
             for array in (store.block_shards, store.block_buffers.reshape(-1))
         )
-        counts = [sum(map(_buffer_count, feature.parts)) for feature in store.features]
-        self._first_buffer = [0, *itertools.accumulate(counts)]
+        firsts = itertools.accumulate(
+            (_buffer_count(part) for feature in store.features for part in feature.parts), initial=0
+        )
+        by_column = [[next(firsts) for _ in feature.parts] for feature in store.features]
+        self.first_buffers = [first for column in columns for first in by_column[column]]
 
     def dataset(self, position: tf.Tensor) -> FastDataset:
         """Returns the dataset of the client at a position."""
         with tf.device("/CPU:0"):
-            start, size = self._starts[position], self._sizes[position]
-            if not self._store.has_large_clients:
-                return convert.from_runs(self._features, self._layout, self._runs(start, size))
+            start, size = self.starts[position], self.sizes[position]
+            if not self.store.has_large_clients:
+                return convert.from_runs(self._features, self._layout, self.runs(start, size))
             return self._in_pieces(start, size)
 
-    def slices(self) -> Slices | None:
-        """Returns a way to read each client whole, where that is safe."""
-        store = self._store
+    def spans(self, starts: tf.Tensor, sizes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns ranges of rows, each a start and a size, cut so that each lies in one block."""
+        if not self.store.manifest.splits_clients:
+            return starts, sizes
+        stops = starts + sizes
+        owners, blocks = mapped.ranges(self._block_of(starts), self._block_of(stops) + 1)
+        starts = tf.maximum(tf.gather(starts, owners), self._bounds.take(blocks))
+        return starts, tf.minimum(tf.gather(stops, owners), self._bounds.take(blocks + 1)) - starts
 
-        def components(position: tf.Tensor) -> list[tf.Tensor]:
-            with tf.device("/CPU:0"):
-                runs = self._runs(self._starts[position], self._sizes[position])
-                return self.decoder.components(runs)
+    def locate(self, rows: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """Returns each row's shard, its number in its block, and where that block's buffers are."""
+        if len(self.store.block_ends) == 1:
+            buffers = tf.tile(tf.constant(self.store.block_buffers), [tf.size(rows), 1])
+            return tf.zeros_like(rows), rows, buffers
+        blocks, width = self._block_of(rows), self.store.block_buffers.shape[1]
+        buffers = self._buffers.take(blocks[:, None] * width + tf.range(width, dtype=tf.int64))
+        return self._shards.take(blocks), rows - self._bounds.take(blocks), buffers
 
-        size = store.row_bytes * store.manifest.num_examples // store.manifest.num_clients
-        # TensorFlow 2.14 crashes when it unbatches a tensor whose rows hold nothing.
-        if store.has_large_clients or not all(part.width for part in self.decoder.parts):
-            return None
-        return Slices(components, self.decoder, size)
+    def shard(self, number: Any) -> tf.Tensor:
+        """Returns the bytes of a shard."""
+        if len(self.store.manifest.shards) == 1:
+            return self._map_shard(0)
+        mapped.keep_alive(tf.compat.v1.get_default_graph(), self.store.temporary)
+        # `tf.switch_case` would add all the branches to the graph again for each use.
+        (data,) = tf.raw_ops.StatelessCase(
+            branch_index=tf.cast(number, tf.int32),
+            input=[],
+            Tout=[tf.uint8],
+            branches=self._branches,
+            output_shapes=[[None]],
+        )
+        return data
+
+    @functools.cached_property
+    def _branches(self) -> list[Any]:
+        return [
+            tf.function(
+                functools.partial(self._map_shard, number), autograph=False
+            ).get_concrete_function()
+            for number in range(len(self.store.manifest.shards))
+        ]
 
     def _in_pieces(self, start: tf.Tensor, size: tf.Tensor) -> FastDataset:
-        """Reads a piece at a time, within one block each, so that memory stays bounded."""
+        """Reads a piece at a time, so that memory stays bounded."""
         decoder = self.decoder
-        stop = start + size
-        first, last = self._block_of(start), self._block_of(tf.maximum(stop - 1, start))
-        edges = [
-            tf.range(start, stop, self._store.piece_rows),
-            self._bounds.window(first + 1, last - first),
-            stop[None],
-        ]
-        edges = tf.sort(tf.concat(edges, 0))
 
         def read(piece_start: tf.Tensor, piece_size: tf.Tensor) -> Any:
             with tf.device("/CPU:0"):
-                components = decoder.components(self._runs(piece_start, piece_size))
+                components = decoder.components(self.runs(piece_start, piece_size))
             return convert.from_components(components, decoder.sliced, math.inf)
 
         read.autograph_info__ = None  # type: ignore[attr-defined]
-        pieces = tf.data.Dataset.from_tensor_slices((edges[:-1], edges[1:] - edges[:-1]))
+        starts, sizes = self.spans(start[None], size[None])
+        _, starts, sizes = cut(starts, sizes, tf.ones_like(sizes) * self.store.piece_rows)
+        pieces = tf.data.Dataset.from_tensor_slices((starts, sizes))
         parts = pieces.flat_map(read).apply(tf.data.experimental.assert_cardinality(size))
         return decoder.decode(wrap(parts, decoder.sliced))
 
-    def _block_of(self, row: tf.Tensor) -> tf.Tensor:
-        after = tf.searchsorted(self._bounds.whole(), row[None], "right", tf.int64)[0]
-        return tf.minimum(after, len(self._store.block_ends)) - 1
+    def _block_of(self, rows: tf.Tensor) -> tf.Tensor:
+        after = tf.searchsorted(self._bounds.whole(), rows, "right", tf.int64)
+        return tf.minimum(after, len(self.store.block_ends)) - 1
 
-    def _runs(self, start: tf.Tensor, size: tf.Tensor) -> list[Run]:
+    def runs(self, start: tf.Tensor, size: tf.Tensor) -> list[Run]:
         """Reads rows that lie in one block."""
-        width = self._first_buffer[-1]
-        if len(self._store.block_ends) == 1:
-            data, buffers = self._shard(0), tf.constant(self._store.block_buffers[0])
-        else:
-            block = self._block_of(start)
-            start -= self._bounds[block]
-            buffers = self._buffers.window(block * width, width)
-            count = len(self._store.manifest.shards)
-            branches: list[Any] = [functools.partial(self._shard, n) for n in range(count)]
-            shard = tf.cast(self._shards[block], tf.int32)
-            data = branches[0]() if count == 1 else tf.switch_case(shard, branches)
-        firsts = [self._first_buffer[column] for column in self._columns]
+        shard, start, buffers = (tf.squeeze(found, 0) for found in self.locate(start[None]))
+        data, firsts = self.shard(shard), self.first_buffers
         together: dict[int, tf.Tensor] = {}
         for dtype, indices in self._tables.items():
             offsets = tf.gather(buffers, [firsts[index] for index in indices])
             table = _read_table(data, offsets, tf.as_dtype(dtype), start, size)
             together.update(zip(indices, tf.unstack(table, len(indices)), strict=True))
-        runs, offsets = [], tf.unstack(buffers, width)
-        for index, feature in enumerate(self._features):
-            if index in together:
-                runs.append(Run(together[index]))
-            else:
-                own = iter(offsets[firsts[index] :])
-                runs += [_read_part(part, data, own, start, size) for part in feature.parts]
-        return runs
+        offsets = tf.unstack(buffers, self.store.block_buffers.shape[1])
+        return [
+            Run(together[index])
+            if index in together
+            else _read_part(part, data, iter(offsets[firsts[index] :]), start, size)
+            for index, part in enumerate(self.decoder.parts)
+        ]
 
     @functools.cached_property
     def _tables(self) -> dict[str, list[int]]:
-        """By dtype, the scalar numbers that are many enough to read with one op."""
+        """By dtype, the parts that are scalar numbers, if many enough to read with one op."""
         found = collections.defaultdict(list)
-        for index, feature in enumerate(self._features):
-            if feature == Feature(feature.dtype) and feature.numpy_dtype.kind in "biuf":
-                found[feature.dtype].append(index)
+        for index, part in enumerate(self.decoder.parts):
+            if not part.is_list and not part.inner and numpy_dtype(part.dtype).kind in "biuf":
+                found[part.dtype].append(index)
         return {dtype: indices for dtype, indices in found.items() if len(indices) > 2}
 
-    def _shard(self, number: int) -> tf.Tensor:
-        store = self._store
+    def _map_shard(self, number: int) -> tf.Tensor:
+        store = self.store
         file = store.manifest.shards[number]
         path = os.path.join(store.folder, file.name)
-        size = file.size // 8 * 8  # So that it divides into any number; the rest is Arrow's footer.
+        size = file.size // mapped.LINE * mapped.LINE  # The rest is Arrow's footer.
         if store.temporary and len(store.manifest.shards) == 1 and file.size <= _MAX_EMBEDDED_BYTES:
             return tf.constant(np.fromfile(path, np.uint8, size))
         return mapped.map_file(path, size, tf.uint8, store.temporary)
+
+
+def cut(starts: tf.Tensor, sizes: tf.Tensor, most: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    """Cuts each range into pieces of 1 to its `most`. Returns their ranges, starts and sizes."""
+    owners, numbers = mapped.ranges(tf.zeros_like(starts), (sizes + most - 1) // most)
+    starts, sizes, most = (tf.gather(vector, owners) for vector in (starts, sizes, most))
+    return owners, starts + numbers * most, tf.minimum(sizes - numbers * most, most)
 
 
 def _buffer_count(part: Part) -> int:
@@ -158,18 +172,19 @@ def _buffer_count(part: Part) -> int:
 
 
 def _read_values(data: tf.Tensor, buffer: Any, dtype: tf.DType, start: Any, count: Any) -> Any:
-    return _typed(mapped.window(data, start * dtype.size + buffer, count * dtype.size), dtype)
+    return typed(mapped.window(data, start * dtype.size + buffer, count * dtype.size), dtype)
 
 
 def _read_table(data: tf.Tensor, buffers: Any, dtype: tf.DType, start: Any, count: Any) -> Any:
     """Returns the same rows of several buffers of scalars, as `[buffers, count]`."""
     indices = buffers[:, None] // dtype.size + tf.range(start, start + count)
     if dtype.is_bool:
-        return _typed(tf.gather(data, indices), dtype)
-    return tf.gather(_typed(data, dtype), indices)
+        return typed(tf.gather(data, indices), dtype)
+    return tf.gather(typed(data, dtype), indices)
 
 
-def _typed(raw: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+def typed(raw: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    """Returns a vector of bytes as one of the numbers that they store."""
     if dtype.is_bool:
         return tf.cast(raw, dtype)
     return tf.bitcast(tf.reshape(raw, [-1, dtype.size]) if dtype.size > 1 else raw, dtype)

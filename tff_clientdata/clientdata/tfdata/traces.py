@@ -26,6 +26,7 @@ class Trace:
         function: The concrete function.
         layout: That of its results.
         is_cheap: See `lean.is_cheap`.
+        runs_inline: See `lean.runs_inline`.
         is_reused: Whether it starts more than once, and so was made lean.
     """
 
@@ -36,6 +37,7 @@ class Trace:
         self.function = self._wrapper.function
         self.layout = layout_of(self._wrapper.output_structure)
         self.is_cheap = lean.is_cheap(self.function)
+        self.runs_inline = lean.runs_inline(self.function)
         self.is_reused = False
 
     def lean(self) -> "Trace":

@@ -21,12 +21,14 @@ class Traits(NamedTuple):
         ends_in_shuffle: Whether its last step is a shuffle, but for steps that may do nothing.
         pool: Of a pooled dataset, the tag of its data and order.
         is_local: Whether it is a pooled dataset whose order differs between processes.
+        is_narrow: Whether every step's elements are a few numbers an example.
     """
 
     work: float = math.inf
     ends_in_shuffle: bool = False
     pool: int | None = None
     is_local: bool = False
+    is_narrow: bool = False
 
 
 def traits_of(dataset: Any, source_work: float | None = None) -> Traits:
@@ -51,4 +53,5 @@ def traits_of(dataset: Any, source_work: float | None = None) -> Traits:
         work = work * count if count > 1 and not before.ends_in_shuffle else math.inf
     shuffled = step == "Shuffle" or (step in _MAYBE_NO_OPS and before.ends_in_shuffle)
     pool = before.pool if len(inputs) == 1 else None
-    return Traits(work, shuffled, pool, any(traits.is_local for traits in inputs))
+    is_narrow = not dataset._functions() and all(traits.is_narrow for traits in inputs)
+    return Traits(work, shuffled, pool, any(traits.is_local for traits in inputs), is_narrow)
