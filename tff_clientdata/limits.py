@@ -15,6 +15,12 @@ MAX_MANIFEST_BYTES = 64 << 20
 MAX_DECOMPRESSED_BYTES = 4 << 30
 """What one record that must be held whole (a JSON value, a spreadsheet) may unpack to."""
 
+MAX_ROW_BYTES = 1 << 28
+"""Length of a row of a CSV file."""
+
+MAX_HDF5_RATIO = 1000
+"""How many times its size in the file an HDF5 array past `MAX_DECOMPRESSED_BYTES` may be."""
+
 MAX_FEDJAX_CLIENT_BYTES = 1 << 30
 """What one client's blob in a FedJAX file may unpack to."""
 
@@ -23,6 +29,9 @@ MAX_CLIENTS = 100_000_000
 
 MAX_PADDED_BYTES = 8 << 30
 """Size of one feature of varying shape, once padded."""
+
+MAX_TABLE_CELLS = 1 << 30
+"""Clients times labels in the result of `label_counts`: 8 GiB."""
 
 MAX_PIXELS = (1 << 27) - 1
 """Pixels in one image: TensorFlow decodes less than 512 MiB, at up to four bytes a pixel."""

@@ -14,8 +14,9 @@ from tff_clientdata.clientdata.arrow import ArrowClientData
 from tff_clientdata.clientdata.ids import tfdata
 from tff_clientdata.errors import InputError
 from tff_clientdata.importers import partitioned
-from tff_clientdata.ingest.tables import arrays, files, frames, hugging_face, keys, paths
+from tff_clientdata.ingest.tables import arrays, files, frames, hugging_face, paths
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep
+from tff_clientdata.ingest.tables.keys import Keys
 from tff_clientdata.ingest.tables.options import Options, feature_names
 from tff_clientdata.ingest.tables.scan import Reader, Rows, Scan
 
@@ -57,7 +58,8 @@ def from_table(
             glob or list of them; a pandas or Polars frame; an Arrow table; a Hugging Face
             `Dataset`; a dict of arrays; a list of dicts; or a finite `tf.data.Dataset`.
         client_column: The column of ids, or a field's path such as `"user/id"`. An id is its key's
-            own text; integers and whole floats are written in decimal, as `7`.
+            own text; integers and whole floats are written in decimal, as `7`. In a text file,
+            so is `7.0` if all ids are whole numbers and `dtypes` does not say `"string"`.
         partitioner: What assigns rows to clients, in place of `client_column`. It may read
             columns that `columns` leaves out.
         columns: The features, in order. By default, every column but the client column.
@@ -124,7 +126,8 @@ def from_table(
     reader = _reader(source, options)
 
     def by_column(element: Any, _: Any, rows: Iterator[Rows]) -> ArrowClientData:
-        keyed = ((keys.of(chunk, named[0], strip), batch) for chunk, batch, _ in rows)
+        keys = Keys(named[0], options)
+        keyed = ((keys.of(chunk), batch) for chunk, batch, _ in rows)
         return ArrowClientData(store.write_rows(element, keyed, target))
 
     def by_partitioner(element: Any, aside: Any, rows: Iterator[Rows]) -> ArrowClientData:
@@ -222,8 +225,8 @@ def _reader(source: Any, options: Options) -> Reader:
     if _is(source, "polars", "LazyFrame"):
         source = source.collect()
     if _is(source, "polars", "DataFrame"):
-        source = source.to_arrow()
-    if hasattr(source, "__arrow_c_stream__"):
+        return functools.partial(frames.read_polars, source)
+    if hasattr(source, "__arrow_c_stream__") and len(getattr(source, "shape", (0, 0))) == 2:
         return functools.partial(frames.read_arrow, pa.table(source))
     if isinstance(source, np.ndarray) and source.dtype.names:
         source = {name: source[name] for name in source.dtype.names}

@@ -12,7 +12,6 @@ from tff_clientdata.ingest import chunks
 from tff_clientdata.lazy import require
 
 _GROUPS = ("examples", "examples.md")  # One revision of FedML spells it the second way.
-_MAX_RATIO = 1000  # Deflate reaches no more, so larger arrays are mostly not in the file at all.
 _STRING_BYTES = 1024  # A guess at a value of variable length, to size the reads of a large client.
 
 
@@ -99,12 +98,12 @@ def _slices(
         values, limit = math.prod(shape[1:]), limits.MAX_DECOMPRESSED_BYTES
         size = count * values * dtype.itemsize
         if size > limit and (
-            size > limit * count or size > _MAX_RATIO * nodes[path].get_storage_size()
+            size > limit * count or size > limits.MAX_HDF5_RATIO * nodes[path].get_storage_size()
         ):
             raise InputError(
                 f"{nested.path_name(path)!r} of {chunks.where(file, client_id)} would unpack to "
                 f"{size:,} bytes. The limit is {limit:,} for one example, and for an array over "
-                f"{_MAX_RATIO:,} times its size in the file."
+                f"{limits.MAX_HDF5_RATIO:,} times its size in the file."
             )
         if dtype.hasobject and h5py.check_ref_dtype(dtype):
             raise _elsewhere(nested.path_name(path), chunks.where(file, client_id))

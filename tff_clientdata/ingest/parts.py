@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from tff_clientdata.errors import InputError
-from tff_clientdata.ingest.tables import keys
 from tff_clientdata.ingest.tables.chunk import from_batches
+from tff_clientdata.ingest.tables.keys import Keys
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.ingest.tables.scan import Scan, WidenedError
 from tff_clientdata.store.sort import Keyed
@@ -43,7 +43,7 @@ class Part:
         columns: Sequence[str] | None,
         client_column: str,
     ) -> None:
-        self._client_column = client_column
+        self._keys = Keys(client_column, options)
         self._scan = Scan(
             lambda keep: from_batches(source, names, batches, keep), options, columns, client_column
         )
@@ -52,7 +52,7 @@ class Part:
     def survey(self) -> str:
         """Reads the part, which has rows, checks its ids, and returns what bears on the types."""
         for chunk in self._scan.chunks():
-            keys.of(chunk, self._client_column, None)
+            self._keys.of(chunk)
         return self.knowledge()
 
     def knowledge(self) -> str:
@@ -70,6 +70,6 @@ class Part:
         """Reads the part, and yields its ids and its examples with the types that were learnt."""
         try:
             for chunk, batch, _ in self._scan.rows():
-                yield keys.of(chunk, self._client_column, None), batch
+                yield self._keys.of(chunk), batch
         except WidenedError:
             raise InputError(CHANGED) from None

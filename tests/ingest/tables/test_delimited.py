@@ -73,6 +73,7 @@ FORMS = {
     "bz2": lambda r: bz2.compress(written(r).encode()),
     "xz": lambda r: lzma.compress(written(r).encode()),
     "zstd": lambda r: pa.compress(written(r).encode(), "zstd", asbytes=True),
+    "lz4": lambda r: pa.compress(written(r).encode(), "lz4", asbytes=True),
     "zip": lambda r: zipped(written(r)),
 }
 
@@ -129,6 +130,19 @@ def test_odd_names_are_kept(tmp_path):
         ('a\tb\n"x" y\t2\n', {"quote": ""}, {"a": ['"x" y'], "b": [2]}),
         ("a,b\n x ,2\n", {}, {"a": [" x "], "b": [2]}),
         ("a,b\n x ,2\n", {"strip": True}, {"a": ["x"], "b": [2]}),
+        ("text\nhi\na; b\nc|d\ne\n", {}, {"text": ["hi", "a; b", "c|d", "e"]}),
+        ("start time\n2024-01-31 10:00:00\n", {}, {"start time": ["2024-01-31 10:00:00"]}),
+        ("# x y\n1 7 3\n4 6 5\n", {}, {"column0": [1, 4], "column1": [7, 6], "column2": [3, 5]}),
+        (",0\n0,1.5\n1,2\n", {}, {"column0": [0, 1], "0": [1.5, 2]}),
+        ("0,1\n0,1\n1,1\n", {"header": True}, {"0": [0, 1], "1": [1, 1]}),
+        (
+            "u1,10,20\nu2,1,2\n",
+            {},
+            {"column0": ["u1", "u2"], "column1": [10, 1], "column2": [20, 2]},
+        ),
+        ("a,10,20\nb,1,2\n", {"columns": ["column1"]}, {"column1": [10, 1]}),
+        ("u,n\na,1\nb,2\nc,3\n", {}, {"u": ["a", "b", "c"], "n": [1, 2, 3]}),
+        ("word\nthe\nsum\n", {}, {"word": ["the", "sum"]}),
         ("a~b\nx~2\n", {"delimiter": "~"}, {"a": ["x"], "b": [2]}),
         ("a,b\né,2\n".encode("cp1252"), {"encoding": "cp1252"}, {"a": ["é"], "b": [2]}),
     ],
@@ -209,6 +223,15 @@ def test_an_encoding_is_never_guessed(tmp_path, encoding):
         ("u,v\na,1\nb,2\nTotal (all),3\n", "skip_footer=1"),
         ("u,v\na,1\nb,2\nTotal,3\nSource: a survey,\n", "skip_footer=2"),
         ("u,v\na,1\nSubtotal,1\nb,2\nSubtotal,2\n", "totals"),
+        ("name,10,20\na,1,2\nb,3,4\n", "header=True"),
+        ("name,0.1,0.2\na,1,2\nb,3,4\n", "header=True"),
+        ("country,2020\nPeru,5\nChad,7\n", "header=True"),
+        ("name,7\na,red\nb,blue\n", "header=True"),
+        ("0\n1.5\n2.5\n", "header=True"),
+        ("text\na;b\nc;d\n", "skip_rows=1 .*delimiter="),
+        ("word,tag\nthe,DT\nword,tag\n", "again"),
+        ("u,v\na,1\nb,2\n,3\n", "sum of the others.*skip_footer=1"),
+        ("u;v;w\na;1,5;2\nb;2,5;3\nc;1;4\nAlle;5;9\n", "sum of the others"),
         ("u,v\na,-\nb,-\nc,2\n", r"missing=\['-'\]"),
         ("u,v\na,1 234\nb,12\n", "'1 234' in row 1"),
     ],
@@ -222,3 +245,10 @@ def test_what_only_looks_like_data_is_refused(tmp_path, text, message):
 def test_an_id_that_a_spreadsheet_rounded_is_refused(tmp_path, key):
     with pytest.raises(cd.InputError, match=r"row 2 .*rounded"):
         cd.from_table(saved(tmp_path, f"u,v\na+b,1\n{key},2\n"), "u")
+
+
+def test_totals_without_a_label_end_a_long_file(tmp_path):
+    path = saved(tmp_path, "u,x\n" + "a,1.5\n" * 50_000 + ",75000\n")
+    with pytest.raises(cd.InputError, match="skip_footer=1"):
+        whole(path, memory_limit=SMALL)
+    assert whole(path, memory_limit=SMALL, skip_footer=1)["x"].tolist() == [1.5] * 50_000

@@ -73,3 +73,15 @@ def test_files_that_disagree_are_named(tmp_path):
     saved(tmp_path, "x\ty\n1\t2\n", "a.tsv")
     with pytest.raises(cd.InputError, match="both be the client 'a'"):
         cd.from_table_per_client(tmp_path)
+
+
+def test_a_file_of_metadata_is_not_a_row(tmp_path):
+    saved(tmp_path, "x,y\n1,2\n", "data.csv")
+    saved(tmp_path, '{"version": 2}', "meta.json")
+    with pytest.raises(cd.InputError, match=r"meta.json has none of the columns"):
+        cd.from_table(tmp_path, partitioner=cd.partition.IID(1))
+
+
+def test_a_folder_that_hugging_face_saved(tmp_path):
+    pytest.importorskip("datasets").Dataset.from_dict({"u": ["a"], "x": [1]}).save_to_disk(tmp_path)
+    assert contents(cd.from_table(tmp_path, "u")) == {"a": {"x": [1]}}

@@ -1,6 +1,7 @@
 import datetime
 import gzip
 import json
+import pathlib
 
 import numpy as np
 import pyarrow as pa
@@ -135,6 +136,9 @@ def test_json_types_come_from_every_line(tmp_path, first, last, values, repeats)
         ('{"u": 1, "v": 1}\n{"u": 1, "v": [1]}\n', "'v'"),
         ('{"u": 1, "v": 0.5}\n{"u": 1, "v": 9007199254740993}\n', "round 9007199254740993"),
         ('{"u": 1, "v": ' + "[" * 100_000 + "]" * 100_000 + "}\n", "Line 1 |nested"),
+        ('{"u": {"0": 1, "1": 2}, "v": {"0": 3, "1": 4}}', "one JSON object"),
+        ('{"count": 2, "rows": [{"u": 1}, {"u": 2}]}', "one JSON object"),
+        ("[1, 2]\n[3, 4]\n", "Line 1 .* not a JSON object"),
         ('{"user": 1, "v": 1}\n', "client_column names 'u'"),
     ],
     ids=lambda value: value[-20:],
@@ -179,3 +183,40 @@ def test_sheets_and_numeric_ids(tmp_path):
         cd.from_table(path, "u")
     assert cd.from_table(path, "u", sheet=0).client_ids == ["7"]
     assert cd.from_table(path, "u", sheet="b").client_ids == [str(10**12)]
+
+
+@pytest.mark.parametrize("suffix", ["xls", "xlsb", "ods"])
+def test_other_spreadsheets(suffix):
+    """The files hold `TABLE`, as xlwt, pyxlsbwriter and odfpy write it."""
+    pytest.importorskip("python_calamine")
+    path = pathlib.Path(__file__).with_name("spreadsheets") / f"table.{suffix}"
+    assert contents(cd.from_table(path, "user")) == EXPECTED
+
+
+def test_a_merged_cell_counts_for_each_of_its_rows(tmp_path):
+    path = write_workbook(tmp_path / "b.xlsx", a=[["u", "x"], ["a", 1], [None, 2], ["b", None]])
+    book = pytest.importorskip("openpyxl").load_workbook(path)
+    book["a"].merge_cells("A2:A3")
+    book.save(path)
+    assert contents(cd.from_table(path, "u")) == {"a": {"x": [1, 2]}, "b": {"x": [None]}}
+
+
+def test_a_formula_without_a_result_is_not_a_missing_value(tmp_path):
+    path = write_workbook(tmp_path / "b.xlsx", a=[["u", "x", "y"], ["a", 1, "=B2*2"]])
+    with pytest.raises(cd.InputError, match=r"Row 2, column 3 .* formula"):
+        cd.from_table(path, "u")
+    assert contents(cd.from_table(path, "u", columns=["x"])) == {"a": {"x": [1]}}
+
+
+def test_ids_that_excel_cut_to_15_digits_are_refused(tmp_path):
+    path = write_workbook(tmp_path / "b.xlsx", a=[["u", "x"], [1234567890123450, 1]])
+    with pytest.raises(cd.InputError, match="rounded"):
+        cd.from_table(path, "u")
+    assert cd.from_table(path, "u", dtypes={"u": "int64"}).client_ids == ["1234567890123450"]
+
+
+def test_an_index_that_pandas_saves_as_a_range_is_a_column(tmp_path):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"x": [1, 2]}, pandas.RangeIndex(5, 9, 2, name="u"))
+    frame.to_parquet(tmp_path / "t")
+    assert contents(cd.from_table(tmp_path / "t", "u")) == {"5": {"x": [1]}, "7": {"x": [2]}}

@@ -203,3 +203,18 @@ def test_importing_a_file_loads_no_tensorflow(tmp_path):
 cd.from_table({str(path)!r}, "u").arrays("a")
 sys.exit(bool({{"tensorflow", "duckdb"}} & set(sys.modules)))"""
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_polars_columns_that_arrow_lacks():
+    polars = pytest.importorskip("polars")
+    words, numbers = (
+        polars.Series(["x"], dtype=polars.Object),
+        polars.Series([5], dtype=polars.Int128),
+    )
+    frame = polars.DataFrame({"u": ["a"], "word": words, "n": numbers})
+    assert contents(cd.from_table(frame, "u")) == {"a": {"word": ["x"], "n": [5]}}
+
+
+def test_keys_that_spell_the_same_name_are_refused():
+    with pytest.raises(cd.InputError, match="named '1'"):
+        whole([{"a": {1: 5, "1": 6}}])

@@ -19,6 +19,7 @@ from tff_clientdata.ingest.tables import small_files
     [
         *("", "3,4,y", '3,4,"y,""z"""\n', '3,4,"y\nz"\n', "3,4,y\n\n,,\n", "a,b,c\n3,4,y\n"),
         *("3,4,y\nTotal,4,\n", "kg,cm,\n3,4,y\n", "3,4\n", "3,4,y,z\n", '3,4,"y\n', '3,4,"y"z\n'),
+        *("3,4,y\n1,1,y\n4,5,\n", "3,4,y\n1,1,y\n4,6,\n"),
         *('3,4,"y\\"z"\n', "3, 4, y\n", "3,4,y\r5,6,z\r", "3,NA,y\n", "3,oops,y\n", "3,4,\udce9\n"),
     ],
 )

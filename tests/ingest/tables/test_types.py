@@ -253,11 +253,12 @@ def test_typed_values_that_would_be_rounded_are_refused(values):
         (np.uint64([2**63 + 5]), [str(2**63 + 5)]),
         ([7.0, 7.5, 1e15], ["1000000000000000", "7", "7.5"]),
         ([7, "007", 7.0, "NA"], ["007", "7", "NA"]),
+        (pa.array([decimal.Decimal("7.00"), decimal.Decimal("7.50")]), ["7", "7.50"]),
         (np.array([True, False]), ["false", "true"]),
         ([b"a", "é", " o'b "], [" o'b ", "a", "é"]),
         (np.array(["2024-01-31"], "M8[D]"), ["2024-01-31"]),
     ],
-    ids=str,
+    ids=lambda value: str(list(value)),
 )
 def test_an_id_is_its_keys_own_text(keys, ids):
     assert cd.from_table({"u": keys, "x": np.ones(len(keys))}, "u").client_ids == ids
@@ -282,3 +283,35 @@ def test_doubtful_ids_are_refused(tmp_path):
     assert cd.from_table(path, "u", strip=False).client_ids == ["a", "a "]
     with pytest.raises(cd.InputError, match="too large to tell ids apart"):
         cd.from_table({"u": np.float32([2**24]), "x": [1]}, "u")
+
+
+@pytest.mark.parametrize(
+    ("keys", "dtype", "ids"),
+    [
+        (["7.0", "7", "-1.00", "007"], None, ["-1", "007", "7"]),
+        (["1.0", "1.1", "1.10"], None, ["1.0", "1.1", "1.10"]),
+        (["1.000", "1"], None, ["1", "1.000"]),
+        (["7.0", "7", "1e+05"], "string", ["1e+05", "7", "7.0"]),
+        (["7.0", "007", "1e+05"], "int64", ["100000", "7"]),
+    ],
+    ids=str,
+)
+def test_ids_that_floats_held_are_integers(tmp_path, keys, dtype, ids):
+    path = saved(tmp_path, "u,x\n" + "".join(f"{key},1\n" for key in keys))
+    assert cd.from_table(path, "u", dtypes=dtype and {"u": dtype}).client_ids == ids
+
+
+def test_a_late_id_never_changes_what_earlier_ones_were_taken_for(tmp_path):
+    path = saved(tmp_path, "u,x\n" + "7.0,1\n" * 30_000 + "7.5,1\n")
+    assert cd.from_table(path, "u").client_ids == ["7.0", "7.5"]
+    with pytest.raises(cd.InputError, match=r"row 30001 .*'7.5'.*'string'"):
+        cd.from_table(path, "u", memory_limit=SMALL)
+    path = saved(tmp_path, "u,x\na,1\n" + "7.0,1\n" * 30_000)
+    assert cd.from_table(path, "u", memory_limit=SMALL).client_ids == ["7.0", "a"]
+
+
+def test_long_durations_may_be_missing_if_none_is_rounded():
+    found = whole(pa.table({"v": pa.array([10**8, None], pa.duration("s"))}))
+    assert plain(found["v"]) == [10**17, None]
+    with pytest.raises(cd.InputError, match="round"):
+        whole(pa.table({"v": pa.array([10**17 + 1, None], pa.duration("ns"))}))

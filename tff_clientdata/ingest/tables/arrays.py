@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata import limits, nested, store
+from tff_clientdata import nested, store
 from tff_clientdata.errors import InputError
 from tff_clientdata.ingest.tables import columns, objects
-from tff_clientdata.ingest.tables.chunk import Chunk, Keep, Ready, Span, needed
+from tff_clientdata.ingest.tables.chunk import Chunk, Keep, Ready, Span, check_depth, needed
 from tff_clientdata.store import values as forms
 
 SOURCE = "the table"
@@ -49,8 +49,7 @@ def read_examples(element: Any, chunks: Iterable[Any], keep: Keep) -> Iterator[C
 
 def column(name: str, values: Any, depth: int = 0) -> Any:
     """Returns anything whose first axis is rows as a chunk's column."""
-    if depth > limits.MAX_NESTING:
-        raise InputError(f"The column {name!r} is nested over {limits.MAX_NESTING} deep.")
+    check_depth(name, depth)
     if isinstance(values, tuple) and values and np.isscalar(values[0]):
         values = list(values)
     if (pairs := nested.children(values)) is not None:
@@ -58,7 +57,7 @@ def column(name: str, values: Any, depth: int = 0) -> Any:
         return nested.rebuild(values, parts.values())
     library = type(values).__module__.partition(".")[0]
     if library == "polars":
-        values = values.to_arrow()
+        values = from_polars(name, values)
     elif library == "pandas" and values.ndim == 1 and not isinstance(values.dtype, np.dtype):
         values = _from_pandas(values)
     if isinstance(values, pa.ChunkedArray):
@@ -74,6 +73,13 @@ def column(name: str, values: Any, depth: int = 0) -> Any:
     if isinstance(values, list | range | collections.deque):
         return _from_objects(name, list(values))
     return _from_numpy(name, values)
+
+
+def from_polars(name: str, series: Any) -> Any:
+    """Returns a Polars series in Arrow, which would take objects for their addresses."""
+    if str(series.dtype) in ("Object", "Int128", "UInt128"):
+        return objects.to_arrow(name, series.to_list())
+    return series.to_arrow()
 
 
 def _from_pandas(series: Any) -> Any:

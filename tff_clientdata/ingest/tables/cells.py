@@ -26,8 +26,9 @@ _POINT = _NUMBER.replace("G", ",").replace("D", r"\.")
 _COMMA = _NUMBER.replace("G", r"\.").replace("D", ",")
 _INFINITY = r"^[+-]?(?i:inf|infinity)$"
 _BOOLEAN = r"^(?i:true|false)$"
+_DATE = r"^\d+[-/.]\d\d?[-/.]\d+(?:[ T][\d:.+Z-]+)?$"
 _TYPED = re.compile(
-    "|".join([_POINT, _COMMA, _INFINITY, _BOOLEAN, r"^\d+[-/.]\d\d?[-/.]\d+(?:[ T][\d:.+Z-]+)?$"])
+    f"(?P<number>{_POINT}|{_COMMA}|{_INFINITY})|(?P<bool>{_BOOLEAN})|(?P<date>{_DATE})"
 )
 _NOT_PLAIN = {"bool", "date", "has_comma", "dotted", "code", "huge"}
 _HEAD = 64
@@ -39,6 +40,12 @@ Evidence = dict[str, str]
 def is_typed(cell: str) -> bool:
     """Tells whether a cell spells a number, a boolean or a date."""
     return _TYPED.match(cell) is not None
+
+
+def kind(cell: str) -> str:
+    """Returns what a cell spells: a `"number"`, a `"bool"`, a `"date"`, or else a `"word"`."""
+    match = _TYPED.match(cell)
+    return (match and match.lastgroup) or "word"
 
 
 def note_integers(seen: Evidence, low: int, high: int) -> None:
@@ -233,7 +240,7 @@ def _ascii_digits(cells: pa.Array) -> pa.Array:
 
 def _has_leading_zero(cells: pa.Array) -> bool:
     """Tells whether any of these numbers starts like `007`, `-01`, `0x1F` or a phone number."""
-    first, bounds, text = strays.first_bytes(cells)
+    first, (bounds, text) = strays.first_bytes(cells), strays.raw(cells)
     if (first == ord("+")).any() and pc.match_substring_regex(cells, strays.PHONE).true_count:
         return True
     rows = np.flatnonzero(first <= ord("0"))  # Signs come before the digits in ASCII.

@@ -102,6 +102,12 @@ def needed(source: str, names: Sequence[str], keep: Keep) -> list[str]:
     return list(kept)
 
 
+def check_depth(name: str, depth: int) -> None:
+    """Raises if a column is past the limit on nesting."""
+    if depth > limits.MAX_NESTING:
+        raise InputError(f"The column {name!r} is nested over {limits.MAX_NESTING} deep.")
+
+
 def is_too_sparse(rows: int, columns: int, filled: int) -> bool:
     """Tells whether a table with so few values is past the limit on empty cells."""
     return rows * columns - filled > max(limits.MAX_EMPTY_CELLS, 99 * filled)

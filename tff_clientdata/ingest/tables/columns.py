@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tff_clientdata import limits, nested, store
+from tff_clientdata import nested, store
 from tff_clientdata.errors import InputError
-from tff_clientdata.ingest.tables.chunk import CELLS, Ready
+from tff_clientdata.ingest.tables.chunk import CELLS, Ready, check_depth
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.ingest.tables.scalars import Rule, Scalars, Where
 from tff_clientdata.store.values import offsets_of
@@ -79,8 +79,7 @@ class Column:
     ) -> None:
         self._options, self._keep, self._path, self._depth = options, keep, path, depth
         self._name = nested.path_name(path)
-        if depth > limits.MAX_NESTING:
-            raise InputError(f"The column {self._name!r} is nested over {limits.MAX_NESTING} deep.")
+        check_depth(self._name, depth)
         asked = options.dtypes or {}
         names = (nested.path_name(path[:end]) for end in range(len(path), 0, -1))
         self._dtype = next((asked[name] for name in names if name in asked), None)

@@ -8,16 +8,17 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from tff_clientdata import limits
 from tff_clientdata.errors import InputError
+from tff_clientdata.ingest.tables import body, strays
 from tff_clientdata.ingest.tables import dialect as dialects
 from tff_clientdata.ingest.tables import layout as layouts
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, Span, from_batches
-from tff_clientdata.ingest.tables.dialect import MAX_ROW_BYTES, QuoteError
+from tff_clientdata.ingest.tables.dialect import QuoteError
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.ingest.tables.streams import File
 
@@ -29,10 +30,9 @@ def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
     table = Table(file, options)
     if table.find_layout():
         names = table.layout.names
-        batches = layouts.body(file.path, table.layout, table.batches(), options)
-        wrapped = (layouts.as_cells(batch, names, keep, options) for batch in batches)
+        batches = body.read(file.path, table.layout, table.batches(), keep, options)
         semicolons = table.dialect.delimiter == ";"
-        yield from from_batches(file.path, names, wrapped, keep, semicolons=semicolons)
+        yield from from_batches(file.path, names, batches, keep, semicolons=semicolons)
     elif options.column_names is not None:
         yield Chunk(options.column_names, {}, [Span(file.path, 0, 0)])
     else:
@@ -63,11 +63,13 @@ class Table:
                 self._options,
                 declared[1] if declared else None,
             )
+            if self.dialect.delimiter == " " and self._options.skip_rows is None:
+                above += len(list(itertools.takewhile(lambda s: s[:2] == "# ", lines[above:])))
             ends, rows = self._sample(lines[above:], above, is_whole)
             filled = sum(any(row) for row in rows)
             if is_whole or filled >= 30 or (filled >= 3 and size >= 1 << 22):
                 break
-            if size > MAX_ROW_BYTES:
+            if size > limits.MAX_ROW_BYTES:
                 raise self._too_long()
             size *= 8
         if not any("".join(row).strip() for row in rows):
@@ -165,7 +167,7 @@ class Table:
                     yield batch
                 elif not more:
                     raise pa.ArrowInvalid("its last rows cannot be parsed")
-                elif len(data) > MAX_ROW_BYTES:
+                elif len(data) > limits.MAX_ROW_BYTES:
                     raise self._too_long()
                 more = stream.read(max(self._options.block_bytes, len(data) - cut))
                 data = data[cut:] + more
@@ -200,8 +202,8 @@ class Table:
     def _may_be_misquoted(self, batch: pa.RecordBatch) -> bool:
         """Looks for what a stray quote leaves, since Arrow's parser lets those pass."""
         for column in batch.columns if self.dialect.quote else ():
-            data = np.frombuffer(column.buffers()[2] or b"", np.uint8)
-            if not len(data) or data.min() > ord('"'):
+            data = strays.raw(column)[1]
+            if data.min() > ord('"'):
                 continue
             if (data == ord("\\")).any() and pc.match_substring(column, '\\"').true_count:
                 return True
@@ -214,8 +216,8 @@ class Table:
 
     def _too_long(self) -> InputError:
         return InputError(
-            f"A row of {self._file.path} is longer than {MAX_ROW_BYTES:,} bytes. If a quote "
-            "in it is plain text, pass quote=''."
+            f"A row of {self._file.path} is longer than {limits.MAX_ROW_BYTES:,} bytes. If a "
+            "quote in it is plain text, pass quote=''."
         )
 
 

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from tff_clientdata import limits
 from tff_clientdata.errors import InputError
 from tff_clientdata.ingest.tables import cells, layout
 from tff_clientdata.ingest.tables.options import Options
 
-MAX_ROW_BYTES = 1 << 28
 _DELIMITERS = (",", "\t", ";", "|", "::")
 _ANY_DELIMITER = re.compile("|".join(map(re.escape, _DELIMITERS)))
 _STAND_IN = "\x1f"
@@ -38,7 +38,7 @@ class Dialect(NamedTuple):
 
     def rows(self, lines: Iterable[str], strict: bool = True) -> Iterator[tuple[int, list[str]]]:
         """Yields the number of lines read so far, and the row that they end with."""
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+        csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_ROW_BYTES))
         delimiter = self.delimiter
         if len(delimiter) > 1:
             lines, delimiter = (
@@ -96,6 +96,8 @@ def sniff(lines: Sequence[str], options: Options, declared: str | None) -> Diale
             guarded = dialect._replace(escape="\\")
             dialect = max(dialect, guarded, key=lambda d: _strict_lines(lines, d))
         found.append(dialect)
+    if not given:
+        found = [dialect for dialect in found if not _is_incidental(lines, dialect)]
     if len(found) > 1:
         found.sort(key=lambda dialect: _score(lines, dialect, options), reverse=True)
     best = _sample(lines, found[0]) if found else []
@@ -103,9 +105,10 @@ def sniff(lines: Sequence[str], options: Options, declared: str | None) -> Diale
     if given or (count and count >= sum(map(any, best))):
         return found[0]
     aligned = Dialect(" ", quote, options.escape or "", spaced=True)
-    rows = [row for row in _sample(lines, aligned) if any(row)]
+    uncommented = list(itertools.dropwhile(lambda line: line.startswith("#"), lines))
+    rows = [row for row in _sample(uncommented, aligned) if any(row)]
     is_regular = rows and layout.common_width(rows)[1] == len(rows)
-    if is_regular and any(map(cells.is_typed, rows[-1])):
+    if is_regular and any(map(cells.is_typed, rows[-1])) and not cells.is_typed(" ".join(rows[-1])):
         return aligned
     return found[0] if count else Dialect(",", quote, options.escape or "")
 
@@ -113,6 +116,18 @@ def sniff(lines: Sequence[str], options: Options, declared: str | None) -> Diale
 def _sample(lines: Sequence[str], dialect: Dialect) -> list[list[str]]:
     rows = itertools.islice(dialect.rows(lines, strict=False), layout.SAMPLE_ROWS)
     return [row for _, row in rows]
+
+
+def _is_incidental(lines: Sequence[str], dialect: Dialect) -> bool:
+    """Tells whether a delimiter is only in some of the text of a table with one column."""
+    rows = _sample(lines, dialect)
+    width, count = layout.common_width(rows)
+    above = list(itertools.takewhile(lambda row: len(row) != width, rows))
+    if not count or not above or len(above[0]) != 1 or not above[-1]:  # A gap sets off a title.
+        return False
+    rows = rows[len(above) :]
+    has_values = any(cells.is_typed(cell) for row in rows if len(row) == width for cell in row)
+    return not has_values and sum(len(row) == 1 and any(row) for row in rows) >= count
 
 
 def _is_spaced(lines: Sequence[str], dialect: Dialect) -> bool:

@@ -74,8 +74,17 @@ def _parts(
 
 def _alike(files: Files, options: Options, keep: Keep) -> Iterator[Chunk]:
     first = None
+    known: set[str] = set()
     for path, constants, chunks in _parts(files, options, keep):
         for number, chunk in enumerate(chunks):
+            if not number and chunk.names:  # Rows of JSON may lack any key, but hardly all.
+                if known and known.isdisjoint(chunk.names):
+                    raise InputError(
+                        f"{path} has none of the columns of the files before it, but "
+                        f"{list(chunk.names[:10])}. Pass a glob or a list of only the table's "
+                        "files, or column_names= if they have no header."
+                    )
+                known.update(chunk.names)
             if added := {k: v for k, v in constants.items() if k not in chunk.names}:
                 repeated = {
                     name: CELLS.wrap_array(pa.repeat(pa.scalar(value, pa.string()), len(chunk)))

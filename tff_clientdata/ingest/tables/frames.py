@@ -22,6 +22,12 @@ def read_pandas(frame: Any, keep: Keep) -> Iterator[Chunk]:
     yield from arrays.read(levels | series, keep)
 
 
+def read_polars(frame: Any, keep: Keep) -> Iterator[Chunk]:
+    """Yields a Polars `DataFrame`."""
+    kept = {name: arrays.from_polars(name, frame[name]) for name in frame.columns if keep(name)}
+    yield from from_batches(arrays.SOURCE, frame.columns, pa.table(kept).to_batches(), keep)
+
+
 def read_arrow(table: pa.Table, keep: Keep) -> Iterator[Chunk]:
     """Yields an Arrow table, batch by batch."""
     yield from from_batches(arrays.SOURCE, column_names(table.schema), table.to_batches(), keep)

@@ -27,7 +27,8 @@ def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
     """Yields the objects, a block of lines at a time. A key that one lacks is a missing value."""
     start, line = 0, 1
     schema = None
-    for block in _blocks(file, options):
+    is_guessed = not (options.format or file.is_named_json_lines)
+    for block, is_last in _blocks(file, options):
         table = _by_arrow(block, schema)
         if table is None:
             records = _by_python(file.path, block, line)
@@ -36,12 +37,26 @@ def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
         else:
             names, size, schema = table.column_names, len(table), table.schema
             columns = {name: table[name].combine_chunks() for name in names if keep(name)}
+        if is_guessed and (start, size) == (0, 1) and is_last and block.lstrip()[:1] == b"{":
+            _check_is_row(file.path, records[0] if table is None else table.to_pylist()[0])
         yield Chunk(names, columns, [Span(file.path, start, size)], is_open=True)
         start, line = start + size, line + block.count(b"\n")
 
 
-def _blocks(file: File, options: Options) -> Iterator[bytes]:
-    """Yields whole lines, or all of a file that is one list."""
+def _check_is_row(source: str, record: dict[str, Any]) -> None:
+    """Refuses a file's only object if it has no single value, or a list that may be the rows."""
+    values = record.values()
+    has_rows = any(isinstance(v, list) and len(v) > 1 and isinstance(v[0], dict) for v in values)
+    if has_rows or all(isinstance(value, list | dict) for value in values):
+        raise InputError(
+            f"{source} is one JSON object, with the keys {list(record)[:10]}, and not a list of "
+            "rows. Save it with an object for each row (in pandas, orient='records'), use "
+            "from_leaf if it is LEAF's, or pass format='json' if it is a single row."
+        )
+
+
+def _blocks(file: File, options: Options) -> Iterator[tuple[bytes, bool]]:
+    """Yields whole lines, or all of a file that is one list, and whether they are the last."""
     with file.utf8(options.encoding) as raw:
         stream = io.BufferedReader(raw)
         block = stream.read(options.block_bytes)
@@ -57,8 +72,9 @@ def _blocks(file: File, options: Options) -> Iterator[bytes]:
                     )
                 if rest == stream.readline and piece.endswith(b"\n"):
                     break
-            yield b"".join(pieces)
-            if not (block := stream.read(options.block_bytes)):
+            block = stream.read(options.block_bytes)
+            yield b"".join(pieces), not block
+            if not block:
                 return
 
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from tff_clientdata import limits
 from tff_clientdata.errors import InputError
-from tff_clientdata.ingest.tables.chunk import CELLS, is_too_sparse
+from tff_clientdata.ingest.tables.chunk import CELLS, check_depth, is_too_sparse, needed
 from tff_clientdata.store.values import offsets_of
 
 _SINGLE = (
@@ -28,8 +28,7 @@ _ABSENT = ("NoneType", "NAType", "NaTType")
 
 def to_arrow(name: str, values: Sequence[Any], depth: int = 0) -> pa.Array:
     """Returns a column's values: single values, lists or dicts. A mix of types becomes cells."""
-    if depth > limits.MAX_NESTING:
-        raise InputError(f"The column {name!r} is nested over {limits.MAX_NESTING} deep.")
+    check_depth(name, depth)
     types = set(map(type, values))
     if len(types) > 1 or any(kind.__name__ in _ABSENT[1:] for kind in types):
         values = [None if _is_absent(value) else value for value in values]
@@ -72,6 +71,7 @@ def keys_of(name: str, records: Sequence[Any], keep: Any = None) -> list[Any]:
     """Returns the needed keys of some dicts, unless they are too many to be columns."""
     counts = collections.Counter(itertools.chain.from_iterable(records))
     keys = [key for key in counts if keep is None or keep(str(key))]
+    needed(repr(name) if name else "the table", list(map(str, keys[: limits.MAX_FEATURES])), bool)
     filled = sum(counts[key] for key in keys)
     if len(keys) > limits.MAX_FEATURES or is_too_sparse(len(records), len(keys), filled):
         raise InputError(

@@ -1,6 +1,6 @@
 """Parquet files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -19,6 +19,7 @@ def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
         reader = _open(source, "us")
         names = frames.column_names(reader.schema_arrow)
         kept = needed(file.path, names, keep)
+        index = {n: rows for n, rows in _range_index(reader).items() if n not in names}
         size = _batch_size(reader, kept, 4 * options.block_bytes)
         batches = reader.iter_batches(size, columns=kept)
         if legacy := [
@@ -26,8 +27,27 @@ def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
         ]:
             nanoseconds = _open(source, "ns").iter_batches(size, columns=kept)
             batches = (_exact(*pair, legacy) for pair in zip(batches, nanoseconds, strict=True))
+        for name, rows in index.items():
+            batches = _numbered(batches, name, rows)
         images = pictures.declared(reader.schema_arrow, options)
-        yield from from_batches(file.path, names, batches, keep, images=images)
+        yield from from_batches(file.path, [*index, *names], batches, keep, images=images)
+
+
+def _range_index(reader: pq.ParquetFile) -> dict[str, range]:
+    """Returns a named index of evenly spaced integers, which pandas saves only as metadata."""
+    try:
+        (index,) = reader.schema_arrow.pandas_metadata["index_columns"]
+        name, rows = index["name"], range(index["start"], index["stop"], index["step"])
+        fits = len(rows) == reader.metadata.num_rows and max(abs(rows[0]), abs(rows[-1])) < 2**63
+        return {str(name): rows} if fits and name is not None else {}
+    except (TypeError, LookupError, ValueError, OverflowError):  # No such metadata.
+        return {}
+
+
+def _numbered(batches: Iterable[pa.RecordBatch], name: str, rows: range) -> Iterator[Any]:
+    for batch in batches:
+        own, rows = rows[: len(batch)], rows[len(batch) :]
+        yield batch.append_column(name, pa.array(own, pa.int64()))
 
 
 def _open(source: Any, int96_unit: str) -> pq.ParquetFile:

@@ -51,6 +51,8 @@ def expand(source: Any, subfolders: bool = True) -> Files:
         while glob.escape(root) != root and not os.path.isdir(root):
             root = os.path.dirname(root)
         found = glob.glob(glob.escape(root) + path[len(root) :], recursive=True)
+    if any(file.endswith(".arrow") for file in found):  # As Hugging Face saves a dataset.
+        found = [f for f in found if os.path.basename(f) not in ("dataset_info.json", "state.json")]
     files = []
     for file in sorted(found, key=_natural):
         *folders, name = os.path.normpath(file[len(root) :].lstrip(os.sep)).split(os.sep)

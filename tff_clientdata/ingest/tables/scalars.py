@@ -54,6 +54,12 @@ def is_text(kind: pa.DataType) -> bool:
     return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
+def _is_whole_seconds(nanoseconds: pa.Array) -> bool:
+    """Tells whether durations are whole seconds under 146 years, which float64 holds exactly."""
+    seconds, rest = np.divmod(nanoseconds.drop_null().to_numpy(), 10**9)
+    return not rest.any() and bool(np.abs(seconds).max() < 2**62 // 10**9)
+
+
 class Scalars:
     """A column of single values: `observe` each batch, then `convert` it by the `rule`."""
 
@@ -113,7 +119,11 @@ class Scalars:
             if kind != pa.bool_():
                 self._cells.tally.numbers += len(array) - array.null_count
             if pa.types.is_integer(kind) and array.null_count < len(array):
-                cells.note_integers(self._seen, *pc.min_max(array).as_py().values())
+                found: cells.Evidence = {}
+                cells.note_integers(found, *pc.min_max(array).as_py().values())
+                if pa.types.is_duration(given.type) and _is_whole_seconds(array):
+                    found.pop("inexact", None)
+                self._seen.update(found | self._seen)
         elif not pa.types.is_null(kind):
             raise self._refusal(f"has the type {kind}, which no tensor has", "Convert it")
         self._array = array

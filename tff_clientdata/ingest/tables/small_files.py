@@ -3,6 +3,7 @@
 This is only a short cut. Files that show anything that needs a closer look are read one by one.
 """
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from tff_clientdata.errors import InputError
-from tff_clientdata.ingest.tables import cells, delimited
-from tff_clientdata.ingest.tables import layout as layouts
+from tff_clientdata.ingest.tables import body, cells, delimited, headers, totals
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, Span, needed
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.ingest.tables.paths import Files
 from tff_clientdata.ingest.tables.streams import File
+from tff_clientdata.store.values import ranges
 
 _SMALL_BYTES = 1 << 16
 
@@ -33,15 +34,15 @@ def runs(files: Files, budget: int) -> Iterator[Run]:
     """Yields the files in order, in runs of about `budget` bytes at most."""
     run, size = None, 0
     for path, constants in files:
-        header, newline, body = _whole(path).partition(b"\n")
+        header, newline, rest = _whole(path).partition(b"\n")
         header = header + newline if newline else b""
         if run and not (header and size < budget and run[1:3] == (constants, header)):
             yield run
             run, size = None, 0
         run = run or Run([], constants, header, [])
         run.paths.append(path)
-        run.bodies.append(body if not body or body.endswith(b"\n") else body + b"\n")
-        size += len(body)
+        run.bodies.append(rest if not rest or rest.endswith(b"\n") else rest + b"\n")
+        size += len(rest)
     if run:
         yield run
 
@@ -54,25 +55,36 @@ def read(run: Run, options: Options, keep: Keep) -> Chunk | None:
     data = b"".join(run.bodies)
     if table is None or not data or not _is_plain(run.header, data, table):
         return None
-    layout, sizes = table.layout, np.array([body.count(b"\n") for body in run.bodies])
+    layout, sizes = table.layout, np.array([own.count(b"\n") for own in run.bodies])
     batch = table.parse(data, len(data))
-    if batch is None or not len(batch) == len(layouts.data_rows(batch, layout)) == sizes.sum():
+    if batch is None or len(batch) != sizes.sum():
         return None
-    stops = sizes.cumsum()[sizes > 0]
-    tops = _rows(batch, stops - sizes[sizes > 0])
-    usual = layouts.word_positions(tops[0], options) if sizes[0] else set()
-    if any(
-        len(words := layouts.word_positions(top, options)) > 1 and words - usual for top in tops
-    ):
+    if len(body.data_rows("", batch, layout._replace(may_repeat=False))) < len(batch):
+        return None
+    starts = sizes.cumsum() - sizes
+    words = [
+        {at for at, cell in enumerate(top) if headers.kind(cell.strip(), options) == "word"}
+        for top in _rows(batch, starts[sizes > 0])
+    ]
+    if any(len(own) > 1 and not (sizes[0] and own <= words[0]) for own in words):
         return None  # Perhaps a row of units.
-    ends = (stops[:, None] - 1 - np.arange(layouts.FOOTER_ROWS)).clip(0).ravel()
-    if any(map(layouts.starts_like_totals, _rows(batch, ends))):
-        return None
+    if options.skip_footer is None:
+        _refuse_totals(run.paths, batch, starts, sizes)
     kept = needed(run.paths[0], layout.names, keep)
-    named = layouts.as_cells(batch, layout.names, keep, options)
+    named = body.as_cells(batch, layout.names, keep, options)
     spans = [Span(path, 0, size) for path, size in zip(run.paths, sizes.tolist(), strict=True)]
     columns = {name: named.column(name) for name in kept}
     return Chunk(layout.names, columns, spans, semicolons=table.dialect.delimiter == ";")
+
+
+def _refuse_totals(
+    paths: list[str], batch: pa.RecordBatch, starts: np.ndarray, sizes: np.ndarray
+) -> None:
+    counts = sizes.clip(max=totals.LAST_ROWS)
+    last = iter(_rows(batch, ranges(starts + sizes - counts, counts)))
+    for path, start, size, count in zip(paths, starts, sizes, counts, strict=True):
+        if totals.are_possible(list(itertools.islice(last, count))):
+            totals.refuse(path, pa.table(batch.slice(start, size)), is_whole=True)
 
 
 def _whole(path: str) -> bytes:

@@ -21,13 +21,18 @@ _PLACEHOLDERS = {"-", "--", "\u2013", "\u2014", ".", "..", "..."}
 _FEW_WORDS = 5
 
 
-def first_bytes(cells: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns each cell's first byte (any if it is empty), the cells' bounds, and all the bytes."""
+def raw(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the cells' bounds, and the bytes that those index, up to the last cell's end."""
     _, offsets, data = cells.buffers()
     width = np.dtype(np.int64 if pa.types.is_large_string(cells.type) else np.int32)
     bounds = np.frombuffer(offsets, width, len(cells) + 1, cells.offset * width.itemsize)
-    text = np.frombuffer(data or b"\0", np.uint8)
-    return text.take(bounds[:-1], mode="clip"), bounds, text
+    return bounds, np.frombuffer(data or b"\0", np.uint8)[: max(bounds[-1], 1)]
+
+
+def first_bytes(cells: pa.Array) -> np.ndarray:
+    """Returns each cell's first byte, or any if it is empty."""
+    bounds, text = raw(cells)
+    return text.take(bounds[:-1], mode="clip")
 
 
 def without_units(cells: pa.Array) -> tuple[pa.Array, set[str]]:
@@ -62,7 +67,7 @@ class Tally:
         cells = cells.drop_null()
         if self._has_codes or not len(cells):
             return
-        is_number = _MAY_START[first_bytes(cells)[0]]
+        is_number = _MAY_START[first_bytes(cells)]
         maybe = cells.filter(is_number)
         matches = pc.match_substring_regex(maybe, _NUMERIC)
         if matches.true_count:

@@ -83,9 +83,15 @@ class File:
         if found := _match(_FORMATS, self.head):
             return found
         text = self.head.decode(encoding or "utf-8", "replace").lstrip("\ufeff")
-        is_json = re.match(r'\s*(\[\s*)?\{\s*["}]', text)
-        is_named_json = re.search(r"(?i)\.(jsonl|ndjson)(\.\w+)?$", self.path)
-        return "json" if is_json or is_named_json else "csv"
+        is_json = re.match(r'\s*((\[\s*)?\{\s*["}]|\[\s*(\[|[-\d.]+,|"[^"]*",))', text)
+        if self.path.lower().endswith(".json"):  # So that a comment on top is named as the fault.
+            is_json = is_json or re.search(r'\{\s*"', text)
+        return "json" if is_json or self.is_named_json_lines else "csv"
+
+    @property
+    def is_named_json_lines(self) -> bool:
+        """Whether its suffix is that of JSON Lines."""
+        return re.search(r"(?i)\.(jsonl|ndjson)(\.\w+)?$", self.path) is not None
 
     @property
     def is_packed(self) -> bool:

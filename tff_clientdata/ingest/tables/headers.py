@@ -1,0 +1,154 @@
+"""Whether a row of cells holds names or data, told from the rows below it."""
+
+import itertools
+import re
+from collections.abc import Sequence
+
+from tff_clientdata.errors import InputError
+from tff_clientdata.ingest.tables import cells
+from tff_clientdata.ingest.tables.options import Options
+
+MISSING = frozenset(cells.MISSING)
+Row = Sequence[str]
+
+
+def kind(cell: str, options: Options) -> str | None:
+    """Returns `"number"`, `"bool"`, `"date"` or `"word"`, or `None` if the cell is missing."""
+    return None if cell in MISSING or cell in (options.missing or ()) else cells.kind(cell)
+
+
+def is_named(row: Row, options: Options) -> bool:
+    """Tells whether a row holds the names that the caller used."""
+    if options.column_names is not None:
+        return [c.casefold() for c in row if c] == [n.casefold() for n in options.column_names]
+    return any(name in row and not cells.is_typed(name) for name in options.expected)
+
+
+def typed_columns(rows: Sequence[Row], options: Options) -> set[int]:
+    """Returns the positions of the columns whose first values are mostly not words."""
+    found = set()
+    for at, column in enumerate(itertools.zip_longest(*rows, fillvalue="")):
+        head = list(itertools.islice(filter(None, (kind(cell, options) for cell in column)), 5))
+        if head.count("word") * 2 < len(head):
+            found.add(at)
+    return found
+
+
+def against(row: Row, body: Sequence[Row], options: Options) -> tuple[int, int]:
+    """Counts a row's words, and its typed cells, that stand above typed columns."""
+    kinds = {at: found for at, cell in enumerate(row) if (found := kind(cell, options))}
+    if "word" not in kinds.values():
+        return 0, len(kinds)
+    above = [kinds[at] for at in typed_columns(body, options) & kinds.keys()]
+    return above.count("word"), len(above) - above.count("word")
+
+
+def could_be_data(header: Row, body: Sequence[Row], options: Options) -> bool:
+    """Tells whether a row of data might equal a header: one of few words, none above numbers."""
+    words = sum(kind(cell, options) == "word" for cell in header)
+    return words < 3 and not against(header, [row for row in body if row != header], options)[0]
+
+
+def is_header(source: str, top: Row, body: Sequence[Row], options: Options) -> bool:
+    """Tells whether the table's first row holds names, and raises if it may be either."""
+    if is_named(top, options):
+        return True
+    words, typed = against(top, body, options)
+    if options.column_names is not None:
+        if not words or (words > 1 and not typed):
+            return words > 0
+    elif words > typed or (words and _counts_up(top)) or _is_indexed(top, body):
+        return True
+    elif not words and any(map(cells.is_typed, top)):
+        is_unnamed = all(top) and any(re.fullmatch(r"column\d+", n) for n in options.expected)
+        if is_unnamed or not _may_be_numbered(top, body, options):
+            return False
+    elif not words and not _recurs(top, body):  # Text over text; numbers have nothing above.
+        numbers = typed_columns(body, options)
+        if not numbers or (numbers == {0} and not top[0]):  # As pandas writes its index.
+            return True
+    raise InputError(
+        f"The first row of {source}, {list(top[:8])}, may be names or data. Pass header=True or "
+        "header=False."
+    )
+
+
+def _is_indexed(top: Row, body: Sequence[Row]) -> bool:
+    """Tells whether the rows count from 0 below an empty corner, as pandas writes them."""
+    return not top[0] and bool(body) and all(row[0] == str(at) for at, row in enumerate(body))
+
+
+def _recurs(top: Row, body: Sequence[Row]) -> bool:
+    """Tells whether a cell comes again in its column, as a name would not."""
+    pairs = (pair for row in body if row != top for pair in zip(top, row, strict=False))
+    return any(name and name == cell for name, cell in pairs)
+
+
+def _counts_up(row: Row) -> bool:
+    """Tells whether a row's numbers are like the names 0, 1, 2 or 2023, 2024."""
+    numbers = _integers([cell for cell in row if cells.is_typed(cell)])
+    if len(numbers) < 2 or numbers != list(range(numbers[0], numbers[0] + len(numbers))):
+        return False
+    return len(numbers) > 2 or numbers[0] == 0 or 1900 <= numbers[0] <= 2100
+
+
+def _integers(row: Row) -> list[int]:
+    """Returns the cells as numbers if all are small integers, and otherwise none."""
+    return list(map(int, row)) if all(c.isdecimal() and len(c) < 9 for c in row) else []
+
+
+def _rises(row: Row) -> bool:
+    try:
+        return all(float(a) < float(b) for a, b in itertools.pairwise(row))
+    except ValueError:
+        return False
+
+
+def _may_be_numbered(top: Row, body: Sequence[Row], options: Options) -> bool:
+    """Tells whether a row with no word above numbers may yet be names, as in `name,10,20`."""
+    body = [row for row in body if len(row) >= len(top)]
+    if _counts_up(top) and not (body and _counts_up(body[0])):
+        return True
+    if not body:
+        return False
+    numbers: list[tuple[str, Row]] = []  # Each cell of the row, with the values below it.
+    words: list[tuple[str, Row]] = []
+    for cell, column in zip(top, zip(*body, strict=True), strict=False):
+        own, below = kind(cell, options), [other for other in column if other not in MISSING]
+        if own and below and all(cells.kind(other) != own for other in below):
+            return True
+        if own in ("number", "word"):
+            (numbers if own == "number" else words).append((cell, below))
+    names = [cell for cell, _ in numbers]
+    if not names or not _rises(names):
+        return False
+    integers, values = _integers(names), [value for _, below in numbers for value in below]
+    if len(integers) > (not words) and integers[0] >= 1900 and integers[-1] <= 2100:
+        return sum(bool(re.fullmatch(r"(19|20)\d\d", v)) for v in values) * 2 < len(values)
+    if not words:
+        if list(top) == ["0"]:  # The name that pandas gives a single column.
+            return "0" not in values and values[:1] != ["1"]
+        return len(integers) > 2 and sum(map(str.isdecimal, values)) * 10 < len(values)
+    if any(_shape(cell) in map(_shape, below) for cell, below in words):
+        return False  # The word is like the others of its column.
+    if all(len(below) >= 4 * len(set(below)) for _, below in words):
+        return True  # It is alone among a few categories.
+    if len(names) < 2:
+        return False
+    if not integers:
+        return all("." in name for name in names) and not any("." in value for value in values)
+    places = [at for at, cell in enumerate(top) if kind(cell, options) == "number"]
+    rising = sum(_rises([row[at] for at in places]) for row in body)
+    return rising * 4 < len(body) * 3 or not any(_is_among(*pair) for pair in numbers)
+
+
+def _shape(word: str) -> str:
+    """Returns a word, or the same for all codes with digits, such as `u7`."""
+    return "0" if re.search(r"\d", word) else word
+
+
+def _is_among(number: str, others: Row) -> bool:
+    """Tells whether a number is neither below nor above all of the others."""
+    return not (
+        all(_rises([number, o]) for o in others) or all(_rises([o, number]) for o in others)
+    )
