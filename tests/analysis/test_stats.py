@@ -42,6 +42,16 @@ def test_counts_labels_of_any_type(values):
     json.dumps(cd.stats.summarize(data, "y").to_dict(), allow_nan=False)
 
 
+@pytest.mark.parametrize("values", [np.int8([-128, 0, 127]), np.uint64([3, 4, 9]), np.int64([5])])
+@pytest.mark.parametrize("scale", [1, 20_000])
+def test_counts_integers_in_a_narrow_range(values, scale):
+    sizes = np.array([0, 3, 0, 0, 7, 1, 4, 0]) * scale
+    column = np.random.default_rng(0).choice(values, sizes.sum())
+    data = stored({"x": np.zeros(len(column)), "y": column}, sizes, memory_limit=1 << 20)
+    assert_counts_match_arrays(data)
+    assert cd.stats.label_counts(data.select("y"), "y").labels.dtype == values.dtype
+
+
 def test_counts_clients_that_span_batches():
     sizes = [3, 0, 1_500_000, 700_000, 5]
     data = stored({"y": np.arange(sum(sizes)) % 5003}, sizes, memory_limit=4 << 20)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata import progress, store
+from tff_clientdata import store
 from tff_clientdata.analysis import features
-from tff_clientdata.clientdata import arrow
+from tff_clientdata.clientdata import arrow, bulk
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.errors import InputError
 
@@ -19,18 +19,6 @@ class Cells(NamedTuple):
     clients: np.ndarray
     labels: np.ndarray
     counts: np.ndarray
-
-
-def owned_rows(data: ClientData) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
-    """Yields batches of all examples, with the position of each one's client."""
-    seen = 0
-    with progress.bar(label="Counting", unit=" clients", total=len(data)) as bar:
-        for batch, sizes, continued in data._rows_at(np.arange(len(data))):
-            begun = len(sizes) - continued
-            seen += begun
-            bar.update(begun)
-            if len(batch):
-                yield np.arange(seen - len(sizes), seen).repeat(sizes), batch
 
 
 class LabelCounter:
@@ -68,7 +56,7 @@ class LabelCounter:
 
     def _encoded(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Yields each row's client, a batch's distinct values, and each row's place in them."""
-        for owners, batch in owned_rows(self.data):
+        for owners, batch in bulk.batches(self.data, "Counting"):
             column = batch.column(self._column)
             if pa.types.is_fixed_size_list(column.type):
                 column = column.flatten()

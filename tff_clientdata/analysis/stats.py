@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tff_clientdata.analysis import features, text
-from tff_clientdata.analysis.counting import LabelCounter, owned_rows
+from tff_clientdata.analysis import dense, features, text
+from tff_clientdata.analysis.counting import LabelCounter
 from tff_clientdata.analysis.summary import LabelSummary, Spread, Summary
+from tff_clientdata.clientdata import bulk
 from tff_clientdata.clientdata.arrow import ArrowClientData
 from tff_clientdata.clientdata.backend import check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
@@ -82,6 +83,8 @@ def label_counts(data: ClientData, label: str | int) -> LabelCounts:
         InputError: As in `summarize`, or if the table would have over 2**30 cells.
     """
     check_is_client_data(data, "data")
+    if counted := dense.count(data, label):
+        return LabelCounts(*counted)
     counter = LabelCounter(data, label)
     width = len(counter.labels)
     if len(data) * width > MAX_TABLE_CELLS:
@@ -136,9 +139,9 @@ def _measure(data: ClientData, sizes: np.ndarray | None) -> tuple[np.ndarray, in
         each = sum(math.prod(f.parts[0].inner) * f.numpy_dtype.itemsize for f in listed)
         return sizes, int(sizes.sum()) * each
     if type(data) is ArrowClientData and len(listed) == len(data._store.features):
-        return data.client_sizes(), sum(shard.size for shard in data._store.manifest.shards)
+        return data.client_sizes(), data._store.num_bytes
     found, num_bytes = np.zeros(len(data), np.int64), 0
-    for owners, batch in owned_rows(data):
+    for owners, batch in bulk.batches(data, "Counting"):
         np.add.at(found, owners, 1)
         num_bytes += batch.nbytes
     return found if sizes is None else sizes, num_bytes

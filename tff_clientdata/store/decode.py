@@ -67,6 +67,13 @@ class _PartReader(NamedTuple):
         values = np.frombuffer(shard, numpy_dtype(part.dtype), items, next(starts))
         return cls(part, lists, None, values.reshape(count, *part.inner) if part.inner else values)
 
+    def views(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        for offsets, width in (self.list_offsets, 1), (self.string_offsets, self.part.width):
+            if offsets is not None:
+                yield offsets[start * width : stop * width + 1]
+                start, stop = offsets.item(start * width), offsets.item(stop * width)
+        yield self.values[start:stop]
+
     def read(self, start: int, stop: int) -> Run:
         part, offsets, strings, values = self
         if offsets is not None:
@@ -115,6 +122,11 @@ class ColumnReader:
     def runs(self, start: int, stop: int) -> list[Run]:
         """Returns the stored parts of the examples from `start` to `stop`."""
         return [part.read(start, stop) for part in self._parts]
+
+    def views(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        """Yields the memory that holds these examples. Each is read only to find the next."""
+        for part in self._parts:
+            yield from part.views(start, stop)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         return _assemble(self._feature, self.runs(rows.start, rows.stop))

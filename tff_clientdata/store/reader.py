@@ -3,6 +3,7 @@
 import bisect
 import contextlib
 import functools
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from tff_clientdata.errors import StoreError
-from tff_clientdata.store import files, manifest
+from tff_clientdata.store import files, manifest, readahead
 from tff_clientdata.store.block import Block, Columns, checked
 from tff_clientdata.store.ids import IdIndex
 from tff_clientdata.store.shards import BLOCK_BYTES
@@ -61,6 +62,7 @@ class Store:
         self, folder: str, contents: manifest.Manifest, temporary: TemporaryFolder | None = None
     ) -> None:
         self.folder, self.manifest, self.temporary = folder, contents, temporary
+        self._disk_reads = readahead.disk_reads()
         for file in contents.files:
             files.check_size(folder, file)
         self.columns = Columns(contents.element)
@@ -117,10 +119,14 @@ class Store:
         return self.columns.schema
 
     @functools.cached_property
+    def num_bytes(self) -> int:
+        """The size of the examples on disk."""
+        return sum(shard.size for shard in self.manifest.shards)
+
+    @functools.cached_property
     def row_bytes(self) -> int:
         """The mean size of an example on disk, rounded up."""
-        size = sum(shard.size for shard in self.manifest.shards)
-        return size // max(1, self.manifest.num_examples) + 1
+        return self.num_bytes // max(1, self.manifest.num_examples) + 1
 
     @functools.cached_property
     def piece_rows(self) -> int:
@@ -205,6 +211,22 @@ class Store:
         except SIGNS_OF_DAMAGE as error:
             raise self.damaged(error) from error
         return pieces[0] if len(pieces) == 1 else [*map(np.concatenate, zip(*pieces, strict=True))]
+
+    def is_cold(self) -> bool:
+        """Tells whether the process has read from a disk since the last call, or since opening."""
+        before, self._disk_reads = self._disk_reads, readahead.disk_reads()
+        return before != self._disk_reads
+
+    def read_ahead(self, positions: np.ndarray, columns: Sequence[int]) -> None:
+        """Has the disk read these clients, all at once and in the background."""
+        with self.reporting_damage():
+            spans = [span for position in positions.tolist() for span in self.spans(position)]
+            views = [block.reader(c).views(a, b) for block, a, b in spans for c in columns]
+            # Every client's offsets are asked for before any are read to find its values.
+            for own in itertools.zip_longest(*views):
+                for view in own:
+                    if view is not None:
+                        readahead.request(view)
 
     def rows(self, positions: np.ndarray, columns: Sequence[int]) -> Iterator[Rows]:
         """Yields the rows of many clients in this order, in batches of bounded size."""

@@ -1,0 +1,28 @@
+"""Asking the system for many parts of mapped files at once, while they are not in memory.
+
+A page fault reads its surroundings and waits, so a cohort on disk would come a piece at a time.
+"""
+
+import ctypes
+import mmap
+import resource
+
+import numpy as np
+
+_REQUEST_BYTES = 128 << 10  # Linux cuts a request short at the disk's read-ahead, at least this.
+_madvise = ctypes.CDLL(None).madvise
+_madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+def disk_reads() -> int:
+    """Returns a count that grows whenever this process reads from a disk."""
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_inblock + usage.ru_majflt
+
+
+def request(view: np.ndarray) -> None:
+    """Starts reading a contiguous view of a mapped file into memory, without waiting for it."""
+    start = view.ctypes.data
+    stop = start + view.nbytes
+    for at in range(start - start % mmap.PAGESIZE, stop, _REQUEST_BYTES):
+        _madvise(at, min(_REQUEST_BYTES, stop - at), mmap.MADV_WILLNEED)
