@@ -10,6 +10,8 @@ import numpy as np
 
 from tff_clientdata.errors import InputError
 
+_INTEGERS = (int, np.integer)
+
 
 def refusal(name: str, wanted: str, value: Any) -> InputError:
     """Returns the error for an argument that is not what it must be."""
@@ -18,7 +20,7 @@ def refusal(name: str, wanted: str, value: Any) -> InputError:
 
 def integer(name: str, value: Any, minimum: int = 1, maximum: int = 2**62) -> int:
     """Checks a whole number."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < minimum:
+    if isinstance(value, bool) or not isinstance(value, _INTEGERS) or value < minimum:
         raise refusal(name, f"an integer of at least {minimum}", value)
     if value > maximum:
         raise refusal(name, f"at most {maximum:,}", value)

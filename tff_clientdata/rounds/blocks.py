@@ -61,7 +61,7 @@ class BlockGatherer:
                 return self._from_many(rows + starts.repeat(counts), starts, counts)
             rows = rows + (starts - source.bounds[number] if number else starts).repeat(counts)
             block = source.block(number)
-            arrays = [_take(_whole(own), rows) for own in block.sources(self._single)]
+            arrays = [_take(own, rows) for own in block.sources(self._single)]
             for columns in self._tables:
                 arrays.append(block.take_scalars(columns, rows))
             return arrays
@@ -116,7 +116,8 @@ def _whole(source: Any) -> np.ndarray:
 # The rows are in range, and `take` buffers its output unless told to clip them.
 
 
-def _take(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _take(source: Any, rows: np.ndarray) -> np.ndarray:
+    values = _whole(source)
     if len(rows) * values.strides[0] < buffers.SMALL_BYTES:
         return values.take(rows, 0)
     return values.take(rows, 0, buffers.empty((len(rows), *values.shape[1:]), values.dtype), "clip")

@@ -55,14 +55,14 @@ class Cohort:
     @property
     def num_steps(self) -> np.ndarray:
         """Each client's number of batches, as int64."""
-        return self._counts.steps.copy()
+        return self._loader.schedule.batches(self._counts)[0]
 
     def __len__(self) -> int:
         return len(self._ids)
 
     def __iter__(self) -> Iterator[tuple[Any, list[Any]]]:
         batches = itertools.chain.from_iterable(map(self._loader.batches, self._groups()))
-        return zip(self._ids, batches, strict=True)
+        return zip(self._ids, batches)  # noqa: B905  `strict` costs as much as a batch.
 
     def __repr__(self) -> str:
         examples = int(self.num_examples.sum())
@@ -97,7 +97,7 @@ class Cohort:
         Raises:
             InputError: If a fixed length is too small.
         """
-        num_steps, sizes = self._counts.steps, self._loader.schedule.batch_sizes(self._counts)
+        num_steps, sizes = self._loader.schedule.batches(self._counts)
         element, by_feature, _ = self._examples(sizes)
         shapes, fill = shapes or {}, fill or {}
         names = [nested.path_name(path) for path, _ in nested.items(element)]
@@ -142,8 +142,8 @@ class Cohort:
 
         A dense feature whose shape varies becomes a `tf.RaggedTensor`, as in `ragged_batch`.
         """
-        sizes = self._loader.schedule.batch_sizes(self._counts)
-        return to_datasets(self._examples(sizes), self._counts.steps, sizes) if self._ids else []
+        num_steps, sizes = self._loader.schedule.batches(self._counts)
+        return to_datasets(self._examples(sizes), num_steps, sizes) if self._ids else []
 
     def split(self, num_workers: int) -> list[Cohort]:
         """Returns cohorts that together have these clients, with their work as even as it goes.
@@ -165,7 +165,9 @@ class Cohort:
         )
 
     def _groups(self) -> Iterable[Group]:
-        count = sum([len(group.parts) for group in self._ready])
+        count = 0
+        for group in self._ready:
+            count += len(group.parts)
         if count == len(self._ids):
             return self._ready
         rest = slice(count, None)

@@ -21,6 +21,8 @@ from tff_clientdata.store.values import offsets_of
 
 _KEPT_BYTES, _OBJECT_BYTES = 64 << 20, 128  # Decoded objects that are kept between rounds.
 _PICKED_ROWS, _PICKED_BYTES = 4096, 1 << 20  # Above either, unwanted examples are not decoded.
+_MOSTLY = 8  # A client with one example in so many wanted is read from disk whole.
+_READ_AT_A_FAULT = 4 << 20  # A few page faults bring in all of a smaller store.
 _TEXT = store.Feature("string")
 
 
@@ -49,6 +51,7 @@ class Gatherer:
         self._data, self._element = parent, data._feature_tree
         self.features = nested.leaves(self._element)
         self._is_store = type(parent) is ArrowClientData
+        self._may_be_cold = self._is_store and parent._store.num_bytes > _READ_AT_A_FAULT
         others = [i for i, f in enumerate(self.features) if not (self._is_store and _is_mapped(f))]
         if others and self._is_store and _objects_fit(parent):
             others = [index for index in others if not _can_share(self.features[index])]
@@ -62,6 +65,9 @@ class Gatherer:
         """Returns a new array for each of `places`."""
         if self._positions is not None:
             wanted = wanted._replace(positions=self._positions[wanted.positions])
+        if self._may_be_cold and self._data._store.is_cold():
+            mostly_read = wanted.positions[wanted.sizes <= _MOSTLY * wanted.counts]
+            self._data._store.read_ahead(mostly_read, self._data._columns)
         arrays = self._blocks.take(*wanted) if self._blocks else []
         return arrays + self._from_clients(wanted) if self._others else arrays
 

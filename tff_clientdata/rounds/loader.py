@@ -53,8 +53,9 @@ class Loader:
         self.element = data._feature_tree
         self._gather = gather.Gatherer(data)
         features = self._gather.features
+        step_bytes = _VIEW_BYTES * (1 if transform is None else len(features))
         self._row_bytes = sum(map(columns.example_bytes, features)) + 8
-        self._step_bytes = _VIEW_BYTES * (1 if transform is None else len(features))
+        self._row_bytes += step_bytes // (schedule.batch_size or step_bytes)
         self.cutter = Cutter(self.element, self._gather.places)
 
     def prepare(
@@ -63,8 +64,7 @@ class Loader:
         """Returns the clients' counts, and as many of the first clients as may be held."""
         if self.data._is_static:
             counts = self.schedule.counts(self.data._sizes_at(positions))
-            totals = sum(counts.total.tolist()), sum(counts.steps.tolist())
-            if ids and self._cost(*totals) <= _GROUP_BYTES:
+            if ids and sum(counts.total.tolist()) * self._row_bytes <= _GROUP_BYTES:
                 return counts, [self._group(round_num, ids, positions, counts, self._gather)]
             return counts, list(self.load(round_num, ids, positions, counts, READY_BYTES))
         # One read gives both size and examples: another might give other examples.
@@ -87,14 +87,11 @@ class Loader:
         limit: int | None = None,
     ) -> Iterator[Group]:
         """Yields the clients of static data, a group at a time, stopping before `limit` bytes."""
-        costs = self._cost(counts.total, counts.steps)
+        costs = counts.total * self._row_bytes
         if limit is not None:
             costs = costs[costs.cumsum() <= limit]
         for span in itertools.starmap(slice, cuts(costs, _GROUP_BYTES)):
             yield self._group(round_num, ids[span], positions[span], counts.of(span), self._gather)
-
-    def _cost(self, examples: Any, steps: Any) -> Any:
-        return examples * self._row_bytes + steps * self._step_bytes
 
     def batches(self, group: Group) -> Iterator[list[Any]]:
         """Yields each client's batches in a new list."""

@@ -34,7 +34,8 @@ def window(key: int, size: int, start: int, stop: int) -> np.ndarray:
 def prefixes(keys: np.ndarray, sizes: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Returns `window(key, size, 0, count)` for many orders at once, concatenated."""
     listed = sizes.tolist()
-    if sum(listed) + len(listed) <= _CHUNK and max(listed, default=0) <= _SHORT:
+    total = sum(listed)
+    if total + len(listed) <= _CHUNK and (total <= _SHORT or max(listed) <= _SHORT):
         whole = _sorted_by_noise(keys, sizes)
         is_whole = counts is sizes or len(whole) == counts.sum()
         return whole if is_whole else whole[ranges(offsets_of(sizes)[:-1], counts)]

@@ -15,24 +15,21 @@ _QUICK_SECONDS = 5e-4  # Handing a job to a thread and back costs a good part of
 
 
 class _Queue(Generic[T]):
-    """Jobs in order. Those that are not `waiting` for the caller were given to threads."""
+    """Jobs in order. Those `started` in threads come before those still `waiting`."""
 
     def __init__(self, are_independent: bool) -> None:
         self._are_independent = are_independent
         self._seconds = 0.0 if are_independent else math.inf
-        self._started: collections.deque[futures.Future[T]] = collections.deque()
+        self.started: collections.deque[futures.Future[T]] = collections.deque()
         self.waiting: collections.deque[Callable[[], T]] = collections.deque()
         self._pool: futures.ThreadPoolExecutor | None = None
-
-    def __len__(self) -> int:
-        return len(self._started) + len(self.waiting)
 
     def pop(self) -> T:
         """Returns the first job's result, with the others under way unless they are quick."""
         if self._seconds >= _QUICK_SECONDS:
             self._start()
-        if self._started:
-            return self._started.popleft().result()
+        if self.started:
+            return self.started.popleft().result()
         result = self._timed(self.waiting.popleft())
         if self._seconds >= _QUICK_SECONDS:
             self._start()
@@ -42,7 +39,7 @@ class _Queue(Generic[T]):
         if self._pool is None:
             self._pool = futures.ThreadPoolExecutor(1 + self._are_independent, _THREAD_NAME)
         while self.waiting:
-            self._started.append(self._pool.submit(self._timed, self.waiting.popleft()))
+            self.started.append(self._pool.submit(self._timed, self.waiting.popleft()))
 
     def _timed(self, job: Callable[[], T]) -> T:
         began = time.perf_counter()
@@ -86,9 +83,9 @@ def ahead(
             except Exception as error:
                 failure = error
                 break
-            if len(queue) > depth:
+            if len(queue.waiting) + len(queue.started) > depth:
                 yield queue.pop()
-        while queue:
+        while queue.waiting or queue.started:
             yield queue.pop()
         if failure is not None:
             raise failure

@@ -15,13 +15,12 @@ _MAX_COUNT = 1 << 30  # Of epochs, steps, or examples in a batch, so that produc
 
 
 class Counts(NamedTuple):
-    """For each client: examples that it has, may use, visits in an epoch and in all; batches."""
+    """For each client: examples that it has, may use, and visits in an epoch and in all."""
 
     sizes: np.ndarray
     usable: np.ndarray
     per_epoch: np.ndarray
     total: np.ndarray
-    steps: np.ndarray
 
     def of(self, clients: slice | np.ndarray) -> "Counts":
         """Returns the counts of some of the clients."""
@@ -55,9 +54,10 @@ class Schedule:
         usable = sizes if self.max_examples is None else np.minimum(sizes, self.max_examples)
         batch = self.batch_size or np.maximum(usable, 1)
         per_epoch = usable - usable % batch if self.drop_remainder and not self.wrap else usable
-        epoch_steps = (per_epoch + (batch - 1)) // batch
-        if self.epochs == 1 and self.max_steps is None and not self.wrap:
-            return Counts(sizes, usable, per_epoch, per_epoch, epoch_steps)
+        if self.max_steps is None and not self.wrap:
+            total = per_epoch if self.epochs == 1 else per_epoch * (self.epochs or 0)
+            return Counts(sizes, usable, per_epoch, total)
+        epoch_steps = -(-per_epoch // batch)
         if self.epochs is None:
             steps = (per_epoch > 0) * np.int64(self.max_steps or 0)
         elif self.wrap:
@@ -67,7 +67,7 @@ class Schedule:
         steps = steps if self.max_steps is None else np.minimum(steps, self.max_steps)
         epochs, rest = np.divmod(steps, np.maximum(epoch_steps, 1))
         total = steps * batch if self.wrap else epochs * per_epoch + rest * batch
-        return Counts(sizes, usable, per_epoch, total, steps)
+        return Counts(sizes, usable, per_epoch, total)
 
     def bounds(self, counts: Counts) -> list[list[int]]:
         """Returns where each client's batches start, and its last ends, among all visits."""
@@ -83,9 +83,10 @@ class Schedule:
             bounds[-1].append(stop)
         return bounds
 
-    def batch_sizes(self, counts: Counts) -> np.ndarray:
-        """Returns the size of every batch, client after client."""
-        return np.diff(np.array([0, *(at for own in self.bounds(counts) for at in own[1:])]))
+    def batches(self, counts: Counts) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each client's number of batches, and the size of every batch."""
+        ends = [own[1:] for own in self.bounds(counts)]
+        return np.fromiter(map(len, ends), np.int64), np.diff([0, *itertools.chain(*ends)])
 
     def rows(self, counts: Counts, keys: np.ndarray) -> np.ndarray:
         """Returns the index of every example visited, client after client.
