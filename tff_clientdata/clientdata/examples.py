@@ -18,7 +18,7 @@ from tff_clientdata.clientdata.splits import Shares, held_out_shares, held_out_t
 from tff_clientdata.errors import InputError
 from tff_clientdata.lazy import tf
 from tff_clientdata.store.ids import hash_ids
-from tff_clientdata.store.values import cuts, offsets_of, ranges
+from tff_clientdata.store.values import cuts, offsets_of, ranges, within
 
 _DROPPED = -1
 _CHUNK_ROWS = 1 << 18
@@ -152,16 +152,11 @@ def _label_codes(labels: ClientData, positions: np.ndarray) -> np.ndarray:
     return distinct.argsort().argsort()[encoded.indices.to_numpy()]
 
 
-def _within(sizes: np.ndarray) -> np.ndarray:
-    """Returns each example's index in its client."""
-    return ranges(np.zeros(len(sizes), np.int64), sizes)
-
-
 def _random_parts(
     sizes: np.ndarray, counts: np.ndarray, client_keys: np.ndarray, labels: np.ndarray | None
 ) -> np.ndarray:
     """Lines a client's examples up by label, then at random, and takes evenly spaced ones."""
-    noise = seeds.noise(np.repeat(client_keys, sizes), _within(sizes) + 1)
+    noise = seeds.noise(np.repeat(client_keys, sizes), within(sizes) + 1)
     # A chunk has at most 2**18 clients, so the client and 46 bits of noise fit in one sort key.
     clients = np.repeat(np.arange(len(sizes), dtype=np.uint64), sizes)
     line = (clients << np.uint64(46) | noise >> np.uint64(18)).argsort()
@@ -177,7 +172,7 @@ def _random_parts(
             seeds.mix(client_keys ^ np.uint64(part)) % np.maximum(sizes, 1).view(np.uint64)
         ).view(np.int64)
         size, wanted = np.repeat(sizes, sizes), np.repeat(count, sizes)
-        taken = (_within(sizes) * wanted + np.repeat(phase, sizes)) % size < wanted
+        taken = (within(sizes) * wanted + np.repeat(phase, sizes)) % size < wanted
         parts[line[taken]] = part
         line, sizes = line[~taken], sizes - count
     return parts

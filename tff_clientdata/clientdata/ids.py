@@ -178,11 +178,15 @@ class Ids(Cached, abc.ABC):
         `client_ids[i]` in a loop cost O(1).
         """
         lent = self._lent
-        if not lent or lent[0].changed or len(lent[0]) != len(self):  # `heapq` goes unnoted.
-            lent[:] = [_IdList(self.take())]
-        elif sys.getrefcount(lent[0]) > _UNHELD:
-            lent[:] = [_IdList(lent[0])]
+        is_free = lent and sys.getrefcount(lent[0]) <= _UNHELD and not lent[0].changed
+        # `heapq` goes unnoted, but nearly all that it does changes the length or the first id.
+        if not is_free or len(lent[0]) != len(self) or lent[0][0] is not self._listed[0]:
+            lent[:] = [_IdList(self._listed)]
         return lent[0]
+
+    @functools.cached_property
+    def _listed(self) -> list[Any]:
+        return self.take()
 
     @functools.cached_property
     def _lent(self) -> list[_IdList]:
