@@ -134,7 +134,10 @@ def test_processes_share_one_copy_of_the_pages(tmp_path):
 
 @linux_only
 @pytest.mark.parametrize("name", ["tiny rows, Parquet", "wide rows, Dirichlet", "heavy tail, CSV"])
-def test_five_times_the_memory_limit_is_imported_and_saved_near_the_limit(tmp_path, name):
+def test_five_times_the_memory_limit_is_imported_and_saved_near_the_limit(
+    tmp_path, monkeypatch, name
+):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")  # Each of Arrow's threads has an arena of its own.
     limit = 48 * MIB
     source = memory.make_source(name, tmp_path, 5 * limit // MIB)
     _, importing = memory.measure("import", name, source, tmp_path / "s", limit)

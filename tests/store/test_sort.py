@@ -46,7 +46,7 @@ def test_rows_are_grouped_in_source_order(tmp_path, monkeypatch, memory_limit, l
 
     positions = np.random.default_rng(1).permutation(len(written.ids))
     rows = np.concatenate([r.batch["row"].to_numpy() for r in written.rows(positions, [0])])
-    assert rows.tolist() == [row for p in positions for row in written.arrays(p, [0])[0]]
+    assert rows.tolist() == [row for p in positions for row in written.arrays(p, (0,))[0]]
 
 
 @pytest.mark.parametrize("memory_limit", [None, 1 << 16])
@@ -58,8 +58,8 @@ def test_partitioned_rows_may_be_left_out_and_clients_empty(memory_limit):
     target = store.Target(memory_limit=memory_limit)
     written = store.write_partitioned(ELEMENT, rows, assign, target)
     assert written.sizes.tolist() == [3000, 0, 3000, 0]
-    assert written.arrays(0, [0])[0].tolist() == list(range(1, 9000, 3))
-    assert written.arrays(3, [1])[0].tolist() == []
+    assert written.arrays(0, (0,))[0].tolist() == list(range(1, 9000, 3))
+    assert written.arrays(3, (1,))[0].tolist() == []
 
 
 def test_nested_lists_become_a_ragged_feature():
@@ -67,7 +67,7 @@ def test_nested_lists_become_a_ragged_feature():
     lists = [[[1], [2, 3]], [], [[], [4]]]
     rows = [(pa.array(["a", "b", "a"]), pa.record_batch({"x": lists}))]
     written = store.write_rows(element, rows, store.Target())
-    assert [value.to_list() for value in written.arrays(0, [0])[0]] == [lists[0], lists[2]]
+    assert [value.to_list() for value in written.arrays(0, (0,))[0]] == [lists[0], lists[2]]
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ def test_clients_without_rows_take_their_place_among_spilled_ones():
     written = store.write_rows(ELEMENT, batches(keys, 500), store.Target(memory_limit=1 << 16), ids)
     assert written.ids.ids.to_pylist() == sorted(map(str, range(1301)))
     for position, client_id in enumerate(written.ids.ids.to_pylist()):
-        rows = written.arrays(position, [0])[0]
+        rows = written.arrays(position, (0,))[0]
         assert rows.tolist() == np.flatnonzero(keys == int(client_id)).tolist()
 
 

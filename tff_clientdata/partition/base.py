@@ -125,7 +125,7 @@ def _as_json(value: Any) -> Any:
         array = np.array(value)
         if array.size <= _MAX_DESCRIBED_VALUES:
             return array.tolist()
-        digest = hashlib.sha256(array.astype("<f8")).hexdigest()
+        digest = hashlib.sha256(array.astype("<f8").tobytes()).hexdigest()
         return f"{' x '.join(map(str, array.shape))} numbers, SHA-256 {digest}"
     if callable(value):
         return getattr(value, "__qualname__", type(value).__qualname__)

@@ -83,7 +83,8 @@ def _shaped(image: np.ndarray, shape: tuple[int, ...] | None, name: str) -> np.n
     shape = tuple(np.ravel(shape).tolist())
     if not pixels.is_image_shape(shape) or math.prod(shape) != image.size or not image.size:
         raise InputError(
-            f"The feature {name!r} has shape {image.shape}, which is no image of shape {shape}. "
-            "Pass shape=(height, width) or (height, width, channels), and do not batch."
+            f"The feature {name!r} has shape {image.shape}, and cannot be drawn as {shape}. An "
+            "image is (height, width) or (height, width, channels). Pass shape= for a flat one, "
+            "transpose one whose channels come first, and do not batch."
         )
     return image.reshape(shape)
