@@ -4,12 +4,13 @@ import argparse
 import functools
 import tempfile
 import time
+import timeit
 
 import numpy as np
 
 import tff_clientdata as cd
 
-COHORT, BATCH = 50, 20
+COHORT, BATCH, POOLED_BATCH = 50, 20, 256
 
 
 def make_tables(rng: np.random.Generator) -> dict:
@@ -67,6 +68,27 @@ def stacked(data, sampler, rounds):
         cohort.stacked()
 
 
+def pooled(data, seed):
+    for _ in cd.pooled_batches(data, POOLED_BATCH, seed):
+        pass
+
+
+def pooled_by_hand(arrays, seed):
+    order = np.random.default_rng(seed).permutation(len(next(iter(arrays.values()))))
+    for start in range(0, len(order), POOLED_BATCH):
+        rows = order[start : start + POOLED_BATCH]
+        {name: array[rows] for name, array in arrays.items()}
+
+
+def time_pooled(data, repeats):
+    """Returns the median nanoseconds an example, by hand from memory and by `pooled_batches`."""
+    count = int(data.client_sizes().sum())
+    arrays = next(cd.pooled_batches(data, count, shuffle=False))
+    reads = functools.partial(pooled_by_hand, arrays, 0), functools.partial(pooled, data, 0)
+    times = [timeit.repeat(read, number=1, repeat=repeats) for read in reads]
+    return np.median(times, axis=1) * 1e9 / count
+
+
 READERS = {
     "Plain copy": plain_copy,
     "NumPy by hand": by_hand,
@@ -85,6 +107,7 @@ def main() -> None:
         f"Median CPU microseconds a client, all threads; cohorts of {COHORT}, batches of {BATCH}."
     )
     print(f"\n| Client | {' | '.join(READERS)} | cohorts / copy |\n|---|{'---:|' * 6}")
+    pooled_times = {}
     for name, (make, num_clients) in make_tables(np.random.default_rng(0)).items():
         with tempfile.TemporaryDirectory() as folder:
             data = cd.TestClientData({str(i): make() for i in range(num_clients)})
@@ -95,9 +118,14 @@ def main() -> None:
                 start = time.process_time()
                 list(READERS.values())[column](data, sampler, range(args.rounds))
                 seconds[repeat, column] = time.process_time() - start
+            pooled_times[name] = time_pooled(data, args.repeats)
         micros = np.median(seconds[1:], axis=0) * 1e6 / (args.rounds * COHORT)
         cells = " | ".join(f"{value:.1f}" for value in [*micros, micros[2] / micros[0]])
         print(f"| {name} | {cells} |", flush=True)
+    print(f"\nMedian nanoseconds an example, in shuffled batches of {POOLED_BATCH}.")
+    print("\n| Client | NumPy in memory | pooled_batches | Ratio |\n|---|---:|---:|---:|")
+    for name, (theirs, ours) in pooled_times.items():
+        print(f"| {name} | {theirs:,.0f} | {ours:,.0f} | {theirs / ours:.2f}x |")
 
 
 if __name__ == "__main__":

@@ -60,6 +60,8 @@ TF_DATA = Contender("tf.data in memory", "hand_tf", "tff")
 TF_FLOOR = Contender("tf.data in memory, unshuffled", "hand_tf", "tff", "unshuffled", must=None)
 TFRECORDS = Contender("tf.data, TFRecord per client", "hand_tf", "tff", "files")
 NUMPY = Contender("NumPy in memory", "hand_numpy", "newest")
+# Its Python objects, one for each example, were all made before the clock started.
+NUMPY_FLOOR = replace(NUMPY, label="NumPy in memory, all decoded", must=None)
 NPY = Contender("NumPy memory map", "hand_numpy", "newest")
 PLAIN_WRITE = Contender("Plain write and fsync", "hand_numpy", "newest", must=None, aim=1)
 
@@ -98,6 +100,10 @@ WIDE = [
     *(Case(f"cohorts-{data}", f"Cohorts, {shape}", "cohorts", data, OURS,
            [FEDJAX_MEMORY, NUMPY])
       for data, shape in SHAPES.items()),
+    *(Case(f"cohorts-{data}", f"Cohorts, {shape}", "cohorts", data, OURS,
+           [FEDJAX_MEMORY, NUMPY_FLOOR])
+      for data, shape in [("more-text", "800,000 short texts"),
+                          ("more-tokens", "800,000 rows of ragged tokens")]),
     Case("views", "A chain of views, images", "views", "images", OURS_TF,
          [TFF_MEMORY, TF_DATA]),
     Case("save", "Save a view, images", "save", "images", OURS, [FEDJAX_SQL]),

@@ -57,6 +57,8 @@ FEDERATIONS = {
     "images": Federation(_images, [100] * 100),
     "text": Federation(_text, [40] * 200),
     "tokens": Federation(_tokens, [40] * 200),
+    "more-text": Federation(_text, [40] * 20_000),
+    "more-tokens": Federation(_tokens, [40] * 20_000),
     "jpegs": Federation(_jpegs, [40] * 10),
     "wide": Federation(_wide, [40] * 10),
     "single": Federation(_vectors, [1] * 1000, 1),

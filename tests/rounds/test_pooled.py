@@ -5,7 +5,7 @@ import pytest
 
 import tff_clientdata as cd
 from tests.rounds.made import assert_distributed, joined, numbered
-from tff_clientdata.rounds import pooled
+from tff_clientdata.rounds import gather, pooled
 
 
 @pytest.fixture(scope="module")
@@ -46,10 +46,20 @@ def test_many_clients_stream_through_a_bounded_buffer(monkeypatch):
     monkeypatch.setattr(pooled, "_CLIENTS_AT_ONCE", 100)
     data, read = numbered([2] * 5000), []
     assert sorted(joined(rows(data, 64, seed=0))) == list(range(10_000))
-    source = data._rows_at
-    monkeypatch.setattr(data, "_rows_at", lambda own: read.extend(own) or source(own))
-    first = next(cd.pooled_batches(data, 64, seed=0))
+    source = gather.Gatherer.rows
+    monkeypatch.setattr(gather.Gatherer, "rows", lambda *a: read.extend(a[1]) or source(*a))
+    first = next(cd.pooled_batches(data, 20, seed=0))
     assert len(read) == 100 and np.ptp(first["row"]) > 5000
+
+
+@pytest.mark.parametrize("options", [{}, {"buffer_size": 70}, {"shuffle": False}])
+def test_a_store_of_many_blocks_gives_the_batches_of_the_same_data_in_memory(options):
+    stored = numbered([9, 0, 400, 30, 1] * 3, width=30, memory_limit=1 << 16)
+    assert stored._store.manifest.splits_clients
+    in_memory = cd.TestClientData({i: stored.arrays(i) for i in stored.client_ids})
+    sides = (data.subset(stored.client_ids[:1:-1]) for data in (stored, in_memory))
+    ours, others = ([*cd.pooled_batches(data, 64, 3, epochs=2, **options)] for data in sides)
+    np.testing.assert_equal(ours, others)
 
 
 def test_padding_and_masks(data):

@@ -12,14 +12,11 @@ from tff_clientdata.rounds.cutting import Place
 from tff_clientdata.store.block import Block
 from tff_clientdata.store.reader import SIGNS_OF_DAMAGE
 
-CALL_BYTES = 4 << 10
-"""Copying this much costs about as much as a call to NumPy."""
+CALL_BYTES = 16 << 10
+"""Copying this much costs about as much as slicing arrays for a call to NumPy."""
 
 _MANY_COLUMNS = 8  # So many scalar columns of one dtype are read together, as one table.
 _NOT_ONE_NUMBER = ("string", "complex64", "complex128")
-
-_Run = tuple[Block, np.ndarray, slice]
-"""A block, rows of it, and their place in the result."""
 
 
 class BlockGatherer:
@@ -49,18 +46,20 @@ class BlockGatherer:
         self, positions: np.ndarray, sizes: np.ndarray, counts: np.ndarray, rows: np.ndarray
     ) -> list[np.ndarray]:
         """Returns a new array for each of `places`. The arguments are those of `gather.Wanted`."""
-        source = self._source
-        starts = source.starts.take(positions)
+        starts = self._source.starts.take(positions)
         low, high = min(starts.tolist()), max((starts + sizes).tolist())
-        if low < 0 or high > source.bounds[-1]:
-            for position in positions.tolist():
-                source.spans(position)  # Reports the damage.
+        return self.take_rows(rows + starts.repeat(counts), low, high)
+
+    def take_rows(self, rows: np.ndarray, low: int, high: int) -> list[np.ndarray]:
+        """Does `take` for rows of the store, which are all in `range(low, high)`."""
+        source, bounds = self._source, self._source.bounds
+        if low < 0 or high > bounds[-1]:
+            raise source.damaged("a client's rows are out of range", source.manifest.clients)
         number = source.block_at(low)
         try:
-            if high > source.bounds[number + 1]:
-                return self._from_many(rows + starts.repeat(counts), starts, counts)
-            rows = rows + (starts - source.bounds[number] if number else starts).repeat(counts)
-            block = source.block(number)
+            if high > bounds[number + 1]:
+                return self._from_many(rows)
+            block, rows = source.block(number), rows - bounds[number] if number else rows
             arrays = [_take(own, rows) for own in block.sources(self._single)]
             for columns in self._tables:
                 arrays.append(block.take_scalars(columns, rows))
@@ -68,62 +67,68 @@ class BlockGatherer:
         except SIGNS_OF_DAMAGE as error:
             raise source.damaged(error) from error
 
-    def _from_many(
-        self, rows: np.ndarray, starts: np.ndarray, counts: np.ndarray
-    ) -> list[np.ndarray]:
-        source, ends = self._source, self._source.block_ends
-        if source.manifest.splits_clients:
-            numbers = ends.searchsorted(rows, "right")
-        else:
-            numbers = ends.searchsorted(starts, "right").repeat(counts)
-        rows -= np.where(numbers > 0, ends.take(numbers - 1), 0)
-        runs = self._runs(numbers, rows)
-        arrays, by_block = [], None
-        for column in self._single:
-            out = self._empty(column, len(rows))
-            if len(runs) <= 2 or out.nbytes > CALL_BYTES * len(runs):
-                arrays.append(_fill(out, column, runs))
+    def _from_many(self, rows: np.ndarray) -> list[np.ndarray]:
+        numbers = self._source.block_ends.searchsorted(rows, "right")
+        in_order = _Runs(self._source, numbers, rows)
+        by_block = None
+        arrays = []
+        wanted: list[Place] = [*self._single, *self._tables]
+        for columns in wanted:
+            out, axis = self._empty(columns, len(rows)), int(isinstance(columns, tuple))
+            if len(in_order) <= 2 or out.nbytes > CALL_BYTES * len(in_order):
+                arrays.append(in_order.fill(out, columns))
                 continue
             if by_block is None:  # Fewer calls, for a second copy that restores the order.
-                order = numbers.argsort(kind="stable")
-                by_block, back = self._runs(numbers[order], rows[order]), np.empty_like(order)
+                order = numbers.astype(np.uint16).argsort(kind="stable")  # A radix sort.
+                by_block = _Runs(self._source, numbers.take(order), rows.take(order))
+                back = np.empty_like(order)
                 back[order] = np.arange(len(order))
-            arrays.append(_fill(out, column, by_block).take(back, 0))
-        for columns in self._tables:
-            dtype = source.features[columns[0]].numpy_dtype
-            arrays.append(table := buffers.empty((len(columns), len(rows)), dtype))
-            for block, own, span in runs:
-                table[:, span] = block.take_scalars(columns, own)
+            grouped = by_block.fill(self._empty(columns, len(rows)), columns)
+            arrays.append(grouped.take(back, axis, out, "clip"))
         return arrays
 
-    def _runs(self, numbers: np.ndarray, rows: np.ndarray) -> list[_Run]:
-        """Cuts rows, given by block and row in it, wherever the block changes."""
-        changes = (numbers[1:] != numbers[:-1]).nonzero()[0] + 1
-        spans = itertools.pairwise([0, *changes.tolist(), len(rows)] if len(rows) else [])
-        return [(self._source.block(numbers.item(a)), rows[a:b], slice(a, b)) for a, b in spans]
-
-    def _empty(self, column: int, count: int) -> np.ndarray:
-        feature: Any = self._source.features[column]
+    def _empty(self, columns: Place, count: int) -> np.ndarray:
+        if isinstance(columns, tuple):
+            dtype = self._source.features[columns[0]].numpy_dtype
+            return buffers.empty((len(columns), count), dtype)
+        feature: Any = self._source.features[columns]
         if not feature.is_fixed:
             return np.empty(count, object)
         return buffers.empty((count, *feature.shape), feature.numpy_dtype)
+
+
+class _Runs:
+    """Rows of a store, with the block of each, cut wherever the block changes."""
+
+    def __init__(self, source: store.Store, numbers: np.ndarray, rows: np.ndarray) -> None:
+        self._source, self._numbers, self._rows = source, numbers, rows
+        self._changes = (numbers[1:] != numbers[:-1]).nonzero()[0] + 1
+        self._runs: list[tuple[Block, np.ndarray, slice]] = []
+
+    def __len__(self) -> int:
+        return len(self._changes) + 1
+
+    def fill(self, out: np.ndarray, columns: Place) -> np.ndarray:
+        if len(self._rows) and not self._runs:
+            for start, stop in itertools.pairwise([0, *self._changes.tolist(), len(self._rows)]):
+                number, span = self._numbers.item(start), slice(start, stop)
+                rows = self._rows[span] - self._source.bounds[number]
+                self._runs.append((self._source.block(number), rows, span))
+        for block, rows, span in self._runs:
+            if isinstance(columns, tuple):
+                out[:, span] = block.take_scalars(columns, rows)
+            else:
+                _whole(block.reader(columns).source).take(rows, 0, out[span], "clip")
+        return out
 
 
 def _whole(source: Any) -> np.ndarray:
     return source if type(source) is np.ndarray else source.whole
 
 
-# The rows are in range, and `take` buffers its output unless told to clip them.
-
-
 def _take(source: Any, rows: np.ndarray) -> np.ndarray:
     values = _whole(source)
     if len(rows) * values.strides[0] < buffers.SMALL_BYTES:
         return values.take(rows, 0)
+    # The rows are in range, and `take` buffers its output unless told to clip them.
     return values.take(rows, 0, buffers.empty((len(rows), *values.shape[1:]), values.dtype), "clip")
-
-
-def _fill(out: np.ndarray, column: int, runs: list[_Run]) -> np.ndarray:
-    for block, rows, span in runs:
-        _whole(block.reader(column).source).take(rows, 0, out[span], "clip")
-    return out

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from tff_clientdata.clientdata.subset import SubsetClientData
 from tff_clientdata.rounds import buffers, columns
 from tff_clientdata.rounds.blocks import CALL_BYTES, BlockGatherer
 from tff_clientdata.rounds.cutting import Place
-from tff_clientdata.store.values import offsets_of
+from tff_clientdata.store.values import cuts, offsets_of, ranges
 
 _KEPT_BYTES, _OBJECT_BYTES = 64 << 20, 128  # Decoded objects that are kept between rounds.
 _PICKED_ROWS, _PICKED_BYTES = 4096, 1 << 20  # Above either, unwanted examples are not decoded.
@@ -52,7 +52,7 @@ class Gatherer:
         self.features = nested.leaves(self._element)
         self._is_store = type(parent) is ArrowClientData
         self._may_be_cold = self._is_store and parent._store.num_bytes > _READ_AT_A_FAULT
-        others = [i for i, f in enumerate(self.features) if not (self._is_store and _is_mapped(f))]
+        others = [i for i, f in enumerate(self.features) if not (self._is_store and is_mapped(f))]
         if others and self._is_store and _objects_fit(parent):
             others = [index for index in others if not _can_share(self.features[index])]
         self._others, self._blocks = others, None
@@ -70,6 +70,33 @@ class Gatherer:
             self._data._store.read_ahead(mostly_read, self._data._columns)
         arrays = self._blocks.take(*wanted) if self._blocks else []
         return arrays + self._from_clients(wanted) if self._others else arrays
+
+    @property
+    def takes_rows(self) -> bool:
+        """Whether it can read any examples by their row in a store, with `rows` and `take_rows`."""
+        return not self._others
+
+    def rows(self, positions: np.ndarray, limit: int) -> Iterator[np.ndarray]:
+        """Yields the store's rows of these clients, in order, at most `limit` at a time."""
+        source = self._data._store
+        positions = positions if self._positions is None else self._positions[positions]
+        starts, sizes = source.starts[positions], source.sizes[positions]
+        if (starts | sizes | source.bounds[-1] - starts - sizes).min() < 0:
+            raise source.damaged("a client's rows are out of range", source.manifest.clients)
+        for first, last in cuts(sizes, limit):
+            if sizes[first] > limit:
+                stop = starts[first] + sizes[first]
+                for start in range(starts[first], stop, limit):
+                    yield np.arange(start, min(start + limit, stop))
+                continue
+            if self._may_be_cold and source.is_cold():
+                source.read_ahead(positions[first:last], self._data._columns)
+            yield ranges(starts[first:last], sizes[first:last])
+
+    def take_rows(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Returns a new array for each of `places`."""
+        blocks: Any = self._blocks
+        return blocks.take_rows(rows, int(rows.min()), int(rows.max()) + 1)
 
     def _from_clients(self, wanted: Wanted) -> list[np.ndarray]:
         decoded = [self.features[index] for index in self._others]
@@ -136,7 +163,8 @@ class Gatherer:
         return list(store.to_arrays(features, pa.concat_batches(pieces)))
 
 
-def _is_mapped(feature: store.Feature) -> bool:
+def is_mapped(feature: store.Feature) -> bool:
+    """Tells whether a store's column of it is a plain array of numbers."""
     return feature.is_fixed and feature.kind == "dense" and feature.dtype != "string"
 
 
@@ -148,10 +176,10 @@ def _can_share(feature: store.Feature) -> bool:
 def _objects_fit(data: Any) -> bool:
     """Tells whether a store's strings and varying shapes are few enough to keep decoded."""
     source = data._store
-    others = [feature for feature in source.features if not _is_mapped(feature)]
+    others = [feature for feature in source.features if not is_mapped(feature)]
     size = _OBJECT_BYTES * sum(math.prod(f.shape) if f.is_fixed else 1 for f in others)
     if any(feature.dtype == "string" for feature in others):  # Numbers stay views of the file.
-        mapped = filter(_is_mapped, source.features)
+        mapped = filter(is_mapped, source.features)
         size += source.row_bytes - sum(map(columns.example_bytes, mapped))
     return source.manifest.num_examples * size <= _KEPT_BYTES
 

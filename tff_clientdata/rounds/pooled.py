@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -9,11 +10,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata import arguments, nested, seeds, store
+from tff_clientdata import arguments, seeds, store
 from tff_clientdata.clientdata.backend import check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.rounds import columns, orders, padding
 from tff_clientdata.rounds.cutting import Cutter
+from tff_clientdata.rounds.gather import Gatherer, is_mapped
+from tff_clientdata.rounds.prefetch import ahead
+
+Piece = Any
+"""Some examples: a batch in the store's layout or, to be copied only once, a store's rows."""
 
 _BUFFER_ROWS, _BUFFER_BYTES = 1 << 20, 256 << 20
 _CLIENTS_AT_ONCE = 1 << 14
@@ -54,47 +60,61 @@ def pooled_batches(
     epochs = arguments.optional_integer("epochs", epochs)
     buffer_size = arguments.optional_integer("buffer_size", buffer_size)
     shuffle, buckets = arguments.flag("shuffle", shuffle), arguments.integer("buckets", buckets)
-    element = data._feature_tree
-    row_bytes = sum(map(columns.example_bytes, nested.leaves(element))) + 8
+    drop_remainder = arguments.flag("drop_remainder", drop_remainder)
+    gatherer = Gatherer(data)
+    row_bytes = sum(map(columns.example_bytes, gatherer.features)) + 8
     chunk_rows = max(1, _CHUNK_BYTES // (row_bytes * batch_size)) * batch_size
+    # The sizes of other features are known only once they are read.
+    fixed_bytes = sum(map(columns.example_bytes, filter(is_mapped, gatherer.features)))
+    buffer_rows = buffer_size or max(1, min(_BUFFER_ROWS, _BUFFER_BYTES // (fixed_bytes + 1)))
 
-    def pieces() -> Iterator[pa.RecordBatch]:
+    def read(positions: np.ndarray) -> Iterator[Piece]:
+        if gatherer.takes_rows:
+            return gatherer.rows(positions, buffer_rows)
+        return (rows.batch for rows in data._rows_at(positions))
+
+    def pieces() -> Iterator[Piece]:
         for epoch in itertools.islice(itertools.count(), epochs):
-            own = _in_order(data, orders.key_of(seed, "pooled", epoch) if shuffle else None)
+            key = orders.key_of(seed, "pooled", epoch) if shuffle else None
+            own: Iterator[Piece] = (
+                piece for some in _in_order(len(data), key) for piece in read(some) if len(piece)
+            )
             if shuffle:
-                rng = seeds.generator(seed, "buffer", epoch)
-                own = _shuffled(own, rng, buffer_size, chunk_rows)
+                own = _regrouped(own, buffer_rows, None if buffer_size else _BUFFER_BYTES)
+                own = _shuffled(own, seeds.generator(seed, "buffer", epoch), chunk_rows)
             if (first := next(own, None)) is None:
                 return
             yield from itertools.chain([first], own)
 
-    chunks = _regrouped(pieces(), chunk_rows)
-    batches = _cut(element, chunks, batch_size, arguments.flag("drop_remainder", drop_remainder))
+    def arrays_of(chunk: Piece) -> tuple[int, list[np.ndarray]]:
+        if gatherer.takes_rows:
+            return len(chunk), gatherer.take_rows(chunk)
+        arrays = store.to_arrays(tuple(gatherer.features), chunk)
+        return len(chunk), [np.require(array, None, "W") for array in arrays]
+
+    jobs = (functools.partial(arrays_of, chunk) for chunk in _regrouped(pieces(), chunk_rows))
+    cutter = Cutter(data._feature_tree, gatherer.places if gatherer.takes_rows else None)
+    batches = _cut(cutter, ahead(jobs, 1, True), batch_size, drop_remainder)
     if arguments.flag("pad", pad):
         return (padding.pad_batch(batch, batch_size, buckets) for batch in batches)
     return batches
 
 
-def _in_order(data: ClientData, key: int | None) -> Iterator[pa.RecordBatch]:
-    """Yields the examples, with the clients in the order of a key, if there is one."""
-    for start in range(0, len(data), _CLIENTS_AT_ONCE):
-        stop = min(start + _CLIENTS_AT_ONCE, len(data))
-        own = np.arange(start, stop) if key is None else orders.window(key, len(data), start, stop)
-        yield from (rows.batch for rows in data._rows_at(own) if len(rows.batch))
+def _in_order(count: int, key: int | None) -> Iterator[np.ndarray]:
+    """Yields the positions of all clients, in the order of a key if there is one."""
+    for start in range(0, count, _CLIENTS_AT_ONCE):
+        stop = min(start + _CLIENTS_AT_ONCE, count)
+        yield np.arange(start, stop) if key is None else orders.window(key, count, start, stop)
 
 
-def _shuffled(
-    pieces: Iterable[pa.RecordBatch], rng: np.random.Generator, size: int | None, chunk_rows: int
-) -> Iterator[pa.RecordBatch]:
-    for buffer in _regrouped(pieces, size or _BUFFER_ROWS, None if size else _BUFFER_BYTES):
+def _shuffled(buffers: Iterable[Piece], rng: np.random.Generator, rows: int) -> Iterator[Piece]:
+    for buffer in buffers:
         order = rng.permutation(len(buffer))
-        for start in range(0, len(order), chunk_rows):
-            yield buffer.take(order[start : start + chunk_rows])
+        for start in range(0, len(order), rows):
+            yield buffer.take(order[start : start + rows])
 
 
-def _regrouped(
-    pieces: Iterable[pa.RecordBatch], rows: int, max_bytes: int | None = None
-) -> Iterator[pa.RecordBatch]:
+def _regrouped(pieces: Iterable[Piece], rows: int, max_bytes: int | None = None) -> Iterator[Piece]:
     """Yields the same examples `rows` at a time, or fewer at the end or once past `max_bytes`."""
     held, count, size = [], 0, 0
     for piece in pieces:
@@ -103,20 +123,23 @@ def _regrouped(
             held.append(part)
             count, size = count + len(part), size + (part.nbytes if max_bytes else 0)
             if count == rows or (max_bytes and size >= max_bytes):
-                group = pa.concat_batches(held) if held[1:] else part
+                group = _joined(held)
                 held, count, size = [], 0, 0
                 yield group
     if held:
-        yield pa.concat_batches(held)
+        yield _joined(held)
+
+
+def _joined(pieces: list[Piece]) -> Piece:
+    join = np.concatenate if isinstance(pieces[0], np.ndarray) else pa.concat_batches
+    return join(pieces) if pieces[1:] else pieces[0]
 
 
 def _cut(
-    element: Any, chunks: Iterable[pa.RecordBatch], batch_size: int, drop_remainder: bool
+    cutter: Cutter, chunks: Iterable[tuple[int, Any]], batch_size: int, drop_remainder: bool
 ) -> Iterator[Any]:
-    cut = Cutter(element).cut
-    for chunk in chunks:
-        bounds = [*range(0, len(chunk) + 1, batch_size)]
-        if bounds[-1] < len(chunk) and not drop_remainder:
-            bounds.append(len(chunk))
-        arrays = nested.leaves(store.to_arrays(element, chunk))
-        yield from next(cut([np.require(array, None, "W") for array in arrays], [bounds]))
+    for count, arrays in chunks:
+        bounds = [*range(0, count + 1, batch_size)]
+        if bounds[-1] < count and not drop_remainder:
+            bounds.append(count)
+        yield from next(cutter.cut(arrays, [bounds]))
