@@ -32,14 +32,17 @@ $(UV):
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
 
-# TensorFlow is named first, so that the resolver gives it, and not h5py, its newest release.
-.venv/demo.stamp: pyproject.toml | .venv/pyvenv.cfg $(UV)
-	$(UV) pip install --quiet --python .venv/bin/python tensorflow --editable . scikit-learn
+# Left to itself, a resolver may take the newest h5py and, silently, an older TensorFlow for it.
+.venv/tensorflow.txt: pyproject.toml | .venv/pyvenv.cfg $(UV)
+	echo tensorflow | $(UV) pip compile --quiet --python .venv/bin/python --no-deps --upgrade --output-file $@ -
+
+.venv/demo.stamp: .venv/tensorflow.txt
+	$(UV) pip install --quiet --python .venv/bin/python -r .venv/tensorflow.txt --editable . scikit-learn
 	touch $@
 
 # PyTorch comes through pip, which honours a local CPU build where one is configured.
 .venv/dev.stamp: pyproject.toml .venv/demo.stamp
-	$(UV) pip install --quiet --python .venv/bin/python tensorflow --editable ".[all,spark,dev]" --group checks
+	$(UV) pip install --quiet --python .venv/bin/python -r .venv/tensorflow.txt --editable ".[all,spark,dev]" --group checks
 	$(PYTHON) -m pip --python .venv/bin/python install --quiet torch==2.13.0
 	touch $@
 
