@@ -27,6 +27,9 @@ MAX_FEDJAX_CLIENT_BYTES = 1 << 30
 MAX_CLIENTS = 100_000_000
 """Clients in one partition, or in one cohort."""
 
+MAX_PARTS = 127
+"""Parts of a split."""
+
 MAX_PADDED_BYTES = 8 << 30
 """Size of one feature of varying shape, once padded."""
 

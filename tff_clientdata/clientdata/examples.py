@@ -62,6 +62,16 @@ class ExamplesClientData(View):
         mask = tf.equal(self._members.graph_parts(position), self._part)
         return tfdata.masked(self._parent._graph_at(position), mask)
 
+    def _graph_slices(self) -> Any:
+        parent, (parts, offsets) = self._parent._graph_slices(), self._members._graph
+        if not parent or parent.keeps:
+            return None
+        part = self._part
+        return parent._replace(
+            locate=lambda at: (parent.locate(at)[0], offsets.take(at)),
+            keeps=lambda numbers: tf.equal(parts.take(numbers), part),
+        )
+
     def _sizes_at(self, positions: np.ndarray) -> np.ndarray:
         return self._sizes[positions]
 
@@ -149,6 +159,8 @@ def _label_codes(labels: ClientData, positions: np.ndarray) -> np.ndarray:
     column = column.flatten() if pa.types.is_nested(column.type) else column
     encoded = column.dictionary_encode()
     distinct = encoded.dictionary.to_numpy(zero_copy_only=False)
+    if (distinct != distinct).any():
+        raise InputError("The stratify label is missing (NaN). Fill in or remove such examples.")
     return distinct.argsort().argsort()[encoded.indices.to_numpy()]
 
 

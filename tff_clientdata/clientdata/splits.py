@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tff_clientdata import seeds
+from tff_clientdata import limits, seeds
 from tff_clientdata.clientdata.backend import check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.ids import tfdata
@@ -15,14 +15,14 @@ from tff_clientdata.errors import InputError
 Shares = float | int | Sequence[float] | Sequence[int]
 """What to hold out: a fraction, a count, or a list of either."""
 
-MAX_PARTS = 127
-
 
 def held_out_shares(test: Shares) -> np.ndarray:
     """Returns the shares of every part but the first: float fractions, or integer counts."""
     shares = np.atleast_1d(np.asarray(test))
     is_fraction = shares.dtype.kind == "f"
-    valid = shares.ndim == 1 and 0 < len(shares) < MAX_PARTS and shares.dtype.kind in "fiu"
+    if len(shares) >= limits.MAX_PARTS:
+        raise InputError(f"test has {len(shares):,} shares; the limit is {limits.MAX_PARTS - 1}.")
+    valid = shares.ndim == 1 and len(shares) and shares.dtype.kind in "fiu"
     if not valid or not (shares > 0).all() or (is_fraction and not (shares < 1).all()):
         raise InputError(
             f"test must be a fraction between 0 and 1, a positive count, or a list of either, not "

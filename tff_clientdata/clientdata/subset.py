@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from tff_clientdata import seeds, store
+from tff_clientdata import arguments, seeds, store
 from tff_clientdata.clientdata.backend import View
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.ids import SubsetIds
@@ -71,6 +72,9 @@ def by_ids(data: ClientData, ids: Iterable[Any]) -> ClientData:
 
 def by_size(data: ClientData, min_examples: int | None, max_examples: int | None) -> ClientData:
     """Does `ClientData.filter_clients`."""
+    for name, bound in ("min_examples", min_examples), ("max_examples", max_examples):
+        if bound is not None and not isinstance(bound, numbers.Real):
+            raise arguments.refusal(name, "a number (to choose by id, use subset)", bound)
     sizes = data.client_sizes()
     keep = sizes >= (min_examples or 0)
     if max_examples is not None:
