@@ -24,6 +24,7 @@ from .clientdata.sql_parsed import load_and_parse_sql_client_data as load_and_pa
 from .clientdata.sql_writer import save_to_sql_client_data as save_to_sql_client_data
 from .clientdata.transforming import TransformingClientData as TransformingClientData
 from .errors import DatabaseFormatError as DatabaseFormatError
+from .errors import DownloadError as DownloadError
 from .errors import ElementSpecCompatibilityError as ElementSpecCompatibilityError
 from .errors import IncompatiblePreprocessFnError as IncompatiblePreprocessFnError
 from .errors import InputError as InputError

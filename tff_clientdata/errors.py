@@ -19,6 +19,10 @@ class StoreError(Exception):
     """A store that is missing, damaged, too new, or cannot be written."""
 
 
+class DownloadError(OSError, ValueError):
+    """A hosted file that could not be fetched, or is not what it should be."""
+
+
 class MissingFileError(InputError, FileNotFoundError):
     """A source file that does not exist."""
 

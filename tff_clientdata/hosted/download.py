@@ -11,6 +11,7 @@ import filelock
 from absl import logging
 
 from tff_clientdata import lazy, progress
+from tff_clientdata.errors import DownloadError
 
 MIRROR_VARIABLE = "TFF_CLIENTDATA_MIRROR"
 _HOST = "https://storage.googleapis.com/tff-datasets-public/"
@@ -18,10 +19,6 @@ _HOST = "https://storage.googleapis.com/tff-datasets-public/"
 pooch = lazy.module("pooch")  # With its HTTP library, it is slow to import.
 
 CacheDir = str | os.PathLike[str] | None
-
-
-class DownloadError(OSError, ValueError):
-    """A hosted file that could not be fetched, or is not what it should be."""
 
 
 @dataclasses.dataclass(frozen=True)
