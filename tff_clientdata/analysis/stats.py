@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tff_clientdata import limits
 from tff_clientdata.analysis import dense, features, text
 from tff_clientdata.analysis.counting import LabelCounter
 from tff_clientdata.analysis.summary import LabelSummary, Spread, Summary
@@ -23,9 +24,6 @@ __all__ = [
     "label_distances",
     "summarize",
 ]
-
-MAX_TABLE_CELLS = 1 << 30
-"""Clients times labels in the result of `label_counts`: 8 GiB."""
 
 
 class LabelCounts(NamedTuple):
@@ -87,7 +85,7 @@ def label_counts(data: ClientData, label: str | int) -> LabelCounts:
         return LabelCounts(*counted)
     counter = LabelCounter(data, label)
     width = len(counter.labels)
-    if len(data) * width > MAX_TABLE_CELLS:
+    if len(data) * width > limits.MAX_TABLE_CELLS:
         raise InputError(
             f"A table of {len(data):,} clients by {width:,} values of {counter.name!r} is too "
             "large. Use summarize or label_distances, or count a subset of the clients."
