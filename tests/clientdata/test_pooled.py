@@ -67,8 +67,10 @@ def columns(batches):
     return {key: tf.concat([b[key] for b in batches], 0).numpy().tolist() for key in ("y", "text")}
 
 
-def test_clients_of_any_size_come_in_order_and_resume(tailed, tmp_path):
+@pytest.mark.parametrize("split", [False, True])
+def test_clients_of_any_size_come_in_order_and_resume(tailed, split, tmp_path):
     view = tailed.subset(tailed.client_ids[:30:-1])
+    view = view.split_examples(0.4)[1].filter_clients(min_examples=1) if split else view
     clients = [view.arrays(i) for i in np.random.RandomState(3).permutation(view.client_ids)]
     expected = {key: [v for own in clients for v in own[key].tolist()] for key in clients[0]}
     pooled = view.create_tf_dataset_from_all_clients(3).ragged_batch(1000)

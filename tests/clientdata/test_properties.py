@@ -86,6 +86,10 @@ def assert_every_path_gives(data, expected):
         assert unstack(data.arrays(client_id)) == own
         assert examples(data.create_tf_dataset_for_client(client_id)) == own
         assert examples(traced(client_id)) == own
+    assert_the_pool_gives(data, expected)
+
+
+def assert_the_pool_gives(data, expected):
     order = np.random.RandomState(0).permutation(list(expected.keys())).tolist()
     pooled = examples(data.create_tf_dataset_from_all_clients(0))
     assert pooled == [example for client_id in order for example in expected[client_id]]
@@ -114,6 +118,9 @@ def test_any_federation_survives_save_and_load(seed, tmp_path, monkeypatch):
     data = cd.load(tmp_path / "second")
     assert repr(data.element_type_structure) == repr(tfdata.spec_of(element))
     assert_every_path_gives(data, expected)
+    if max(map(len, expected.values())) > 1:
+        train = data.split_examples(1, ordered=True)[0]
+        assert_the_pool_gives(train, {i: own[:-1] or own for i, own in expected.items()})
 
 
 def apply_random_view(rng, data, model):

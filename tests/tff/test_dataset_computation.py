@@ -189,3 +189,38 @@ def test_large_shards_are_not_copied_into_private_memory(tmp_path, monkeypatch):
     assert got == [0, 800, 1598]
     assert growth.max() < 25 << 20
     assert tff.framework.serialize_computation(data.dataset_computation).ByteSize() < 200_000
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda data, _: data.create_tf_dataset_from_all_clients(0),
+        lambda data, _: data.create_tf_dataset_for_client("a"),
+        lambda data, client_id: data.create_tf_dataset_for_client(client_id),
+        lambda data, client_id: data.serializable_dataset_fn(client_id),
+    ],
+)
+def test_equality_and_tables_work_in_a_users_own_computation(read):
+    def preprocess(dataset):
+        table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([1, 2], [10, 20]), 0)
+        return dataset.filter(lambda y: y == 2).map(table.lookup)
+
+    data = cd.TestClientData({"a": [1, 2, 2]}).preprocess(preprocess)
+    total = tff.tensorflow.computation(lambda i: read(data, i).reduce(0, tf.add), np.str_)
+    assert total("a") == 40
+
+
+@pytest.mark.parametrize("is_pooled", [False, True])
+def test_preprocessing_may_use_the_argument_of_a_users_computation(is_pooled, tmp_path):
+    data = stored(tmp_path).subset(["o'brien"])
+
+    @tff.tensorflow.computation(np.int64)
+    def count(size):
+        view = data.preprocess(lambda d: d.batch(size))
+        if is_pooled:
+            dataset = view.create_tf_dataset_from_all_clients(0)
+        else:
+            dataset = view.create_tf_dataset_for_client("o'brien")
+        return dataset.reduce(0, lambda total, _: total + 1)
+
+    assert count(2) == 3

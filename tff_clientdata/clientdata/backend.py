@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tff_clientdata import nested
+from tff_clientdata.clientdata.autograph import unconverted
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.ids import Ids, tfdata
 from tff_clientdata.lazy import tf
@@ -59,19 +60,13 @@ class Backend(ClientData):
     def element_type_structure(self) -> Any:
         return tfdata.layout_of(self._spec).spec
 
+    @unconverted
     def _serve(self, client_id: Any) -> tf.data.Dataset:
         return tfdata.serve(self, client_id)
-
-    _serve.autograph_info__ = None  # type: ignore[attr-defined]  # AutoGraph leaves it alone.
 
     @functools.cached_property
     def _id_lookup(self) -> Ids:
         return self._own_ids
-
-    @functools.cached_property
-    def _concrete_functions(self) -> list[Any]:
-        """Traces that TensorFlow 1 graphs call, kept alive with the files that they read."""
-        return []
 
     def _dataset_at(self, position: int) -> tf.data.Dataset:
         dataset = self._read(position)

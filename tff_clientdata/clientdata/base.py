@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tff_clientdata import lazy, nested, seeds, store
-from tff_clientdata.clientdata import tff_hook
+from tff_clientdata.clientdata import overrides, tff_hook
+from tff_clientdata.clientdata.autograph import unconverted
 from tff_clientdata.clientdata.ids import Cached, Ids, IndexedIds, tfdata
 from tff_clientdata.errors import InputError
 from tff_clientdata.lazy import tf
@@ -72,12 +73,13 @@ class ClientData(Cached, abc.ABC):
             SpecMismatchError: If its examples do not fit `element_type_structure`.
         """
         if tf.is_symbolic_tensor(client_id):
-            return self._graph_at(self._id_lookup.graph_position(client_id))
+            return self._graph_for(client_id)
         position = self._id_lookup.position(client_id)
         if type(client_id) is not self._id_lookup.kind:
             client_id = self._id_lookup.at(position)
         return self._spec_checked(self.serializable_dataset_fn(client_id), client_id)
 
+    @unconverted
     def create_tf_dataset_from_all_clients(
         self, seed: seeds.LegacySeed = None, *, num_shards: int = 1, shard_index: int = 0
     ) -> tf.data.Dataset:
@@ -261,6 +263,8 @@ class ClientData(Cached, abc.ABC):
     _is_static = False
     """Whether every read gives the same examples, and sizes and arrays need no dataset."""
 
+    _is_reader_checked = False
+
     @functools.cached_property
     def _id_lookup(self) -> Ids:
         return IndexedIds.of(self.client_ids)
@@ -277,6 +281,11 @@ class ClientData(Cached, abc.ABC):
     @functools.cached_property
     def _pool_reader(self) -> Any:
         return tfdata.PoolReader(self)
+
+    @functools.cached_property
+    def _concrete_functions(self) -> list[Any]:
+        """Traces that TensorFlow 1 graphs call, kept alive with the files that they read."""
+        return []
 
     @functools.cached_property
     def _tff_computation(self) -> Any:
@@ -304,7 +313,17 @@ class ClientData(Cached, abc.ABC):
         client_id = self._id_lookup.at(position)
         return self._spec_checked(self.create_tf_dataset_for_client(client_id), client_id)
 
+    @unconverted
+    def _graph_for(self, client_id: tf.Tensor) -> tf.data.Dataset:
+        # An override that gets here is being traced itself, so nothing bypasses it.
+        return self._served_at(self._id_lookup.graph_position(client_id))
+
     def _graph_at(self, position: tf.Tensor) -> tf.data.Dataset:
+        if type(self).create_tf_dataset_for_client is not ClientData.create_tf_dataset_for_client:
+            overrides.check_once(self)
+        return self._served_at(position)
+
+    def _served_at(self, position: tf.Tensor) -> tf.data.Dataset:
         client_id = self._id_lookup.graph_id(position)
         return self._spec_checked(
             tfdata.call_traced(self.serializable_dataset_fn, client_id), client_id

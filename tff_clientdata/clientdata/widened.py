@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tff_clientdata import nested, store
+from tff_clientdata.clientdata.autograph import unconverted
 from tff_clientdata.clientdata.backend import View
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.ids import tfdata
@@ -34,6 +35,7 @@ class WidenedClientData(View):
         return self._read_rows(position)
 
     def _trace(self, position: tf.Tensor) -> tf.data.Dataset:
+        @unconverted
         def cast(example: Any) -> Any:
             return nested.map_leaves(lambda f, t: tf.cast(t, f.dtype), self._wide, example)
 

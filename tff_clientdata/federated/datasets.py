@@ -14,7 +14,6 @@ from tff_clientdata.clientdata.backend import Backend, check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.errors import InputError, SpecMismatchError
 from tff_clientdata.federated.calling import TextComputation
-from tff_clientdata.federated.captures import call_self_contained
 from tff_clientdata.federated.intrinsics import round_of
 
 # TFF composes computations by copying their graphs, which name files by path, so nothing tells when
@@ -185,4 +184,4 @@ class _Arranged(Backend):
         return self._arranged(self._parent._dataset_at(position))
 
     def _trace(self, position: tf.Tensor) -> tf.data.Dataset:
-        return self._arranged(call_self_contained(self._parent._graph_at, position))
+        return self._arranged(self._parent._graph_at(position))

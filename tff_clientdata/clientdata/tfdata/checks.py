@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tff_clientdata import nested
+from tff_clientdata.clientdata.autograph import unconverted
 from tff_clientdata.clientdata.tfdata.fast import FastDataset, wrap
 from tff_clientdata.clientdata.tfdata.specs import Layout, layout_of
 from tff_clientdata.clientdata.tfdata.traits import Traits
@@ -56,9 +57,8 @@ def _check_is_dataset(dataset: Any) -> None:
         )
 
 
+@unconverted
 class _ShapeCheck:
-    autograph_info__ = None
-
     def __init__(self, declared: Layout) -> None:
         self._spec = declared.spec
 

@@ -6,13 +6,13 @@ from typing import Any
 import tensorflow as tf
 
 from tff_clientdata import nested
+from tff_clientdata.clientdata.autograph import unconverted
 from tff_clientdata.clientdata.tfdata.fast import FastDataset, wrap
 from tff_clientdata.clientdata.tfdata.specs import Layout
 
 
+@unconverted
 class _Pick:
-    autograph_info__ = None
-
     def __init__(self, keys: tuple[Any, ...], source: Layout, layout: Layout) -> None:
         self.trace_key = keys, layout
         self._keys, self._unpacked, self._like = keys, type(source.spec) is tuple, layout.spec
@@ -59,10 +59,9 @@ def choose(
     return wrap(tf.data.experimental.from_variant(among(0, len(starts) - 1), layout.spec), layout)
 
 
+@unconverted
 class _Present:
     """Wraps each example in an `Optional`, so that an empty one can mark the end."""
-
-    autograph_info__ = None
 
     def __init__(self, layout: Layout) -> None:
         self.trace_key, self._unpacked = layout, type(layout.spec) is tuple

@@ -10,6 +10,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tff_clientdata import nested
+from tff_clientdata.clientdata.autograph import unconverted
 from tff_clientdata.clientdata.tfdata import checks
 from tff_clientdata.clientdata.tfdata.fast import FastDataset, from_components, wrap
 from tff_clientdata.clientdata.tfdata.specs import Layout, layout_of
@@ -21,6 +22,7 @@ from tff_clientdata.store.values import objects
 _CHUNK_BYTES = 16 << 20
 
 
+@unconverted
 class Decoder:
     """Makes examples from their stored parts. It is also the function that `map` traces.
 
@@ -28,8 +30,6 @@ class Decoder:
         is_direct: Whether the parts are the examples, so that no function is needed.
         sliced: The layout of a dataset of the parts.
     """
-
-    autograph_info__ = None
 
     def __init__(self, features: tuple[Feature, ...], layout: Layout) -> None:
         self._features, self.layout = features, layout

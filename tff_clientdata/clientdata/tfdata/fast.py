@@ -6,6 +6,7 @@ last, so that a larger pipeline made from it is tuned as usual.
 """
 
 import functools
+import inspect
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ from tensorflow.python.data.util import random_seed
 from tensorflow.python.eager import context
 from tensorflow.python.ops import gen_dataset_ops as ops
 
+from tff_clientdata.clientdata.autograph import unconverted
 from tff_clientdata.clientdata.tfdata import kernels, traces
 from tff_clientdata.clientdata.tfdata.iterator import Iterator
 from tff_clientdata.clientdata.tfdata.specs import Layout, layout_of
@@ -273,6 +275,8 @@ for _name in """apply bucket_by_sequence_length cache concatenate enumerate flat
     group_by_window ignore_errors interleave padded_batch prefetch ragged_batch rebatch scan skip
     sparse_batch take take_while unbatch unique window""".split():  # noqa: SIM905
     setattr(FastDataset, _name, _staying_fast(getattr(tf.data.Dataset, _name)))
+for _method in filter(inspect.isfunction, vars(FastDataset).values()):
+    unconverted(_method)
 
 
 def wrap(dataset: Any, layout: Layout | None = None, work: float | None = None) -> FastDataset:

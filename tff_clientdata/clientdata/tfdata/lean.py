@@ -15,6 +15,8 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.grappler import tf_optimizer
 
+from tff_clientdata.clientdata.autograph import unconverted
+
 _COMMUTATIVE = frozenset(["AddV2", "Mul", "Maximum", "Minimum", "SquaredDifference"])
 _ARITHMETIC = _COMMUTATIVE | frozenset(
     """Sub RealDiv Div DivNoNan Neg Abs Sign Square Sqrt Rsqrt Reciprocal Exp Log Log1p Pow Floor
@@ -66,6 +68,13 @@ def lean(function: Any) -> Any:
         if _arithmetic(graph, outputs) != _arithmetic(_optimized(graph, outputs), outputs):
             return function
     return single_device(function)
+
+
+def traced(fn: Any, *specs: tf.TensorSpec) -> Any:
+    """Returns a function of this library's as a concrete one, for a dataset op to call."""
+    call = unconverted(lambda *arguments: fn(*arguments))
+    function = tf.function(call, experimental_attributes={"_tf_data_function": True})
+    return function.get_concrete_function(*specs)
 
 
 def single_device(function: Any) -> Any:

@@ -11,7 +11,7 @@ from tensorflow.core.framework import dataset_metadata_pb2
 from tensorflow.python.ops import gen_dataset_ops as ops
 
 from tff_clientdata import nested, seeds
-from tff_clientdata.clientdata.tfdata import checks, lean
+from tff_clientdata.clientdata.tfdata import captures, checks, lean
 from tff_clientdata.clientdata.tfdata.fast import FastDataset
 from tff_clientdata.clientdata.tfdata.iterator import OTHER_POOL
 from tff_clientdata.clientdata.tfdata.specs import Layout, layout_of
@@ -33,22 +33,25 @@ def pooled(data: Any, seed: seeds.LegacySeed, is_shard: bool = False) -> FastDat
         seed: That of TFF's order, or `None`.
         is_shard: Whether the data is one host's share already.
     """
-    count = len(data)
-    if seed is None:
-        source = tf.data.Dataset.range(count)
-    else:
-        source = tf.data.Dataset.from_tensor_slices(seeds.legacy_order(count, seed))
+    count, readers = len(data), []
     # The iterator's state holds the key of an unseeded order, so that a restore brings that order
     # back, and a tag, so that a restore against other data or another seed fails.
     tag = seeds.derive(data._content_hash, str(np.asarray(seed).tolist())) >> 65
-    # Users' functions are traced anew, since their Python state may have changed.
-    reader = data._pool_reader if data._is_static else PoolReader(data)
-    if reader.steps:
-        source = source.batch(reader.steps.clients_per_plan)
-    dataset = reader(
-        _tagged_positions(source, tag, count, seed is None), tf.constant(tag, tf.int64)
-    )
-    is_local = not is_shard and (seed is None or reader.shuffles_unseeded)
+
+    def make() -> FastDataset:
+        if seed is None:
+            source = tf.data.Dataset.range(count)
+        else:
+            source = tf.data.Dataset.from_tensor_slices(seeds.legacy_order(count, seed))
+        # Users' functions are traced anew, since their Python state may have changed.
+        readers.append(reader := data._pool_reader if data._is_static else PoolReader(data))
+        if reader.steps:
+            source = source.batch(reader.steps.clients_per_plan)
+        positions = _tagged_positions(source, tag, count, seed is None)
+        return reader(positions, tf.constant(tag, tf.int64))
+
+    dataset = captures.call(make, [], data._concrete_functions)
+    is_local = not is_shard and (seed is None or readers[0].shuffles_unseeded)
     if is_local or is_shard:
         options = tf.data.Options()
         policy = _Policy.FILE if is_local else _Policy.OFF
@@ -92,11 +95,11 @@ class PoolReader:
             return _variant(dataset)
 
         position = tf.TensorSpec([None] if self.steps else [], tf.int64)
-        self.function = _traced(read, position, *[tf.TensorSpec([], tf.int64)] * 2)
+        self.function = lean.traced(read, position, *[tf.TensorSpec([], tf.int64)] * 2)
         pending.clear()
         if self.steps:
             self.function = lean.single_device(self.function)
-            self._read = lean.single_device(_traced(self.steps.read, _STEP.spec))
+            self._read = lean.single_device(lean.traced(self.steps.read, _STEP.spec))
 
     def __call__(self, positions: tf.Tensor, tag: tf.Tensor) -> FastDataset:
         if not self.steps:
@@ -109,15 +112,6 @@ class PoolReader:
         steps = _rows_of(self.function, positions, [tag], _STEP)
         parts = _rows_of(self._read, steps, [], decoder.sliced, self.steps.are_many)
         return decoder.decode(FastDataset(parts, decoder.sliced, Traits(), None, self))
-
-
-def _traced(fn: Any, *specs: tf.TensorSpec) -> Any:
-    def call(*arguments: tf.Tensor) -> Any:
-        return fn(*arguments)
-
-    call.autograph_info__ = None  # type: ignore[attr-defined]
-    function = tf.function(call, experimental_attributes={"_tf_data_function": True})
-    return function.get_concrete_function(*specs)
 
 
 def _rows_of(

@@ -1,6 +1,5 @@
 """Running backends' and users' dataset functions, in or out of a graph."""
 
-import concurrent.futures
 import functools
 import os
 from collections.abc import Callable
@@ -8,7 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tff_clientdata.clientdata.tfdata import lean, traces
+from tff_clientdata.clientdata.autograph import unconverted
+from tff_clientdata.clientdata.tfdata import captures, lean, traces
 from tff_clientdata.clientdata.tfdata.fast import wrap
 from tff_clientdata.clientdata.tfdata.fingerprint import fingerprint
 from tff_clientdata.clientdata.tfdata.specs import Layout
@@ -30,26 +30,17 @@ class UnknownClientOpError(UnknownClientError, tf.errors.InvalidArgumentError):
 
 def serve(data: Any, client_id: Any) -> Any:
     """Returns a backend's dataset for an id, which may be a symbolic tensor."""
-    if not tf.is_symbolic_tensor(client_id):
+    if tf.is_symbolic_tensor(client_id):
+        read, arguments = lambda i: data._trace(data._own_ids.graph_position(i)), [client_id]
+    else:
         try:
-            position = data._own_ids.position(client_id)
+            read, arguments = functools.partial(data._read, data._own_ids.position(client_id)), []
         except UnknownClientError as error:
             raise UnknownClientOpError(str(error)) from None
-        return data._spec_checked(data._read(position), client_id)
-
-    def traced(client_id: tf.Tensor) -> Any:
-        return data._spec_checked(data._trace(data._own_ids.graph_position(client_id)), client_id)
-
-    if tf.compat.v1.executing_eagerly_outside_functions():
-        return traced(client_id)
-    # In a TensorFlow 1 graph, which is where TFF traces, `tensor == x` is Python's `False`, and a
-    # user's filter would drop every example. A new thread traces outside of that graph.
-    traced.autograph_info__ = None  # type: ignore[attr-defined]
-    with concurrent.futures.ThreadPoolExecutor(1) as thread:
-        spec = tf.TensorSpec([], client_id.dtype)
-        concrete = thread.submit(tf.function(traced).get_concrete_function, spec).result()
-    data._concrete_functions.append(concrete)
-    return wrap(concrete(client_id), data._spec_layout)
+    dataset = captures.call(
+        lambda *own: data._spec_checked(read(*own), client_id), arguments, data._concrete_functions
+    )
+    return wrap(dataset, data._spec_layout)
 
 
 class UntraceableFunctionError(InputError, TypeError):
@@ -121,13 +112,11 @@ def _source_trace(keyed: _Keyed) -> Any:
     return read
 
 
+@unconverted
 def _without_text(tensor: tf.Tensor) -> tf.Tensor:
     """Makes `str(tensor)` and f-strings fail, where they would give the same text for any path."""
     tensor.__class__ = _textless(tensor.__class__)
     return tensor
-
-
-_without_text.autograph_info__ = None  # type: ignore[attr-defined]
 
 
 @functools.cache

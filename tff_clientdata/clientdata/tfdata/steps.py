@@ -23,15 +23,18 @@ _WORTH_A_CALL = 24 << 10
 
 
 class Steps(NamedTuple):
-    """A store's clients, or a subset's, as steps.
+    """A store's clients, or a view's, as steps.
 
     Attributes:
         graph: The store.
-        locate: From a vector of positions to the store's.
+        locate: From a vector of positions to the store's, and to the number that `keeps` knows
+            each client's first example by.
+        keeps: From the numbers of examples to whether to keep them; `None` for all.
     """
 
     graph: StoreGraph
-    locate: Callable[[tf.Tensor], tf.Tensor] = tf.identity
+    locate: Callable[[tf.Tensor], tuple[Any, Any]] = lambda positions: (positions, 0)
+    keeps: Callable[[tf.Tensor], tf.Tensor] | None = None
 
     @property
     def clients_per_plan(self) -> int:
@@ -50,10 +53,12 @@ class Steps(NamedTuple):
 
     def plan(self, positions: tf.Tensor) -> tf.Tensor:
         """Returns the steps that read these clients in order, as a vector of variants."""
-        graph, positions = self.graph, self.locate(positions)
-        starts, sizes = graph.spans(graph.starts.take(positions), graph.sizes.take(positions))
+        graph, (positions, firsts) = self.graph, self.locate(positions)
+        rows = graph.starts.take(positions)
+        clients, starts, sizes = graph.spans(rows, graph.sizes.take(positions))
         row_bytes = self._row_bytes(starts, sizes)
         owners, starts, sizes = cut(starts, sizes, 2 * _STEP_BYTES // row_bytes + 1)
+        shifts = tf.gather(firsts - rows, tf.gather(clients, owners))
         if self._client_bytes > _WORTH_A_CALL:
             counts = tf.ones_like(sizes)
         else:
@@ -61,7 +66,7 @@ class Steps(NamedTuple):
             counts = tf.unique_with_counts(numbers, tf.int64).count
         return tf.raw_ops.RaggedTensorToVariant(
             rt_nested_splits=[_offsets(counts)],
-            rt_dense_values=tf.stack([starts, sizes], 1),
+            rt_dense_values=tf.stack([starts, sizes, starts + shifts], 1),
             batched_input=True,
         )
 
@@ -70,15 +75,22 @@ class Steps(NamedTuple):
         spans = tf.raw_ops.RaggedTensorFromVariant(
             encoded_ragged=step, input_ragged_rank=0, output_ragged_rank=0, Tvalues=tf.int64
         ).output_dense_values
-        decoder = self.graph.decoder
+        starts, sizes, firsts = tf.unstack(tf.reshape(spans, [-1, 3]), axis=1)
+        components = self.graph.decoder.components(self._runs(starts, sizes))
+        if self.keeps is None:
+            return components
+        kept = tf.where(self.keeps(mapped.ranges(firsts, firsts + sizes)[1]))[:, 0]
+        return [tf.gather(component, kept) for component in components]
+
+    def _runs(self, starts: tf.Tensor, sizes: tf.Tensor) -> list[Run]:
         if self._client_bytes > _WORTH_A_CALL:
-            return decoder.components(self.graph.runs(*tf.unstack(tf.reshape(spans, [2]))))
-        starts, sizes = tf.unstack(tf.reshape(spans, [-1, 2]), axis=1)
+            return self.graph.runs(tf.reshape(starts, []), tf.reshape(sizes, []))
+        parts = self.graph.decoder.parts
         # A span has a run of bytes in each buffer, and two in one of offsets: see `_run`.
-        count = sum(1 + 2 * part.is_list + 2 * (part.dtype == "string") for part in decoder.parts)
+        count = sum(1 + 2 * part.is_list + 2 * (part.dtype == "string") for part in parts)
         runs = self._by_shard(mapped.windows, starts, sizes, tf.TensorSpec([None, count], "string"))
         texts = iter(tf.unstack(tf.strings.reduce_join(runs, 0), count))
-        return decoder.components([_run(part, texts) for part in decoder.parts])
+        return [_run(part, texts) for part in parts]
 
     def _row_bytes(self, starts: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
         """Returns the mean size of each span's rows, which may be far from the store's."""

@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.ops import gen_dataset_ops as ops
 
-from tff_clientdata.clientdata.tfdata import convert, mapped
-from tff_clientdata.clientdata.tfdata.fast import FastDataset, wrap
+from tff_clientdata.clientdata.tfdata import convert, lean, mapped
+from tff_clientdata.clientdata.tfdata.fast import FastDataset
 from tff_clientdata.clientdata.tfdata.specs import Layout
+from tff_clientdata.clientdata.tfdata.traits import Traits
 from tff_clientdata.store import Store
 from tff_clientdata.store.decode import Run
 from tff_clientdata.store.feature import Part, numpy_dtype
@@ -62,14 +64,15 @@ class StoreGraph:
                 return convert.from_runs(self._features, self._layout, self.runs(start, size))
             return self._in_pieces(start, size)
 
-    def spans(self, starts: tf.Tensor, sizes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns ranges of rows, each a start and a size, cut so that each lies in one block."""
+    def spans(self, starts: tf.Tensor, sizes: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """Cuts ranges of rows into pieces that each lie in one block, and returns as `cut` does."""
         if not self.store.manifest.splits_clients:
-            return starts, sizes
+            return tf.range(tf.size(starts, tf.int64)), starts, sizes
         stops = starts + sizes
         owners, blocks = mapped.ranges(self._block_of(starts), self._block_of(stops) + 1)
         starts = tf.maximum(tf.gather(starts, owners), self._bounds.take(blocks))
-        return starts, tf.minimum(tf.gather(stops, owners), self._bounds.take(blocks + 1)) - starts
+        stops = tf.minimum(tf.gather(stops, owners), self._bounds.take(blocks + 1))
+        return owners, starts, stops - starts
 
     def locate(self, rows: tf.Tensor) -> tuple[tf.Tensor, ...]:
         """Returns each row's shard, its number in its block, and where that block's buffers are."""
@@ -106,19 +109,22 @@ class StoreGraph:
 
     def _in_pieces(self, start: tf.Tensor, size: tf.Tensor) -> FastDataset:
         """Reads a piece at a time, so that memory stays bounded."""
-        decoder = self.decoder
-
-        def read(piece_start: tf.Tensor, piece_size: tf.Tensor) -> Any:
-            with tf.device("/CPU:0"):
-                components = decoder.components(self.runs(piece_start, piece_size))
-            return convert.from_components(components, decoder.sliced, math.inf)
-
-        read.autograph_info__ = None  # type: ignore[attr-defined]
-        starts, sizes = self.spans(start[None], size[None])
+        _, starts, sizes = self.spans(start[None], size[None])
         _, starts, sizes = cut(starts, sizes, tf.ones_like(sizes) * self.store.piece_rows)
-        pieces = tf.data.Dataset.from_tensor_slices((starts, sizes))
-        parts = pieces.flat_map(read).apply(tf.data.experimental.assert_cardinality(size))
-        return decoder.decode(wrap(parts, decoder.sliced))
+        pieces = tf.data.Dataset.from_tensor_slices((starts, sizes))._variant_tensor
+        sliced = self.decoder.sliced
+        mapped.keep_alive(pieces.graph, self.store.temporary)
+        variant = ops.flat_map_dataset(pieces, [], self._read_piece, **sliced.attributes)
+        parts = FastDataset(variant, sliced, Traits())
+        return self.decoder.decode(parts.apply(tf.data.experimental.assert_cardinality(size)))
+
+    @functools.cached_property
+    def _read_piece(self) -> Any:
+        def read(start: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+            components = self.decoder.components(self.runs(start, size))
+            return convert.from_components(components, self.decoder.sliced, 0)._variant_tensor
+
+        return lean.single_device(lean.traced(read, *[tf.TensorSpec([], tf.int64)] * 2))
 
     def _block_of(self, rows: tf.Tensor) -> tf.Tensor:
         after = tf.searchsorted(self._bounds.whole(), rows, "right", tf.int64)

@@ -1,5 +1,6 @@
-"""Putting the eager values that a dataset function uses into its graph, for TFF's worker."""
+"""Making datasets in a TensorFlow 1 graph, which is where TFF traces, as they are made eagerly."""
 
+import concurrent.futures
 import contextlib
 import itertools
 import uuid
@@ -8,25 +9,40 @@ from typing import Any
 
 import tensorflow as tf
 
+from tff_clientdata.clientdata.autograph import unconverted
 from tff_clientdata.errors import InputError
 
 _TABLE_KEYS = (tf.string, tf.int64, tf.int32)
 _TABLE_VALUES = (*_TABLE_KEYS, tf.float32, tf.float64, tf.bool)
 
 
-def call_self_contained(fn: Callable[[tf.Tensor], Any], argument: tf.Tensor) -> Any:
-    """Adds `fn(argument)` to the function being traced, with copies of its tensors and tables.
+def call(fn: Callable[..., Any], arguments: list[tf.Tensor], traces: list[Any]) -> Any:
+    """Returns `fn(*arguments)`. In a TensorFlow 1 graph it is traced, and added to `traces`.
 
-    TensorFlow makes a lookup table outside of any function, even when a function asks for it, and
-    TFF cannot reach one there.
+    There `tensor == x` is Python's `False`, so a user's filter would drop every example. A new
+    thread traces outside of that graph.
     """
-    spec = tf.TensorSpec(argument.shape, argument.dtype)
-    function = tf.function(fn, autograph=False).get_concrete_function(spec)
-    function.set_external_captures([_copy(value) for value in function.captured_inputs])
-    return function(argument)
+    if tf.compat.v1.executing_eagerly_outside_functions():
+        return fn(*arguments)
+
+    def concrete(body: Callable[..., Any]) -> Any:
+        specs = [tf.TensorSpec([], argument.dtype) for argument in arguments]
+        return tf.function(unconverted(lambda *a: body(*a))).get_concrete_function(*specs)
+
+    def self_contained(*own: tf.Tensor) -> Any:
+        # TensorFlow makes a lookup table outside of any function, where the graph cannot reach it.
+        function = concrete(fn)
+        function.set_external_captures([_copy(value) for value in function.captured_inputs])
+        return function(*own)
+
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        traces.append(traced := thread.submit(concrete, self_contained).result())
+    return traced(*arguments)
 
 
 def _copy(value: tf.Tensor) -> tf.Tensor:
+    if tf.is_symbolic_tensor(value):  # It is the graph's own.
+        return value
     if value.dtype == tf.variant:  # A dataset.
         with tf.init_scope():
             graph = tf.raw_ops.DatasetToGraphV2(input_dataset=value, external_state_policy=2)
