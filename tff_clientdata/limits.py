@@ -16,7 +16,7 @@ MAX_DECOMPRESSED_BYTES = 4 << 30
 """What one record that must be held whole (a JSON value, a spreadsheet) may unpack to."""
 
 MAX_ROW_BYTES = 1 << 28
-"""Length of a row of a CSV file."""
+"""Length of a row of a CSV or JSON Lines file."""
 
 MAX_HDF5_RATIO = 1000
 """How many times its size in the file an HDF5 array past `MAX_DECOMPRESSED_BYTES` may be."""

@@ -1,6 +1,5 @@
 """CSV, TSV and other delimited text. Every cell is read as text; its type comes later."""
 
-import codecs
 import collections
 import io
 import itertools
@@ -71,7 +70,7 @@ class Table:
                 break
             if size > limits.MAX_ROW_BYTES:
                 raise self._too_long()
-            size *= 8
+            size = min(8 * size, limits.MAX_ROW_BYTES + 1)
         if not any("".join(row).strip() for row in rows):
             return False
         self.layout = layouts.find(self._file.path, rows, self._options)
@@ -88,9 +87,8 @@ class Table:
             is_whole = not stream.read(1)
         if data.count(0) * 4 > len(data):
             raise UnicodeError("much of it is NUL bytes")
-        text = codecs.getincrementaldecoder("utf-8")().decode(data, is_whole)
-        lines = io.StringIO(text, newline="").readlines()
-        return lines if is_whole else lines[:-1], is_whole
+        lines = data.splitlines(keepends=True)
+        return [line.decode() for line in (lines if is_whole else lines[:-1])], is_whole
 
     def _sample(self, lines: list[str], above: int, is_whole: bool) -> tuple[list[int], list[Any]]:
         ends, rows, filled = [], [], 0

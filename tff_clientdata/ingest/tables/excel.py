@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from tff_clientdata import limits
 from tff_clientdata.errors import InputError
-from tff_clientdata.ingest.tables import body, objects, xlsx
+from tff_clientdata.ingest.tables import body, objects, ods, xlsx
 from tff_clientdata.ingest.tables import layout as layouts
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, from_batches, is_too_sparse
 from tff_clientdata.ingest.tables.options import Options
@@ -23,6 +23,8 @@ from tff_clientdata.lazy import require
 def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
     """Yields one sheet's values, as the cells of the CSV file that would hold them in full."""
     calamine = require("python_calamine")
+    for extent in ods.extents(file):
+        _check_size(file, *extent)
     try:
         with file.seekable() as source, calamine.load_workbook(source) as workbook:
             sheet = _sheet(file, workbook, options)

@@ -60,20 +60,18 @@ def _blocks(file: File, options: Options) -> Iterator[tuple[bytes, bool]]:
     with file.utf8(options.encoding) as raw:
         stream = io.BufferedReader(raw)
         block = stream.read(options.block_bytes)
-        rest = stream.read if block.lstrip().startswith(b"[") else stream.readline
+        if block.lstrip().startswith(b"["):
+            file.check_fits()
+            block += stream.read()
         while True:
-            pieces = [block]
-            while piece := rest(1 << 24):
-                pieces.append(piece)
-                if len(pieces) << 24 > limits.MAX_DECOMPRESSED_BYTES:
-                    raise InputError(
-                        f"{file.path} has a JSON value of over {limits.MAX_DECOMPRESSED_BYTES:,} "
-                        "bytes. Save it as JSON Lines, with an object on each line."
-                    )
-                if rest == stream.readline and piece.endswith(b"\n"):
-                    break
-            block = stream.read(options.block_bytes)
-            yield b"".join(pieces), not block
+            rest = stream.readline(limits.MAX_ROW_BYTES + 1)
+            if len(rest) > limits.MAX_ROW_BYTES:
+                raise InputError(
+                    f"A line of {file.path} is longer than the limit of {limits.MAX_ROW_BYTES:,} "
+                    "bytes. Save it as JSON Lines, with one row's object on each line."
+                )
+            lines, block = block + rest, stream.read(options.block_bytes)
+            yield lines, not block
             if not block:
                 return
 

@@ -127,16 +127,21 @@ class File:
             with (pa.memory_map if mapped else pa.OSFile)(self.path) as source:
                 yield source
             return
-        data = bytearray()
+        self.check_fits()
         with self._unpacked() as stream:
-            while block := stream.read(1 << 22):
-                data += block
-                self._check_size(len(data))
-        yield pa.BufferReader(data)
+            yield pa.BufferReader(stream.read())
+
+    def check_fits(self) -> None:
+        """Refuses a file too large to hold whole, without holding it to find out."""
+        size = 0
+        with self._unpacked() as stream:
+            while block := stream.read(1 << 20):
+                self._check_size(size := size + len(block))
 
     def _check_size(self, size: int) -> None:
         if size > limits.MAX_DECOMPRESSED_BYTES:
             raise InputError(
-                f"{self.path} must be held whole, but unpacks to more than "
-                f"{limits.MAX_DECOMPRESSED_BYTES:,} bytes. Unpack it, or save it as CSV."
+                f"{self.path} must be held whole, but is over the limit of "
+                f"{limits.MAX_DECOMPRESSED_BYTES:,} bytes. Save it as CSV, as JSON Lines, or as "
+                "Parquet that is not inside an archive."
             )
