@@ -118,9 +118,15 @@ def test_any_federation_survives_save_and_load(seed, tmp_path, monkeypatch):
     data = cd.load(tmp_path / "second")
     assert repr(data.element_type_structure) == repr(tfdata.spec_of(element))
     assert_every_path_gives(data, expected)
-    if max(map(len, expected.values())) > 1:
+    if seed % 4 == 0 and max(map(len, expected.values())) > 1:
         train = data.split_examples(1, ordered=True)[0]
-        assert_the_pool_gives(train, {i: own[:-1] or own for i, own in expected.items()})
+        assert_every_path_gives(train, {i: own[:-1] or own for i, own in expected.items()})
+    if seed % 4 == 1:
+        unsized = data.preprocess(lambda d: d.filter(lambda *_: True))
+        under_b = {
+            i: [{("b", *k): v for k, v in e.items()} for e in own] for i, own in expected.items()
+        }
+        assert_the_pool_gives(cd.zip({"b": unsized, "a": data}).select("b"), under_b)
 
 
 def apply_random_view(rng, data, model):

@@ -200,3 +200,15 @@ def test_indexing_client_ids_in_a_loop_copies_nothing(data):
 def test_repr_gives_clients_examples_and_features(data):
     features = "{'row': int64, 'label': string}"
     assert repr(data) == f"<ArrowClientData: 40 clients, {SIZES.sum():,} examples, {features}>"
+
+
+def test_slices_of_a_ragged_tensor_pass_through_views():
+    """Their spec is ragged, but a `map` sees, and by default returns, dense tensors."""
+    rows = {"r": tf.ragged.constant([[1, 2], [], [3]]), "y": [0, 1, 2]}
+    data = cd.ConcreteClientData(["a"], lambda _: tf.data.Dataset.from_tensor_slices(rows))
+    unsized = data.preprocess(lambda d: d.filter(lambda e: e["y"] < 2))
+    train = data.split_examples(1, ordered=True)[0]
+    for view in unsized.select("r"), train, cd.zip({"r": unsized, "again": unsized}):
+        traced = tf.function(view.serializable_dataset_fn)(tf.constant("a"))
+        for dataset in view.create_tf_dataset_for_client("a"), traced:
+            assert [tf.nest.flatten(e)[0].numpy().tolist() for e in dataset] == [[1, 2], []]

@@ -60,13 +60,14 @@ def _check_is_dataset(dataset: Any) -> None:
 @unconverted
 class _ShapeCheck:
     def __init__(self, declared: Layout) -> None:
-        self._spec = declared.spec
+        self._layout, self._spec = declared, declared.spec
 
     def __call__(self, *args: Any) -> Any:
         def check(spec: Any, value: Any) -> Any:
             return tf.ensure_shape(value, spec.shape) if isinstance(spec, tf.TensorSpec) else value
 
-        return nested.map_leaves(check, self._spec, args if type(self._spec) is tuple else args[0])
+        example = args if type(self._spec) is tuple else args[0]
+        return self._layout.flatten(nested.map_leaves(check, self._spec, example))
 
 
 @functools.lru_cache(1024)

@@ -8,23 +8,30 @@ import tensorflow as tf
 from tff_clientdata import nested
 from tff_clientdata.clientdata.autograph import unconverted
 from tff_clientdata.clientdata.tfdata.fast import FastDataset, wrap
-from tff_clientdata.clientdata.tfdata.specs import Layout
+from tff_clientdata.clientdata.tfdata.specs import Layout, layout_of
 
 
 @unconverted
 class _Pick:
     def __init__(self, keys: tuple[Any, ...], source: Layout, layout: Layout) -> None:
         self.trace_key = keys, layout
-        self._keys, self._unpacked, self._like = keys, type(source.spec) is tuple, layout.spec
+        self._keys, self._unpacked, self._layout = keys, type(source.spec) is tuple, layout
 
     def __call__(self, *args: Any) -> Any:
         example = args if self._unpacked else args[0]
-        return nested.rebuild(self._like, [example[key] for key in self._keys])
+        chosen = nested.rebuild(self._layout.spec, [example[key] for key in self._keys])
+        return self._layout.flatten(chosen)
 
 
 def picked(dataset: FastDataset, keys: tuple[Any, ...], layout: Layout) -> FastDataset:
     """Returns a dataset with only the features under `keys`."""
     return wrap(dataset.map(_Pick(keys, dataset.layout, layout)), layout)
+
+
+def _flat(dataset: FastDataset) -> FastDataset:
+    """Returns a dataset as tuples of its component tensors, which a `map` passes on as they are."""
+    dtypes, shapes = dataset.layout.attributes.values()
+    return wrap(dataset, layout_of(tuple(map(tf.TensorSpec, shapes, dtypes))))
 
 
 def _is_kept(keep: tf.Tensor, _: Any) -> tf.Tensor:
@@ -37,7 +44,7 @@ def _second(_: Any, example: Any) -> Any:
 
 def masked(dataset: FastDataset, mask: tf.Tensor) -> FastDataset:
     """Returns the examples of a dataset at which `mask` is true."""
-    pairs = wrap(tf.data.Dataset.zip((tf.data.Dataset.from_tensor_slices(mask), dataset)))
+    pairs = wrap(tf.data.Dataset.zip((tf.data.Dataset.from_tensor_slices(mask), _flat(dataset))))
     count = tf.math.count_nonzero(mask)
     kept = pairs.filter(_is_kept).map(_second).apply(tf.data.experimental.assert_cardinality(count))
     return wrap(kept, dataset.layout)
@@ -59,15 +66,9 @@ def choose(
     return wrap(tf.data.experimental.from_variant(among(0, len(starts) - 1), layout.spec), layout)
 
 
-@unconverted
-class _Present:
-    """Wraps each example in an `Optional`, so that an empty one can mark the end."""
-
-    def __init__(self, layout: Layout) -> None:
-        self.trace_key, self._unpacked = layout, type(layout.spec) is tuple
-
-    def __call__(self, *args: Any) -> Any:
-        return tf.experimental.Optional.from_value(args if self._unpacked else args[0])
+def _present(*components: tf.Tensor) -> Any:
+    """Wraps an example in an `Optional`, so that an empty one can mark the end."""
+    return tf.experimental.Optional.from_value(components)
 
 
 def _end_together(client: tf.Tensor, parts: tuple[Any, ...]) -> tf.Tensor:
@@ -99,10 +100,10 @@ def joined(datasets: Any, layout: Layout, client: Any = None) -> FastDataset:
 
     def by_marking_ends() -> tf.Tensor:
         marked = tuple(
-            part.map(_Present(part.layout)).concatenate(
+            part.map(_present).concatenate(
                 tf.data.Dataset.from_tensors(tf.experimental.Optional.empty(part.element_spec))
             )
-            for part in parts
+            for part in map(_flat, parts)
         )
         named = tf.data.Dataset.zip((tf.data.Dataset.from_tensors(client).repeat(), marked))
         return tf.data.experimental.to_variant(wrap(named).filter(_end_together).map(_values))

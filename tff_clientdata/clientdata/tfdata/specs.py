@@ -43,6 +43,13 @@ class Layout:
         order = sorted(range(len(leaves)), key=self.component_order.__getitem__)
         return lambda tensors: pack(map(tensors.__getitem__, order))
 
+    def flatten(self, element: Any) -> tuple[tf.Tensor, ...]:
+        """Returns an element's component tensors, for a `map` whose result is declared as this.
+
+        Returning the element itself would turn a ragged feature of ragged rank 0 into a dense one.
+        """
+        return tuple(structure.to_tensor_list(self._spec, element))
+
     @functools.cached_property
     def component_order(self) -> list[int]:
         """For each component of a dataset, which sorts dict keys, its place among the leaves."""
