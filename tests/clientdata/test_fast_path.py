@@ -325,3 +325,18 @@ def test_arithmetic_rounds_as_in_plain_tf_data(data, seed):
     plain = examples(tf.data.Dataset.from_tensor_slices(ARRAYS).batch(8).map(fn))
     for _ in range(2):
         assert examples(data.create_tf_dataset_for_client("a").batch(8).map(fn)) == plain
+
+
+@pytest.mark.parametrize(
+    "preprocess",
+    [
+        lambda d: d.shuffle(100, 1).repeat(2).batch(999).map(lambda b: b["x"] / 3 + 1),
+        lambda d: d.shuffle(100, 1).take(-1).repeat(2).map(lambda e: e["x"] / 3 * 7).batch(999),
+    ],
+)
+def test_a_large_client_of_narrow_examples_equals_plain_tf_data(preprocess):
+    arrays = {"x": np.random.default_rng(0).normal(size=(5000, 2)).astype(np.float32)}
+    ours = cd.TestClientData({"a": arrays}).preprocess(preprocess).create_tf_dataset_for_client("a")
+    theirs = preprocess(tf.data.Dataset.from_tensor_slices(arrays))
+    for _ in range(2):
+        assert examples(ours) == examples(theirs)

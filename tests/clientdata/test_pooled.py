@@ -160,3 +160,12 @@ def test_the_data_service_shares_many_steps_of_many_shards(tailed, dispatcher):
     distribute = service.distribute(service.ShardingPolicy.DYNAMIC, dispatcher.target)
     pooled = tailed.select(["y", "text"]).create_tf_dataset_from_all_clients().batch(500)
     assert sorted(columns(pooled.apply(distribute))["y"]) == everything(tailed)
+
+
+@pytest.mark.parametrize("size", [-3, 1 << 50])
+def test_a_damaged_size_is_an_error(size, tmp_path):
+    cd.from_table({"c": [0] * 12345 + [1], "y": np.arange(12346)}, "c", path=tmp_path)
+    (index,) = tmp_path.glob("clients-*")
+    index.write_bytes(index.read_bytes().replace(*(np.int64(n).tobytes() for n in (12345, size))))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="damaged"):
+        list(cd.load(tmp_path).create_tf_dataset_from_all_clients())

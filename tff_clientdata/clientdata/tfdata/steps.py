@@ -54,8 +54,8 @@ class Steps(NamedTuple):
     def plan(self, positions: tf.Tensor) -> tf.Tensor:
         """Returns the steps that read these clients in order, as a vector of variants."""
         graph, (positions, firsts) = self.graph, self.locate(positions)
-        rows = graph.starts.take(positions)
-        clients, starts, sizes = graph.spans(rows, graph.sizes.take(positions))
+        rows, sizes = graph.rows_of(positions)
+        clients, starts, sizes = graph.spans(rows, sizes)
         row_bytes = self._row_bytes(starts, sizes)
         owners, starts, sizes = cut(starts, sizes, 2 * _STEP_BYTES // row_bytes + 1)
         shifts = tf.gather(firsts - rows, tf.gather(clients, owners))

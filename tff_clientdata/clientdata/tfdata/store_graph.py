@@ -31,8 +31,6 @@ class StoreGraph:
         store: The store.
         decoder: What makes examples of the columns' parts.
         first_buffers: For each of those parts, the number of its first buffer in a block.
-        starts: Each client's first row.
-        sizes: Each client's number of rows.
     """
 
     def __init__(self, store: Store, columns: list[int], layout: Layout) -> None:
@@ -40,7 +38,7 @@ class StoreGraph:
         self._features = tuple(store.features[column] for column in columns)
         self.decoder = convert.decoder(self._features, layout)
         owner = store.temporary
-        self.starts, self.sizes = (
+        self._starts, self._sizes = (
             mapped.GraphArray(array, store.clients_file, owner)
             for array in (store.starts, store.sizes)
         )
@@ -59,10 +57,19 @@ class StoreGraph:
     def dataset(self, position: tf.Tensor) -> FastDataset:
         """Returns the dataset of the client at a position."""
         with tf.device("/CPU:0"):
-            start, size = self.starts[position], self.sizes[position]
+            start, size = self.rows_of(position)
             if not self.store.has_large_clients:
                 return convert.from_runs(self._features, self._layout, self.runs(start, size))
             return self._in_pieces(start, size)
+
+    def rows_of(self, positions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns clients' first rows and sizes, and fails if the index has impossible ones."""
+        starts, sizes = self._starts.take(positions), self._sizes.take(positions)
+        fit = (starts >= 0) & (sizes >= 0) & (sizes <= self.store.manifest.num_examples - starts)
+        message = f"{self.store.folder} is damaged (a client's rows are out of range)."
+        check = tf.raw_ops.Assert(condition=tf.reduce_all(fit), data=[message])
+        with tf.control_dependencies([check]):
+            return tf.identity(starts), tf.identity(sizes)
 
     def spans(self, starts: tf.Tensor, sizes: tf.Tensor) -> tuple[tf.Tensor, ...]:
         """Cuts ranges of rows into pieces that each lie in one block, and returns as `cut` does."""
