@@ -52,11 +52,11 @@ def growth(path):
     return added | {"cycles": private_mb() - before}
 
 
-def test_a_gigabyte_is_read_in_flat_memory(tmp_path):
+def test_a_gigabyte_is_read_in_flat_memory(tmp_path, pytestconfig):
     images = np.zeros((330_000, 28, 28), np.float32)
     cd.from_table({"c": np.arange(len(images)) // 100, "x": images}, "c", path=tmp_path)
     command = [sys.executable, "-m", "tests.clientdata.test_memory", tmp_path]
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    output = subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True)
     for path in tmp_path.iterdir():
         path.unlink()
     eager, in_graph, pooled, cycles = map(float, output.split())

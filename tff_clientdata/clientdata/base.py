@@ -155,6 +155,8 @@ class ClientData(Cached, abc.ABC):
             overwrite: Whether to replace a store that is there, even the one being read.
             memory_limit: Bytes of examples to hold at a time; 1 GiB by default.
         """
+        if path is None:
+            raise InputError("path must be the folder to write the store in, not None.")
         return _arrow.write(self, store.Target(path, overwrite, memory_limit, self._saved_origin))
 
     def preprocess(
