@@ -49,7 +49,7 @@ class StoreGraph:
             for array in (store.block_shards, store.block_buffers.reshape(-1))
         )
         firsts = itertools.accumulate(
-            (_buffer_count(part) for feature in store.features for part in feature.parts), initial=0
+            (part.num_buffers for feature in store.features for part in feature.parts), initial=0
         )
         by_column = [[next(firsts) for _ in feature.parts] for feature in store.features]
         self.first_buffers = [first for column in columns for first in by_column[column]]
@@ -178,10 +178,6 @@ def cut(starts: tf.Tensor, sizes: tf.Tensor, most: tf.Tensor) -> tuple[tf.Tensor
     owners, numbers = mapped.ranges(tf.zeros_like(starts), (sizes + most - 1) // most)
     starts, sizes, most = (tf.gather(vector, owners) for vector in (starts, sizes, most))
     return owners, starts + numbers * most, tf.minimum(sizes - numbers * most, most)
-
-
-def _buffer_count(part: Part) -> int:
-    return 1 + part.is_list + (part.dtype == "string")
 
 
 def _read_values(data: tf.Tensor, buffer: Any, dtype: tf.DType, start: Any, count: Any) -> Any:
