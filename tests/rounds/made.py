@@ -1,5 +1,10 @@
 """Small stores for the tests of rounds. Making and reading them needs no TensorFlow."""
 
+import os
+import pickle
+import subprocess
+import sys
+
 import numpy as np
 
 import tff_clientdata as cd
@@ -34,6 +39,26 @@ def rows(cohort):
 
 def joined(lists):
     return [item for own in lists for item in own]
+
+
+def peak_bytes(warm_up, call):
+    """Returns the most a call allocates, in a new process: `tracemalloc` counts all threads."""
+    program = """if True:
+        import pickle, sys, tracemalloc
+        warm_up, call = pickle.load(sys.stdin.buffer)
+        warm_up()
+        tracemalloc.start()
+        call()
+        print(tracemalloc.get_traced_memory()[1])"""
+    return int(run_python(program, input=pickle.dumps((warm_up, call))).stdout)
+
+
+def run_python(program, **options):
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-c", program]
+    done = subprocess.run(command, env=env, capture_output=True, check=False, **options)
+    assert not done.returncode, done.stderr.decode()
+    return done
 
 
 def assert_distributed(counts, chances):

@@ -6,16 +6,25 @@ import pickle
 import subprocess
 import sys
 import threading
-import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
 
 import tff_clientdata as cd
-from tests.rounds.made import assert_distributed, cohort_of, joined, numbered, rows, stored
+from tests.rounds.made import (
+    assert_distributed,
+    cohort_of,
+    joined,
+    numbered,
+    peak_bytes,
+    rows,
+    run_python,
+    stored,
+)
 from tff_clientdata import nested
-from tff_clientdata.rounds import loader, prefetch
-from tff_clientdata.store import Feature, shards
+from tff_clientdata.rounds import gather, loader, pooled, prefetch
+from tff_clientdata.store import Feature, shards, values
 
 SIZES = [0, 1, 3, 4, 8, 11]
 
@@ -184,18 +193,19 @@ def test_batches_are_the_callers_own_and_outlive_later_rounds():
     assert all(data.arrays(i)["x"].min() >= 0 for i in data.client_ids)
 
 
+@pytest.mark.parametrize("view", [lambda data: data, lambda data: data.preprocess(lambda d: d)])
+@pytest.mark.parametrize(("dtype", "value"), [("int64", 1), ("string", b"a")])
+def test_an_example_that_epochs_share_cannot_be_changed(view, dtype, value):
+    feature = Feature(dtype, (None,))
+    examples = values.objects(np.full(size, value, feature.numpy_dtype) for size in (1, 2))
+    ((_, (batch, _)),) = cohort_of(view(stored(feature, examples, {"a": 2})), epochs=2)
+    with pytest.raises(ValueError, match="read-only"):
+        batch[0] += value
+
+
 def test_a_cohort_pickles(data):
     cohort = cohort_of(data, epochs=2)
     assert rows(cohort) == rows(pickle.loads(pickle.dumps(cohort)))
-
-
-def peak_bytes(fn):
-    tracemalloc.start()
-    try:
-        fn()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("cap", [{"max_examples": 10}, {"max_steps": 3}])
@@ -206,7 +216,8 @@ def test_a_cap_on_a_huge_client_copies_little(cap):
     ((_, batches),) = cohort_of(data, **cap)
     assert all([int(text) for text in b["text"]] == b["row"].tolist() for b in batches)
     assert max(batch["row"].max() for batch in batches) > count / 2
-    assert peak_bytes(lambda: cohort_of(data, **cap)) < count
+    read = partial(cohort_of, data, **cap)
+    assert peak_bytes(read, read) < count
 
 
 @pytest.mark.parametrize("offset", [1, 2])
@@ -216,11 +227,60 @@ def test_damaged_text_is_reported(tmp_path, offset):
     shard = tmp_path / "store" / data._store.manifest.shards[0].name
     offsets = np.array([0, 77, 178, 183])
     start = shard.read_bytes().index(offsets.tobytes())
-    with shard.open("r+b") as file:
-        file.seek(start + 8 * offset)
-        file.write(np.int64(1 << 40).tobytes())
+    overwrite(shard, start + 8 * offset, np.int64(1 << 40).tobytes())
     with pytest.raises(cd.StoreError, match="damaged"):
         cohort_of(cd.load(tmp_path / "store"), ["a"])
+
+
+def overwrite(path, start, data):
+    with path.open("r+b") as file:
+        file.seek(start)
+        file.write(data)
+
+
+@pytest.mark.parametrize("size", [-1, 1 << 40])
+def test_a_damaged_size_is_reported(tmp_path, size):
+    source = numbered([3, 4], path=tmp_path / "store")._store
+    start = source.clients_file.offset_of(source.sizes)
+    overwrite(tmp_path / "store" / source.manifest.clients.name, start, np.int64(size).tobytes())
+    for read in (cohort_of, partial(cd.stats.label_counts, label="row")):
+        with pytest.raises(cd.StoreError, match="damaged"):
+            read(cd.load(tmp_path / "store"))
+
+
+def test_a_damaged_shape_is_reported(tmp_path):
+    examples = values.objects([np.ones((77, 101), np.int8)])
+    data = stored(Feature("int8", (None, None)), examples, {"a": 1}, path=tmp_path / "store")
+    shard = tmp_path / "store" / data._store.manifest.shards[0].name
+    overwrite(shard, shard.read_bytes().index(np.array([77, 101]).tobytes()), b"\0")
+    for read in (cohort_of, lambda data: next(cd.pooled_batches(data, 1))):
+        with pytest.raises(cd.StoreError, match="damaged"):
+            read(cd.load(tmp_path / "store"))
+
+
+def visit_within_small_bounds(data):
+    loader.READY_BYTES, loader._GROUP_BYTES = 100_000, 50_000
+    return [None for _ in cohort_of(data)]
+
+
+def visit_text_within_small_bounds(data):
+    gather._KEPT_BYTES, gather._UNWANTED_BYTES, pooled._CHUNK_BYTES = 0, 50_000, 50_000
+    visit_within_small_bounds(data)
+    cohort_of(data, max_examples=1, prefetch=0)
+    next(cd.pooled_batches(data, 4, shuffle=False))
+
+
+@pytest.mark.parametrize("view", [lambda data: data, lambda data: data.split_examples(0.1)[0]])
+def test_long_texts_count_by_their_size(view, monkeypatch):
+    texts = np.array([b"%8000d" % row for row in range(400)], object)
+    sizes = {str(i): 20 for i in range(20)}
+    data = view(stored({"text": Feature("string")}, {"text": texts}, sizes))
+    visit = partial(visit_text_within_small_bounds, data)
+    assert peak_bytes(visit, visit) < 1_000_000  # Of 3,200,000.
+    whole = list(cohort_of(data, max_examples=3))
+    monkeypatch.setattr(gather, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(gather, "_UNWANTED_BYTES", 400_000)
+    np.testing.assert_equal(list(cohort_of(data, max_examples=3)), whole)
 
 
 def test_a_cohort_past_the_memory_bound_is_read_as_it_is_used(monkeypatch):
@@ -228,7 +288,8 @@ def test_a_cohort_past_the_memory_bound_is_read_as_it_is_used(monkeypatch):
     whole = cohort_of(data)
     monkeypatch.setattr(loader, "READY_BYTES", 100_000)
     monkeypatch.setattr(loader, "_GROUP_BYTES", 50_000)
-    assert peak_bytes(lambda: [None for _ in cohort_of(data)]) < 500_000  # Of 3,200,000.
+    visit = partial(visit_within_small_bounds, data)
+    assert peak_bytes(partial(cohort_of, data), visit) < 500_000  # Of 3,200,000.
     bounded = cohort_of(data)
     assert rows(bounded) == rows(whole)
     assert (bounded.stacked()[0]["x"] == whole.stacked()[0]["x"]).all()
@@ -301,6 +362,23 @@ class TestPrefetch:
         loop = cd.cohorts(data, lambda _: ["1"], None, 4)
         next(loop)
         assert made.acquire(timeout=60) and made.acquire(timeout=60)
+
+    def test_a_loop_goes_on_in_a_forked_process_and_may_be_open_at_exit(self):
+        program = """if True:
+            import os, signal, tff_clientdata as cd
+            from tests.rounds.made import numbered, rows
+            data = numbered([5] * 9)
+            def start():
+                sampler = cd.sampling.Uniform(data, 3)
+                return cd.cohorts(data, sampler, 9, 2, transform=lambda batch, _: batch)
+            expected, loop = [*map(rows, start())], start()
+            first = rows(next(loop))
+            if not (pid := os.fork()):
+                signal.alarm(60)
+                os._exit([first, *map(rows, loop)] != expected)
+            assert os.waitpid(pid, 0)[1] == 0 and rows(next(loop)) == expected[1]
+            os.kept = loop"""
+        assert b"Exception" not in run_python(program).stderr
 
     @pytest.mark.parametrize("depth", [0, 2])
     @pytest.mark.parametrize("error", [cd.UnknownClientError, ZeroDivisionError, RuntimeError])

@@ -47,3 +47,14 @@ def test_nothing_once_the_disk_is_quiet(data, requests, monkeypatch):
     requests.clear()
     cohort_of(data)
     assert not requests
+
+
+def test_nothing_where_asking_costs_more_than_reading(requests, monkeypatch):
+    monkeypatch.setattr(readahead, "disk_reads", itertools.count(-9).__next__)
+    table = {f"c{i}": np.arange(12_000) for i in range(50)}
+    sizes = {str(i): 20 for i in range(600)}
+    wide = stored(dict.fromkeys(table, Feature("int64")), table, sizes)
+    cohort_of(wide)
+    assert not requests
+    cohort_of(wide, ["7"])
+    assert len(requests) == 50

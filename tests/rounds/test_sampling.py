@@ -2,13 +2,13 @@ import dataclasses
 import itertools
 import math
 import pickle
-import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
 
 import tff_clientdata as cd
-from tests.rounds.made import assert_distributed, joined, numbered
+from tests.rounds.made import assert_distributed, joined, numbered, peak_bytes
 from tff_clientdata.rounds import orders
 
 sampling = cd.sampling
@@ -68,13 +68,8 @@ class TestEverySampler:
 
     def test_a_round_allocates_nothing_like_the_population(self, make, many):
         sampler = make(many)
-        sampler(0)
-        tracemalloc.start()
-        for round_num in (1, 30_000, 10**15):
-            sampler(round_num)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert peak < len(many) / 4
+        later = partial(list, map(sampler, (1, 30_000, 10**15)))
+        assert peak_bytes(partial(sampler, 0), later) < len(many) / 4
 
     def test_bad_rounds_and_seeds(self, make, many):
         for round_num in (-1, 1.5, None):

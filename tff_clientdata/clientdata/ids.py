@@ -177,11 +177,12 @@ class Ids(Cached, abc.ABC):
         The last list is handed out again if nobody changed it or still holds it, which makes
         `client_ids[i]` in a loop cost O(1).
         """
-        lent = self._lent
+        lent, self._lent[:] = self._lent.copy(), []  # So that two threads never get one list.
         is_free = lent and sys.getrefcount(lent[0]) <= _UNHELD and not lent[0].changed
         # `heapq` goes unnoted, but nearly all that it does changes the length or the first id.
         if not is_free or len(lent[0]) != len(self) or lent[0][0] is not self._listed[0]:
-            lent[:] = [_IdList(self._listed)]
+            lent = [_IdList(self._listed)]
+        self._lent[:] = lent
         return lent[0]
 
     @functools.cached_property

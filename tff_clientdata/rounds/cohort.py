@@ -22,8 +22,8 @@ class Cohort:
 
     Iterating yields `(client_id, batches)`, in the sampler's order. A batch is NumPy arrays in the
     element's structure, as in `ClientData.arrays`. They are copies: changing one in place does not
-    change the data, though this cohort's other forms may show it. A cohort stays valid for as long
-    as it is kept.
+    change the data, though this cohort's other forms may show it. The examples inside a feature of
+    varying shape are read-only. A cohort stays valid for as long as it is kept.
 
     Attributes:
         round_num: The round.

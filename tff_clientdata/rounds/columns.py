@@ -2,11 +2,13 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tff_clientdata import nested
-from tff_clientdata.store import Feature
+from tff_clientdata.store import Feature, RaggedValue, SparseValue
 
 
 def to_columns(structure: Any, batches: Sequence[Any]) -> list[Sequence[Any]]:
@@ -19,6 +21,15 @@ def to_columns(structure: Any, batches: Sequence[Any]) -> list[Sequence[Any]]:
         for key, child in pairs
         for column in to_columns(child, list(map(operator.itemgetter(key), batches)))
     ]
+
+
+def lock(examples: Iterable[Any]) -> None:
+    """Makes examples of varying shape read-only: every epoch's batches hold the same objects."""
+    for example in examples:
+        if isinstance(example, np.ndarray):
+            example.setflags(write=False)
+        elif isinstance(example, RaggedValue | SparseValue):
+            lock(nested.leaves(vars(example)))
 
 
 def example_bytes(feature: Feature) -> int:

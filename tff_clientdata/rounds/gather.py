@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ import pyarrow as pa
 from tff_clientdata import nested, store
 from tff_clientdata.clientdata.arrow import ArrowClientData
 from tff_clientdata.clientdata.base import ClientData
+from tff_clientdata.clientdata.combine import ConcatenatedClientData, ZipClientData
 from tff_clientdata.clientdata.subset import SubsetClientData
 from tff_clientdata.rounds import buffers, columns
 from tff_clientdata.rounds.blocks import CALL_BYTES, BlockGatherer
@@ -21,6 +23,7 @@ from tff_clientdata.store.values import cuts, offsets_of, ranges
 
 _KEPT_BYTES, _OBJECT_BYTES = 64 << 20, 128  # Decoded objects that are kept between rounds.
 _PICKED_ROWS, _PICKED_BYTES = 4096, 1 << 20  # Above either, unwanted examples are not decoded.
+_UNWANTED_BYTES = 16 << 20  # How much of the unwanted examples of smaller clients is held at once.
 _MOSTLY = 8  # A client with one example in so many wanted is read from disk whole.
 _READ_AT_A_FAULT = 4 << 20  # A few page faults bring in all of a smaller store.
 _TEXT = store.Feature("string")
@@ -34,6 +37,13 @@ class Wanted(NamedTuple):
     counts: np.ndarray
     rows: np.ndarray
 
+    def divided(self, spans: list[tuple[int, int]]) -> Iterator[Wanted]:
+        """Yields what is wanted of each span of the clients."""
+        positions, sizes, counts, rows = self
+        bounds = offsets_of(counts)
+        for a, b in spans:
+            yield Wanted(positions[a:b], sizes[a:b], counts[a:b], rows[bounds[a] : bounds[b]])
+
 
 class Gatherer:
     """Reads static data. A store's numbers come straight from its blocks, not client by client.
@@ -41,6 +51,8 @@ class Gatherer:
     Attributes:
         features: Those of the data, in order.
         places: What each of the arrays that it returns holds.
+        number_bytes: The memory of an example's numbers in a fixed shape.
+        row_bytes: About that of a whole example.
     """
 
     def __init__(self, data: ClientData) -> None:
@@ -52,14 +64,33 @@ class Gatherer:
         self.features = nested.leaves(self._element)
         self._is_store = type(parent) is ArrowClientData
         self._may_be_cold = self._is_store and parent._store.num_bytes > _READ_AT_A_FAULT
-        others = [i for i, f in enumerate(self.features) if not (self._is_store and is_mapped(f))]
-        if others and self._is_store and _objects_fit(parent):
+        others = [i for i, feature in enumerate(self.features) if not _is_mapped(feature)]
+        self._stores = _stores_under(parent)
+        self.row_bytes = self.number_bytes = sum(map(columns.example_bytes, self.features))
+        if others:
+            guess = sum(columns.example_bytes(self.features[index]) for index in others)
+            self.number_bytes -= guess
+            self.row_bytes = self.number_bytes + max([guess, *map(_object_bytes, self._stores)])
+        if not self._is_store:
+            others = [*range(len(self.features))]
+        elif others and _objects_fit(parent._store):
             others = [index for index in others if not _can_share(self.features[index])]
         self._others, self._blocks = others, None
         self.places: list[Place] = [*others]
         if mapped := sorted({*range(len(self.features))}.difference(others)):
             self._blocks = BlockGatherer(parent._store, {i: parent._columns[i] for i in mapped})
             self.places = [*self._blocks.places, *others]
+
+    def sizes(self, positions: np.ndarray) -> np.ndarray:
+        """Returns these clients' sizes."""
+        positions = positions if self._positions is None else self._positions[positions]
+        return (self._stores[0].sizes_at if self._is_store else self._data._sizes_at)(positions)
+
+    def decode(self, features: Sequence[store.Feature], batch: pa.RecordBatch) -> list[np.ndarray]:
+        """Returns the NumPy form of rows that were read from the data."""
+        is_stored = self._data._is_static and len(self._stores) == 1
+        with self._stores[0].reporting_damage() if is_stored else contextlib.nullcontext():
+            return list(store.to_arrays(tuple(features), batch))
 
     def __call__(self, wanted: Wanted) -> list[np.ndarray]:
         """Returns a new array for each of `places`."""
@@ -100,13 +131,19 @@ class Gatherer:
 
     def _from_clients(self, wanted: Wanted) -> list[np.ndarray]:
         decoded = [self.features[index] for index in self._others]
-        picked_rows = min(
-            _PICKED_ROWS * all(feature.kind != "image" for feature in decoded),
-            _PICKED_BYTES // (sum(map(columns.example_bytes, decoded)) + 1),
-        )
+        row_bytes = self.row_bytes - self.number_bytes * self._is_store + 1
+        has_images = any(feature.kind == "image" for feature in decoded)
+        picked_rows = 0 if has_images else min(_PICKED_ROWS, _PICKED_BYTES // row_bytes)
         picks = (wanted.sizes > picked_rows) & (wanted.sizes > 2 * wanted.counts)
+        unwanted = int(wanted.sizes.sum()) - len(wanted.rows)
+        if unwanted * row_bytes > _UNWANTED_BYTES:
+            spans = cuts(np.where(picks, 0, wanted.sizes), _UNWANTED_BYTES // row_bytes)
+            if len(spans) > 1:
+                parts = map(self._from_clients, wanted.divided(spans))
+                return [*map(np.concatenate, zip(*parts, strict=True))]
         if self._is_store and {*decoded} == {_TEXT} and not picks.any():
-            return self._from_text(wanted)
+            with self._stores[0].reporting_damage():
+                return self._from_text(wanted)
         sizes, rows, bounds = wanted.sizes.copy(), wanted.rows.copy(), offsets_of(wanted.counts)
         picked = {}
         for index in np.flatnonzero(picks).tolist():
@@ -128,7 +165,11 @@ class Gatherer:
                 for i, p in positions
             ]
             by_feature = columns.to_columns(self._element, clients)
-        return from_arrays(by_feature, wanted._replace(sizes=sizes, rows=rows))
+        gathered = from_arrays(by_feature, wanted._replace(sizes=sizes, rows=rows))
+        for feature, array in zip(decoded, gathered, strict=True):
+            if not feature.is_fixed and (feature.dtype == "string" or not self._is_store):
+                columns.lock(array)
+        return gathered
 
     def _from_text(self, wanted: Wanted) -> list[np.ndarray]:
         """Converts all the clients' strings at once: for short ones, the calls are the cost."""
@@ -140,11 +181,10 @@ class Gatherer:
         for index in self._others:
             whole = {key: batch.column(data._columns[index]) for key, batch in batches.items()}
             pieces = [whole[id(block)].slice(start, stop - start) for block, start, stop in spans]
-            with data._store.reporting_damage():
-                for piece in pieces:
-                    piece.validate()  # Damaged offsets would crash Arrow: these check the ends.
-                joined = pa.concat_arrays(pieces).view(pa.large_binary())
-                joined.validate(full=True)
+            for piece in pieces:
+                piece.validate()  # Damaged offsets would crash Arrow: these check the ends.
+            joined = pa.concat_arrays(pieces).view(pa.large_binary())
+            joined.validate(full=True)
             gathered.append(joined.to_numpy(zero_copy_only=False).take(rows))
         return gathered
 
@@ -159,11 +199,10 @@ class Gatherer:
             start += len(batch)
             if last == len(rows):
                 break
-        features = tuple(self.features[index] for index in self._others)
-        return list(store.to_arrays(features, pa.concat_batches(pieces)))
+        return self.decode([self.features[i] for i in self._others], pa.concat_batches(pieces))
 
 
-def is_mapped(feature: store.Feature) -> bool:
+def _is_mapped(feature: store.Feature) -> bool:
     """Tells whether a store's column of it is a plain array of numbers."""
     return feature.is_fixed and feature.kind == "dense" and feature.dtype != "string"
 
@@ -173,14 +212,29 @@ def _can_share(feature: store.Feature) -> bool:
     return feature.kind == "dense" and (feature.is_fixed or feature.dtype != "string")
 
 
-def _objects_fit(data: Any) -> bool:
+def _stores_under(data: Any) -> list[store.Store]:
+    """Returns the stores that some data, or what it is a view of, is read from."""
+    if type(data) is ArrowClientData:
+        return [data._store]
+    sources = (
+        data._parts
+        if isinstance(data, ZipClientData | ConcatenatedClientData)
+        else [getattr(data, "_parent", None)]
+    )
+    return [own for part in sources if isinstance(part, ClientData) for own in _stores_under(part)]
+
+
+def _object_bytes(source: store.Store) -> int:
+    """Returns an example's mean size on disk, without its numbers in a fixed shape."""
+    return source.row_bytes - sum(map(columns.example_bytes, filter(_is_mapped, source.features)))
+
+
+def _objects_fit(source: store.Store) -> bool:
     """Tells whether a store's strings and varying shapes are few enough to keep decoded."""
-    source = data._store
-    others = [feature for feature in source.features if not is_mapped(feature)]
+    others: list[Any] = [feature for feature in source.features if not _is_mapped(feature)]
     size = _OBJECT_BYTES * sum(math.prod(f.shape) if f.is_fixed else 1 for f in others)
     if any(feature.dtype == "string" for feature in others):  # Numbers stay views of the file.
-        mapped = filter(is_mapped, source.features)
-        size += source.row_bytes - sum(map(columns.example_bytes, mapped))
+        size += _object_bytes(source)
     return source.manifest.num_examples * size <= _KEPT_BYTES
 
 

@@ -54,7 +54,7 @@ class Loader:
         self._gather = gather.Gatherer(data)
         features = self._gather.features
         step_bytes = _VIEW_BYTES * (1 if transform is None else len(features))
-        self._row_bytes = sum(map(columns.example_bytes, features)) + 8
+        self._row_bytes = self._gather.row_bytes + 8
         self._row_bytes += step_bytes // (schedule.batch_size or step_bytes)
         self.cutter = Cutter(self.element, self._gather.places)
 
@@ -63,7 +63,7 @@ class Loader:
     ) -> tuple[Counts, list[Group]]:
         """Returns the clients' counts, and as many of the first clients as may be held."""
         if self.data._is_static:
-            counts = self.schedule.counts(self.data._sizes_at(positions))
+            counts = self.schedule.counts(self._gather.sizes(positions))
             if ids and sum(counts.total.tolist()) * self._row_bytes <= _GROUP_BYTES:
                 return counts, [self._group(round_num, ids, positions, counts, self._gather)]
             return counts, list(self.load(round_num, ids, positions, counts, READY_BYTES))
@@ -73,6 +73,9 @@ class Loader:
             own = slice(index, index + 1)
             arrays = columns.to_columns(self.element, [self.data._arrays_at(positions.item(index))])
             sizes[index] = len(arrays[0][0])
+            for feature, (array,) in zip(self._gather.features, arrays, strict=True):
+                if not feature.is_fixed:
+                    columns.lock(array)
             take = functools.partial(gather.from_arrays, arrays)
             counts = self.schedule.counts(sizes[own])
             ready.append(self._group(round_num, [client_id], positions[own], counts, take))

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata import arguments, seeds, store
+from tff_clientdata import arguments, seeds
 from tff_clientdata.clientdata.backend import check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.rounds import columns, orders, padding
+from tff_clientdata.rounds import orders, padding
 from tff_clientdata.rounds.cutting import Cutter
-from tff_clientdata.rounds.gather import Gatherer, is_mapped
+from tff_clientdata.rounds.gather import Gatherer
 from tff_clientdata.rounds.prefetch import ahead
 
 Piece = Any
@@ -62,11 +62,10 @@ def pooled_batches(
     shuffle, buckets = arguments.flag("shuffle", shuffle), arguments.integer("buckets", buckets)
     drop_remainder = arguments.flag("drop_remainder", drop_remainder)
     gatherer = Gatherer(data)
-    row_bytes = sum(map(columns.example_bytes, gatherer.features)) + 8
-    chunk_rows = max(1, _CHUNK_BYTES // (row_bytes * batch_size)) * batch_size
+    chunk_rows = max(1, _CHUNK_BYTES // ((gatherer.row_bytes + 8) * batch_size)) * batch_size
     # The sizes of other features are known only once they are read.
-    fixed_bytes = sum(map(columns.example_bytes, filter(is_mapped, gatherer.features)))
-    buffer_rows = buffer_size or max(1, min(_BUFFER_ROWS, _BUFFER_BYTES // (fixed_bytes + 1)))
+    fitting = _BUFFER_BYTES // (gatherer.number_bytes + 1)
+    buffer_rows = buffer_size or max(1, min(_BUFFER_ROWS, fitting))
 
     def read(positions: np.ndarray) -> Iterator[Piece]:
         if gatherer.takes_rows:
@@ -89,7 +88,7 @@ def pooled_batches(
     def arrays_of(chunk: Piece) -> tuple[int, list[np.ndarray]]:
         if gatherer.takes_rows:
             return len(chunk), gatherer.take_rows(chunk)
-        arrays = store.to_arrays(tuple(gatherer.features), chunk)
+        arrays = gatherer.decode(gatherer.features, chunk)
         return len(chunk), [np.require(array, None, "W") for array in arrays]
 
     jobs = (functools.partial(arrays_of, chunk) for chunk in _regrouped(pieces(), chunk_rows))

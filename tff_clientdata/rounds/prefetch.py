@@ -2,8 +2,10 @@
 
 import collections
 import math
+import os
 import threading
 import time
+import weakref
 from collections.abc import Callable, Generator, Iterator
 from concurrent import futures
 from typing import Generic, TypeVar
@@ -20,16 +22,23 @@ class _Queue(Generic[T]):
     def __init__(self, are_independent: bool) -> None:
         self._are_independent = are_independent
         self._seconds = 0.0 if are_independent else math.inf
-        self.started: collections.deque[futures.Future[T]] = collections.deque()
+        self.started: collections.deque[tuple[Callable[[], T], futures.Future[T]]]
+        self.started = collections.deque()
         self.waiting: collections.deque[Callable[[], T]] = collections.deque()
         self._pool: futures.ThreadPoolExecutor | None = None
+        self._pid = 0
+        self.close: Callable[[], object] = lambda: None
 
     def pop(self) -> T:
         """Returns the first job's result, with the others under way unless they are quick."""
+        if self._pool is not None and self._pid != os.getpid():  # No thread survives a fork.
+            self.waiting.extendleft(job for job, _ in reversed(self.started))
+            self.started.clear()
+            self._pool = None
         if self._seconds >= _QUICK_SECONDS:
             self._start()
         if self.started:
-            return self.started.popleft().result()
+            return self.started.popleft()[1].result()
         result = self._timed(self.waiting.popleft())
         if self._seconds >= _QUICK_SECONDS:
             self._start()
@@ -38,8 +47,12 @@ class _Queue(Generic[T]):
     def _start(self) -> None:
         if self._pool is None:
             self._pool = futures.ThreadPoolExecutor(1 + self._are_independent, _THREAD_NAME)
+            self._pid = os.getpid()
+            # A finalizer does nothing once Python is exiting, when the threads have ended already.
+            self.close = weakref.finalize(self, _stop, self._pool, self._pid)
         while self.waiting:
-            self.started.append(self._pool.submit(self._timed, self.waiting.popleft()))
+            job = self.waiting.popleft()
+            self.started.append((job, self._pool.submit(self._timed, job)))
 
     def _timed(self, job: Callable[[], T]) -> T:
         began = time.perf_counter()
@@ -48,11 +61,12 @@ class _Queue(Generic[T]):
             self._seconds = time.perf_counter() - began
         return result
 
-    def close(self) -> None:
-        if self._pool is not None:
-            # The garbage collector may close a generator in any thread, which cannot join itself.
-            is_own = threading.current_thread().name.startswith(_THREAD_NAME)
-            self._pool.shutdown(wait=not is_own, cancel_futures=True)
+
+def _stop(pool: futures.ThreadPoolExecutor, pid: int) -> None:
+    if pid == os.getpid():
+        # The garbage collector may close a generator in any thread, which cannot join itself.
+        is_own = threading.current_thread().name.startswith(_THREAD_NAME)
+        pool.shutdown(wait=not is_own, cancel_futures=True)
 
 
 def ahead(

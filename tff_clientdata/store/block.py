@@ -49,6 +49,7 @@ class Block:
         self._readers: dict[int, ColumnReader] = {}
         self._sources: dict[tuple[int, ...], list[Any]] = {}
         self._scalars: dict[tuple[int, ...], tuple[np.ndarray, np.ndarray]] = {}
+        self._batch: pa.RecordBatch | None = None
 
     def reader(self, column: int) -> ColumnReader:
         """Returns the reader of a column."""
@@ -77,13 +78,15 @@ class Block:
             found = self._scalars[columns] = items, starts[:, None] // dtype.itemsize
         return found[0].take(found[1] + rows)
 
-    @functools.cached_property
+    @property
     def batch(self) -> pa.RecordBatch:
         """All of it, as Arrow."""
-        batch = self._shard.batches().get_batch(self._number)
-        if batch.schema != self._columns.schema:
-            raise ValueError("its columns are not the manifest's")
-        return checked(batch, self._count)
+        if self._batch is None:
+            batch = self._shard.batches().get_batch(self._number)
+            if batch.schema != self._columns.schema:
+                raise ValueError("its columns are not the manifest's")
+            self._batch = checked(batch, self._count)
+        return self._batch
 
 
 def checked(batch: pa.RecordBatch, rows: int | None = None) -> pa.RecordBatch:

@@ -1,6 +1,5 @@
 """From a store's Arrow columns to NumPy, as views wherever the bytes allow."""
 
-import functools
 import io
 import itertools
 import math
@@ -94,6 +93,7 @@ class ColumnReader:
 
     def __init__(self, feature: Feature, count: int, parts: list[_PartReader]) -> None:
         self._feature, self._count, self._parts = feature, count, parts
+        self._whole: np.ndarray | None = None
 
     @classmethod
     def of_column(cls, feature: Feature, column: pa.Array) -> "ColumnReader":
@@ -114,10 +114,12 @@ class ColumnReader:
         _, _, strings, values = self._parts[0]
         return values if strings is None and self._feature.is_fixed else self
 
-    @functools.cached_property
+    @property
     def whole(self) -> np.ndarray:
         """Every example in its NumPy form, which then stays in memory. Nothing may change it."""
-        return self[0 : self._count]
+        if self._whole is None:  # Before Python 3.12, a fork can leave `cached_property` locked.
+            self._whole = self[0 : self._count]
+        return self._whole
 
     def runs(self, start: int, stop: int) -> list[Run]:
         """Returns the stored parts of the examples from `start` to `stop`."""
@@ -156,13 +158,15 @@ def _decode_images(feature: Feature, files: np.ndarray) -> np.ndarray:
     pillow = require("PIL.Image")
     shape: Any = feature.shape
     mode = {1: "L", 3: "RGB", 4: "RGBA"}[shape[2]]
-    images = [
-        np.atleast_3d(np.asarray(pillow.open(io.BytesIO(f), formats=("JPEG", "PNG")).convert(mode)))
-        for f in files
-    ]
+    opened = (pillow.open(io.BytesIO(file), formats=("JPEG", "PNG")) for file in files)
+    try:
+        images = [np.atleast_3d(np.asarray(image.convert(mode))) for image in opened]
+    except (SyntaxError, pillow.DecompressionBombError) as error:
+        raise ValueError(f"an image cannot be decoded: {error}") from error
     if not feature.is_fixed:
         return objects(images)
-    return np.stack(images) if images else np.empty((0, *shape), np.uint8)
+    out = np.empty((len(images), *shape), np.uint8)
+    return np.stack(images, out=out) if images else out
 
 
 def to_arrays(element: Any, batch: pa.RecordBatch) -> Any:

@@ -10,6 +10,8 @@ import resource
 import numpy as np
 
 _REQUEST_BYTES = 128 << 10  # Linux cuts a request short at the disk's read-ahead, at least this.
+_MAX_REQUESTS = 1 << 16
+_BYTES_IN_A_REQUESTS_TIME = 8 << 10
 _madvise = ctypes.CDLL(None).madvise
 _madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
@@ -18,6 +20,11 @@ def disk_reads() -> int:
     """Returns a count that grows whenever this process reads from a disk."""
     usage = resource.getrusage(resource.RUSAGE_SELF)
     return usage.ru_inblock + usage.ru_majflt
+
+
+def is_worthwhile(requests: int, file_bytes: int) -> bool:
+    """Tells whether so many requests fit in memory, and cost less than reading the whole files."""
+    return requests <= min(_MAX_REQUESTS, file_bytes // _BYTES_IN_A_REQUESTS_TIME)
 
 
 def request(view: np.ndarray) -> None:

@@ -185,6 +185,14 @@ class Store:
         """Returns the number of the block that holds a row, or the last if none does."""
         return bisect.bisect_right(self.bounds, row, 1, len(self.bounds) - 1) - 1
 
+    def sizes_at(self, positions: np.ndarray) -> np.ndarray:
+        """Returns these clients' sizes, checked so that arrays may be made that long."""
+        sizes = self.sizes.take(positions)
+        unsigned = sizes.view(np.uint64)
+        if len(sizes) and unsigned.item(unsigned.argmax()) > self.manifest.max_client_examples:
+            raise self.damaged("a client's size is out of range", self.manifest.clients)
+        return sizes
+
     def spans(self, position: int) -> list[tuple[Block, int, int]]:
         """Returns the blocks that hold a client, usually one, each with its rows there."""
         start = self.starts.item(position)
@@ -219,6 +227,8 @@ class Store:
 
     def read_ahead(self, positions: np.ndarray, columns: Sequence[int]) -> None:
         """Has the disk read these clients, all at once and in the background."""
+        if not readahead.is_worthwhile(len(positions) * len(columns), self.num_bytes):
+            return
         with self.reporting_damage():
             spans = [span for position in positions.tolist() for span in self.spans(position)]
             views = [block.reader(c).views(a, b) for block, a, b in spans for c in columns]
@@ -230,7 +240,7 @@ class Store:
 
     def rows(self, positions: np.ndarray, columns: Sequence[int]) -> Iterator[Rows]:
         """Yields the rows of many clients in this order, in batches of bounded size."""
-        sizes = self.sizes[positions]
+        sizes = self.sizes_at(positions)
         for first, last in cuts(np.maximum(sizes, self._mean_rows(positions)), self.piece_rows):
             with self.reporting_damage():
                 if last - first > 1:
