@@ -112,7 +112,7 @@ class ArrowClientData(Backend):
         return tfdata.steps_of(self._graph)
 
     def _sizes_at(self, positions: np.ndarray) -> np.ndarray:
-        return self._store.sizes[positions]
+        return self._store.sizes_at(positions)
 
     def _arrays_at(self, position: int) -> Any:
         return self._pack(iter(self._store.arrays(position, self._columns)))
