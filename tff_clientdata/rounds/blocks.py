@@ -15,6 +15,7 @@ from tff_clientdata.store.reader import SIGNS_OF_DAMAGE
 CALL_BYTES = 16 << 10
 """Copying this much costs about as much as slicing arrays for a call to NumPy."""
 
+_REORDER_BYTES = 200  # Grouping a row by block and back costs as much as copying so many bytes.
 _MANY_COLUMNS = 8  # So many scalar columns of one dtype are read together, as one table.
 _NOT_ONE_NUMBER = ("string", "complex64", "complex128")
 
@@ -75,7 +76,7 @@ class BlockGatherer:
         wanted: list[Place] = [*self._single, *self._tables]
         for columns in wanted:
             out, axis = self._empty(columns, len(rows)), int(isinstance(columns, tuple))
-            if len(in_order) <= 2 or out.nbytes > CALL_BYTES * len(in_order):
+            if (len(in_order) - 2) * CALL_BYTES <= out.nbytes + len(rows) * _REORDER_BYTES:
                 arrays.append(in_order.fill(out, columns))
                 continue
             if by_block is None:  # Fewer calls, for a second copy that restores the order.

@@ -81,11 +81,6 @@ class Gatherer:
             self._blocks = BlockGatherer(parent._store, {i: parent._columns[i] for i in mapped})
             self.places = [*self._blocks.places, *others]
 
-    def sizes(self, positions: np.ndarray) -> np.ndarray:
-        """Returns these clients' sizes."""
-        positions = positions if self._positions is None else self._positions[positions]
-        return (self._stores[0].sizes_at if self._is_store else self._data._sizes_at)(positions)
-
     def decode(self, features: Sequence[store.Feature], batch: pa.RecordBatch) -> list[np.ndarray]:
         """Returns the NumPy form of rows that were read from the data."""
         is_stored = self._data._is_static and len(self._stores) == 1

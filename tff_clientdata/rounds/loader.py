@@ -63,7 +63,7 @@ class Loader:
     ) -> tuple[Counts, list[Group]]:
         """Returns the clients' counts, and as many of the first clients as may be held."""
         if self.data._is_static:
-            counts = self.schedule.counts(self._gather.sizes(positions))
+            counts = self.schedule.counts(self.data._sizes_at(positions))
             if ids and sum(counts.total.tolist()) * self._row_bytes <= _GROUP_BYTES:
                 return counts, [self._group(round_num, ids, positions, counts, self._gather)]
             return counts, list(self.load(round_num, ids, positions, counts, READY_BYTES))
