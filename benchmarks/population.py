@@ -41,6 +41,14 @@ def write(path, clients):
     cd.from_table(pa.table({"user": rows // 2, "y": rows, "text": words}), "user", path=path)
 
 
+def read_through(path):
+    """Brings the store into the page cache, from which the system may have dropped parts."""
+    for entry in os.scandir(path):
+        with open(entry, "rb", buffering=0) as file:
+            while file.read(1 << 20):
+                pass
+
+
 def measure(path):
     import tensorflow as tf
 
@@ -66,6 +74,7 @@ def measure(path):
 
     warm = cd.from_table({"user": ["a"], "text": ["b"]}, "user")
     first_pooled(warm, None), warm.arrays(cd.sampling.Uniform(warm, 1)(0)[0])
+    read_through(path)
     before, data = private_mb(), cd.load(path)
     row = {
         "Open (ms)": milliseconds(lambda _: cd.load(path)),
