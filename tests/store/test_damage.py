@@ -104,6 +104,15 @@ def test_verify_names_only_the_damaged_client(tmp_path):
     assert pickle.loads(pickle.dumps(caught.value)).client_ids == ["41"]
 
 
+def test_a_manifest_of_more_features_than_the_blocks_have_is_refused(tmp_path):
+    cd.from_table({"c": [1], "x": [2]}, "c", path=tmp_path / "narrow")
+    cd.from_table({"c": [1], "x": ["text"]}, "c", path=tmp_path / "other")
+    other = json.loads((tmp_path / "other" / "manifest.json").read_text())
+    rewrite(tmp_path / "narrow", lambda body: body.update(element=other["element"]))
+    with pytest.raises(cd.StoreError, match="not the manifest's"):
+        cd.load(tmp_path / "narrow")
+
+
 def rewrite(folder, change):
     body = json.loads((folder / "manifest.json").read_text())
     del body["checksum"]

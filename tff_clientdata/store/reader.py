@@ -96,6 +96,8 @@ class Store:
             self.bounds = [0, *self.block_ends.tolist()]
             if self.bounds[-1] != contents.num_examples:
                 raise ValueError("its rows do not add up")
+            if self.block_buffers.shape[1] != self.columns.first_buffers[-1]:
+                raise ValueError("its columns are not the manifest's")
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "Store":
