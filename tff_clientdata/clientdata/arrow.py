@@ -74,7 +74,7 @@ class ArrowClientData(Backend):
 
     @functools.cached_property
     def _graph(self) -> Any:
-        return tfdata.StoreGraph(self._store, [*self._columns], self._reading[1])
+        return tfdata.StoreGraph(self._store, self._columns, self._reading[1])
 
     @functools.cached_property
     def _large_client(self) -> Any:
@@ -108,7 +108,7 @@ class ArrowClientData(Backend):
     def _trace(self, position: tf.Tensor) -> tf.data.Dataset:
         return self._graph.dataset(position)
 
-    def _graph_slices(self) -> Any:
+    def _graph_steps(self) -> Any:
         return tfdata.steps_of(self._graph)
 
     def _sizes_at(self, positions: np.ndarray) -> np.ndarray:

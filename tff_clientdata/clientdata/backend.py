@@ -18,7 +18,7 @@ from tff_clientdata.lazy import tf
 _PUBLIC = ("client_ids", "serializable_dataset_fn", "create_tf_dataset_for_client")
 _SHORTCUTS = (
     *("_is_static", "_feature_tree", "_known_total", "_with_features"),
-    *("_dataset_at", "_graph_at", "_graph_slices", "_sizes_at", "_arrays_at", "_rows_at"),
+    *("_dataset_at", "_graph_at", "_graph_steps", "_sizes_at", "_arrays_at", "_rows_at"),
 )
 
 

@@ -14,9 +14,11 @@ import numpy as np
 from tff_clientdata import lazy, nested, seeds, store
 from tff_clientdata.clientdata import overrides, tff_hook
 from tff_clientdata.clientdata.autograph import unconverted
-from tff_clientdata.clientdata.ids import Cached, Ids, IndexedIds, tfdata
+from tff_clientdata.clientdata.cached import Cached
+from tff_clientdata.clientdata.ids import Ids, IndexedIds, tfdata
 from tff_clientdata.errors import InputError
 from tff_clientdata.lazy import tf
+from tff_clientdata.store import staging
 
 if TYPE_CHECKING:
     from tff_clientdata.clientdata.arrow import ArrowClientData
@@ -155,9 +157,8 @@ class ClientData(Cached, abc.ABC):
             overwrite: Whether to replace a store that is there, even the one being read.
             memory_limit: Bytes of examples to hold at a time; 1 GiB by default.
         """
-        if path is None:
-            raise InputError("path must be the folder to write the store in, not None.")
-        return _arrow.write(self, store.Target(path, overwrite, memory_limit, self._saved_origin))
+        target = store.Target(staging.local(path), overwrite, memory_limit, self._saved_origin)
+        return _arrow.write(self, target)
 
     def preprocess(
         self,
@@ -331,7 +332,7 @@ class ClientData(Cached, abc.ABC):
             tfdata.call_traced(self.serializable_dataset_fn, client_id), client_id
         )
 
-    def _graph_slices(self) -> Any:
+    def _graph_steps(self) -> Any:
         """Returns its `Steps` if clients can be read in a graph without a dataset each."""
         return None
 

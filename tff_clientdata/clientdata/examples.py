@@ -13,7 +13,8 @@ from tff_clientdata import nested, seeds, store
 from tff_clientdata.clientdata import arrow
 from tff_clientdata.clientdata.backend import View
 from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.clientdata.ids import Cached, hash_arrays, tfdata
+from tff_clientdata.clientdata.cached import Cached
+from tff_clientdata.clientdata.ids import hash_arrays, tfdata
 from tff_clientdata.clientdata.splits import Shares, held_out_shares, held_out_totals
 from tff_clientdata.errors import InputError
 from tff_clientdata.lazy import tf
@@ -62,8 +63,8 @@ class ExamplesClientData(View):
         mask = tf.equal(self._members.graph_parts(position), self._part)
         return tfdata.masked(self._parent._graph_at(position), mask)
 
-    def _graph_slices(self) -> Any:
-        parent, (parts, offsets) = self._parent._graph_slices(), self._members._graph
+    def _graph_steps(self) -> Any:
+        parent, (parts, offsets) = self._parent._graph_steps(), self._members._graph
         if not parent or parent.keeps:
             return None
         part = self._part

@@ -8,7 +8,6 @@ from __future__ import annotations
 import abc
 import contextlib
 import functools
-import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,6 +17,8 @@ import pyarrow.compute as pc
 import xxhash
 
 from tff_clientdata import lazy
+from tff_clientdata.clientdata.cached import Cached
+from tff_clientdata.clientdata.lending import Lender
 from tff_clientdata.errors import InputError, UnknownClientError
 from tff_clientdata.lazy import tf
 from tff_clientdata.store import Store
@@ -27,18 +28,6 @@ tfdata = lazy.module("tff_clientdata.clientdata.tfdata")
 
 _NOT_A_CLIENT = "is not a client in this ClientData. See `client_ids` for the list of valid ids."
 _REMEMBERED = 1 << 16
-
-
-class Cached:
-    """An object whose `functools.cached_property` values are left out of its pickle."""
-
-    def __getstate__(self) -> dict[str, Any]:
-        def is_cache(name: str) -> bool:
-            return name[0] == "_" and isinstance(
-                getattr(type(self), name, 0), functools.cached_property
-            )
-
-        return {name: value for name, value in vars(self).items() if not is_cache(name)}
 
 
 class Ids(Cached, abc.ABC):
@@ -172,52 +161,12 @@ class Ids(Cached, abc.ABC):
         )
 
     def as_list(self) -> list[Any]:
-        """Returns a list of the ids that is the caller's own.
-
-        The last list is handed out again if nobody changed it or still holds it, which makes
-        `client_ids[i]` in a loop cost O(1).
-        """
-        lent, self._lent[:] = self._lent.copy(), []  # So that two threads never get one list.
-        is_free = lent and sys.getrefcount(lent[0]) <= _UNHELD and not lent[0].changed
-        # `heapq` goes unnoted, but nearly all that it does changes the length or the first id.
-        if not is_free or len(lent[0]) != len(self) or lent[0][0] is not self._listed[0]:
-            lent = [_IdList(self._listed)]
-        self._lent[:] = lent
-        return lent[0]
+        """Returns a list of the ids that is the caller's own. `as_list()[i]` in a loop is O(1)."""
+        return self._lender.lend()
 
     @functools.cached_property
-    def _listed(self) -> list[Any]:
-        return self.take()
-
-    @functools.cached_property
-    def _lent(self) -> list[_IdList]:
-        return []
-
-
-class _IdList(list[Any]):
-    """A list that knows whether it was changed."""
-
-    changed = False
-
-    def __reduce__(self) -> Any:
-        return list, (list(self),)
-
-
-def _noting_change(name: str) -> Any:
-    def method(self: _IdList, *args: Any, **kwargs: Any) -> Any:
-        self.changed = True
-        return getattr(list, name)(self, *args, **kwargs)
-
-    return method
-
-
-for _name in (
-    *("append", "clear", "extend", "insert", "pop", "remove", "reverse", "sort"),
-    *("__setitem__", "__delitem__", "__iadd__", "__imul__"),
-):
-    setattr(_IdList, _name, _noting_change(_name))
-_PROBE = [_IdList()]
-_UNHELD = sys.getrefcount(_PROBE[0])
+    def _lender(self) -> Lender:
+        return Lender(self.take())
 
 
 def _encode(client_id: Any) -> bytes:

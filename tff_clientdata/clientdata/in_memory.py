@@ -139,8 +139,8 @@ class TestClientData(Backend):
     def _trace(self, position: tf.Tensor) -> tf.data.Dataset:
         return self._stored._trace(position)
 
-    def _graph_slices(self) -> Any:
-        return self._stored._graph_slices()
+    def _graph_steps(self) -> Any:
+        return self._stored._graph_steps()
 
 
 def _check_values(clients: Any) -> None:

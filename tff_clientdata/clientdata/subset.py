@@ -39,8 +39,8 @@ class SubsetClientData(View):
     def _trace(self, position: tf.Tensor) -> tf.data.Dataset:
         return self._parent._graph_at(self._own_ids.graph_parent_position(position))
 
-    def _graph_slices(self) -> Any:
-        parent, locate = self._parent._graph_slices(), self._own_ids.graph_parent_position
+    def _graph_steps(self) -> Any:
+        parent, locate = self._parent._graph_steps(), self._own_ids.graph_parent_position
         return parent and parent._replace(locate=lambda at: parent.locate(locate(at)))
 
     def _sizes_at(self, positions: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from tff_clientdata.rounds import buffers
 from tff_clientdata.rounds.cutting import Place
 from tff_clientdata.store.block import Block
 from tff_clientdata.store.reader import SIGNS_OF_DAMAGE
+from tff_clientdata.store.values import inverse
 
 CALL_BYTES = 16 << 10
 """Copying this much costs about as much as slicing arrays for a call to NumPy."""
@@ -55,7 +56,7 @@ class BlockGatherer:
         """Does `take` for rows of the store, which are all in `range(low, high)`."""
         source, bounds = self._source, self._source.bounds
         if low < 0 or high > bounds[-1]:
-            raise source.damaged("a client's rows are out of range", source.manifest.clients)
+            raise source.out_of_range()
         number = source.block_at(low)
         try:
             if high > bounds[number + 1]:
@@ -82,8 +83,7 @@ class BlockGatherer:
             if by_block is None:  # Fewer calls, for a second copy that restores the order.
                 order = numbers.astype(np.uint16).argsort(kind="stable")  # A radix sort.
                 by_block = _Runs(self._source, numbers.take(order), rows.take(order))
-                back = np.empty_like(order)
-                back[order] = np.arange(len(order))
+                back = inverse(order)
             grouped = by_block.fill(self._empty(columns, len(rows)), columns)
             arrays.append(grouped.take(back, axis, out, "clip"))
         return arrays

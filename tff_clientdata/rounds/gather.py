@@ -108,7 +108,7 @@ class Gatherer:
         positions = positions if self._positions is None else self._positions[positions]
         starts, sizes = source.starts[positions], source.sizes[positions]
         if (starts | sizes | source.bounds[-1] - starts - sizes).min() < 0:
-            raise source.damaged("a client's rows are out of range", source.manifest.clients)
+            raise source.out_of_range()
         for first, last in cuts(sizes, limit):
             if sizes[first] > limit:
                 stop = starts[first] + sizes[first]

@@ -23,11 +23,8 @@ class Columns:
     def __init__(self, element: Any) -> None:
         self._element = element
         self.features: list[feature.Feature] = nested.leaves(element)
-
-    @functools.cached_property
-    def first_buffers(self) -> list[int]:
         counts = (sum(part.num_buffers for part in own.parts) for own in self.features)
-        return [0, *itertools.accumulate(counts)]
+        self.first_buffers = [0, *itertools.accumulate(counts)]
 
     @functools.cached_property
     def schema(self) -> pa.Schema:

@@ -17,7 +17,7 @@ from tff_clientdata.store.block import Block, Columns, checked
 from tff_clientdata.store.ids import IdIndex
 from tff_clientdata.store.shards import BLOCK_BYTES
 from tff_clientdata.store.temporary import TemporaryFolder
-from tff_clientdata.store.values import cuts, offsets_of, ranges
+from tff_clientdata.store.values import cuts, inverse, offsets_of, ranges
 
 # These are mapped on opening, so that NumPy reads outlive an overwrite; others when first read.
 _SHARDS_MAPPED_AT_ONCE = 128
@@ -156,6 +156,10 @@ class Store:
             "affected; restore the store from a copy."
         )
 
+    def out_of_range(self) -> StoreError:
+        """Returns the error for an index that puts a client outside the store's rows."""
+        return self.damaged("a client's rows are out of range", self.manifest.clients)
+
     def _map(self, file: files.File) -> files.MappedFile:
         try:
             return files.MappedFile(os.path.join(self.folder, file.name))
@@ -201,7 +205,7 @@ class Store:
         stop = start + self.sizes.item(position)
         bounds = self.bounds
         if not 0 <= start <= stop <= bounds[-1]:
-            raise self.damaged("a client's rows are out of range", self.manifest.clients)
+            raise self.out_of_range()
         number = self.block_at(start)
         spans = []
         while True:
@@ -290,11 +294,7 @@ class Store:
             piece = _slice(self.block(number), own[0], own[-1] + 1, columns)
             pieces.append(piece if len(piece) == len(own) else piece.take(own - own[0]))
         batch = pieces[0] if len(pieces) == 1 else pa.concat_batches(pieces)
-        if order is None:
-            return batch
-        inverse = np.empty_like(order)
-        inverse[order] = np.arange(len(order))
-        return batch.take(inverse)
+        return batch if order is None else batch.take(inverse(order))
 
 
 def _slice(block: Block, start: int, stop: int, columns: Sequence[int]) -> pa.RecordBatch:

@@ -69,6 +69,13 @@ def within(lengths: np.ndarray) -> np.ndarray:
     return ranges(0, lengths)
 
 
+def inverse(order: np.ndarray) -> np.ndarray:
+    """Returns the permutation that undoes `order`."""
+    back = np.empty_like(order)
+    back[order] = np.arange(len(order))
+    return back
+
+
 def cuts(weights: np.ndarray, budget: int) -> list[tuple[int, int]]:
     """Cuts `range(len(weights))` into spans that each weigh at most `budget` or hold one item."""
     offsets = offsets_of(weights)

@@ -73,7 +73,7 @@ class PoolReader:
 
     def __init__(self, data: Any) -> None:
         self.shuffles_unseeded = False
-        self._layout, self.steps = data._spec_layout, data._graph_slices()
+        self._layout, self.steps = data._spec_layout, data._graph_steps()
         pending = [data]  # Emptied, so that the trace does not keep the data alive.
 
         def read(position: tf.Tensor, saved_tag: tf.Tensor, tag: tf.Tensor) -> Any:

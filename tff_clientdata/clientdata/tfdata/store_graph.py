@@ -33,7 +33,7 @@ class StoreGraph:
         first_buffers: For each of those parts, the number of its first buffer in a block.
     """
 
-    def __init__(self, store: Store, columns: list[int], layout: Layout) -> None:
+    def __init__(self, store: Store, columns: tuple[int, ...], layout: Layout) -> None:
         self.store, self._layout = store, layout
         self._features = tuple(store.features[column] for column in columns)
         self.decoder = convert.decoder(self._features, layout)
@@ -43,16 +43,19 @@ class StoreGraph:
             for array in (store.starts, store.sizes)
         )
         # A copy, because searching a part of a mapped file would copy that part each time.
-        self._bounds = mapped.GraphArray(np.concatenate([[0], store.block_ends]))
+        self._bounds = mapped.GraphArray(np.array(store.bounds, np.int64))
         self._shards, self._buffers = (
             mapped.GraphArray(array, store.blocks_file, owner)
             for array in (store.block_shards, store.block_buffers.reshape(-1))
         )
-        firsts = itertools.accumulate(
-            (part.num_buffers for feature in store.features for part in feature.parts), initial=0
-        )
-        by_column = [[next(firsts) for _ in feature.parts] for feature in store.features]
-        self.first_buffers = [first for column in columns for first in by_column[column]]
+        self.first_buffers = [
+            first
+            for column, feature in zip(columns, self._features, strict=True)
+            for first in itertools.accumulate(
+                (part.num_buffers for part in feature.parts[:-1]),
+                initial=store.columns.first_buffers[column],
+            )
+        ]
 
     def dataset(self, position: tf.Tensor) -> FastDataset:
         """Returns the dataset of the client at a position."""
