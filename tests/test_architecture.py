@@ -13,16 +13,18 @@ import tff_clientdata as cd
 NAME = "tff_clientdata"
 ROOT = pathlib.Path(cd.__file__).parent
 
-BASICS = {"arguments", "clutter", "errors", "lazy", "limits", "nested", "progress", "seeds"}
-DATA = {"clientdata", "store"}
+BASICS = {"base", "files"}
+DATA = {"clientdata", "formats", "store", "tfdata"}
 JOINERS = {"importers", "protos", "spark"}
 MAY_IMPORT = {
     **{name: set() for name in BASICS},
     "__init__": set(),
     "store": set(),
     "partition": set(),
-    "ingest": {"store", "partition"},
-    "clientdata": {"store"},
+    "formats": {"store"},
+    "tfdata": {"store"},
+    "ingest": {"formats", "store", "partition"},
+    "clientdata": {"formats", "store", "tfdata"},
     "protos": {"ingest", *DATA},
     "importers": {"ingest", "partition", "protos", *DATA},
     "spark": {"ingest", "importers", *DATA},
@@ -35,13 +37,14 @@ MAY_IMPORT = {
     "__main__": {"cli"},
 }
 EXCEPTIONS = {
+    ("files/staging.py", "store"),
     ("clientdata/base.py", "federated"),  # dataset_computation
     ("clientdata/base.py", "importers"),  # repartition
     ("clientdata/base.py", "analysis"),  # _repr_html_
     ("clientdata/sql_parsed.py", "protos"),
     ("hosted/database.py", "ingest"),  # The hosted files are in TFF's SQLite layout.
 }
-TENSORFLOW_PACKAGES = {"clientdata", "protos", "federated", "lazy"}
+TENSORFLOW_PACKAGES = {"clientdata", "protos", "federated", "base", "tfdata"}
 TENSORFLOW_FILES = {
     "cli/parsing.py",  # The specs of records.
     "export/tfrecords.py",

@@ -12,7 +12,7 @@ import pytest
 
 import tff_clientdata as cd
 from tests.ingest.sources import write_fedjax_rows, write_files
-from tff_clientdata import limits
+from tff_clientdata.base import limits
 
 PROGRAM = """
 import resource, sys

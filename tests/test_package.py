@@ -9,7 +9,7 @@ import zipfile
 import pytest
 
 import tff_clientdata as cd
-from tff_clientdata import lazy
+from tff_clientdata.base import lazy
 
 ROOT = pathlib.Path(__file__).parents[1]
 

@@ -18,12 +18,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from tff_clientdata import arguments, lazy, store
+from tff_clientdata import store
+from tff_clientdata.base import arguments, lazy
+from tff_clientdata.base.errors import InputError, StoreError
 from tff_clientdata.clientdata.arrow import ArrowClientData
-from tff_clientdata.errors import InputError, StoreError
+from tff_clientdata.files import staging
 from tff_clientdata.ingest.parts import CHANGED, Part
 from tff_clientdata.ingest.tables.options import Options, feature_names
-from tff_clientdata.store import files, staging
+from tff_clientdata.store import files
 from tff_clientdata.store.shards import Shard, ShardWriter
 from tff_clientdata.store.sort import sort_rows
 from tff_clientdata.store.transaction import Transaction, new_name

@@ -7,7 +7,7 @@ import pytest
 
 import tff_clientdata as cd
 from tests.analysis.federations import AWKWARD, skewed, stored
-from tff_clientdata.lazy import tf
+from tff_clientdata.base.lazy import tf
 from tff_clientdata.store import reader
 
 ROOT = pathlib.Path(__file__).parents[2]

@@ -11,10 +11,10 @@ import tensorflow as tf
 
 import tff_clientdata as cd
 from tests.contract.model import examples, plain, unstack
-from tff_clientdata import nested, store
-from tff_clientdata.clientdata import tfdata
-from tff_clientdata.clientdata.tfdata import steps
+from tff_clientdata import store, tfdata
+from tff_clientdata.base import nested
 from tff_clientdata.store import feature, shards, values
+from tff_clientdata.tfdata import steps
 
 SEEDS = range(int(os.environ.get("PROPERTY_SEEDS", 24)))
 DTYPES = sorted(feature.DTYPES)

@@ -15,8 +15,8 @@ import tensorflow as tf
 import tff_clientdata as cd
 from tests.clientdata.databases import database, run
 from tests.contract.model import examples
+from tff_clientdata.formats import tff_layout
 from tff_clientdata.ingest import tff_sqlite
-from tff_clientdata.store import tff_layout
 
 IDS = ["o'brien", "x''y", "x'y", "nul\0", "nul", "' OR ''='", "É", "a", "A"]
 ROWS = [

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 import tff_clientdata as cd
-from tff_clientdata import nested
+from tff_clientdata.base import nested
 from tff_clientdata.store import RaggedValue, SparseValue
 
 # An empty first client, and ids that have broken other libraries.

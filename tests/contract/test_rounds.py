@@ -5,7 +5,7 @@ import tensorflow as tf
 
 import tff_clientdata as cd
 from tests.contract.model import plain, unstack
-from tff_clientdata import nested
+from tff_clientdata.base import nested
 from tff_clientdata.rounds import gather
 
 

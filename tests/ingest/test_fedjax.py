@@ -10,7 +10,7 @@ import pytest
 
 import tff_clientdata as cd
 from tests.ingest.sources import fedjax_blob, write_fedjax, write_fedjax_rows
-from tff_clientdata import limits
+from tff_clientdata.base import limits
 from tff_clientdata.ingest import fedjax
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import tff_clientdata as cd
 from tests.ingest.sources import write_leaf
-from tff_clientdata import nested
+from tff_clientdata.base import nested
 
 SMALL = 1 << 16  # Users are then read a few at a time.
 

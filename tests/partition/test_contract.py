@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from tests.partition.measures import balanced, counts
 from tff_clientdata import partition as p
-from tff_clientdata.errors import InputError, InvalidRandomSeedError
+from tff_clientdata.base.errors import InputError, InvalidRandomSeedError
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tff_clientdata import partition as p
-from tff_clientdata.errors import InputError
+from tff_clientdata.base.errors import InputError
 
 COLUMNS = {"age": np.array([10, 9, 100, 9]), "town": np.array([b"a", "é".encode()] * 2, object)}
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import tff_clientdata as cd
 from tests.partition.measures import balanced, counts, skew
 from tff_clientdata import partition as p
-from tff_clientdata.errors import InputError
+from tff_clientdata.base.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error")
 Y = balanced()

@@ -10,7 +10,8 @@ from google.protobuf.message import DecodeError
 
 from tests.protos import generated
 from tests.protos.generated import actual, delimited, expected, rows, to_lists
-from tff_clientdata import InputError, limits, protos
+from tff_clientdata import InputError, protos
+from tff_clientdata.base import limits
 
 CLASSES = {syntax: generated.classes(syntax) for syntax in ("proto2", "proto3")}
 Leaf, Branch, Tree, Node = (CLASSES["proto3"][n] for n in ("Leaf", "Branch", "Tree", "Node"))

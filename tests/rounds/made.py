@@ -8,7 +8,8 @@ import sys
 import numpy as np
 
 import tff_clientdata as cd
-from tff_clientdata import nested, store
+from tff_clientdata import store
+from tff_clientdata.base import nested
 from tff_clientdata.clientdata.arrow import ArrowClientData
 
 

@@ -22,7 +22,7 @@ from tests.rounds.made import (
     run_python,
     stored,
 )
-from tff_clientdata import nested
+from tff_clientdata.base import nested
 from tff_clientdata.rounds import gather, loader, pooled, prefetch
 from tff_clientdata.store import Feature, shards, values
 

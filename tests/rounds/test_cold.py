@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.rounds.made import cohort_of, stored
-from tff_clientdata import nested
+from tff_clientdata.base import nested
 from tff_clientdata.store import Feature, readahead, values
 
 ELEMENT = {"x": Feature("int64", (999,)), "text": Feature("string"), "n": Feature("int8", (None,))}

@@ -5,7 +5,8 @@ import collections
 import numpy as np
 
 import tff_clientdata as cd
-from tff_clientdata import nested, store
+from tff_clientdata import store
+from tff_clientdata.base import nested
 from tff_clientdata.store.values import objects
 
 ELEMENT = collections.OrderedDict(

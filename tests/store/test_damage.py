@@ -13,7 +13,8 @@ import pytest
 
 import tff_clientdata as cd
 from tests.store import sample
-from tff_clientdata import limits, store
+from tff_clientdata import store
+from tff_clientdata.base import limits
 from tff_clientdata.store import manifest
 
 # Every STRIDE-th byte is tried; 1 tries them all.

@@ -5,7 +5,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tff_clientdata import ArrowClientData, errors, store
+from tff_clientdata import ArrowClientData, store
+from tff_clientdata.base import errors
 from tff_clientdata.store import shards, sort
 
 ELEMENT = collections.OrderedDict(row=store.Feature("int64"), note=store.Feature("string"))

@@ -12,7 +12,8 @@ import tensorflow_federated as tff
 
 import tff_clientdata as cd
 from tests.contract.model import all_cases, clients, examples, expected, stored
-from tff_clientdata import nested, store
+from tff_clientdata import store
+from tff_clientdata.base import nested
 
 CASES = all_cases()
 Pair = collections.namedtuple("Pair", "y x")

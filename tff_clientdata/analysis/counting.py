@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from tff_clientdata import store
 from tff_clientdata.analysis import features
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.clientdata import arrow, bulk
 from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.errors import InputError
 
 
 class Cells(NamedTuple):

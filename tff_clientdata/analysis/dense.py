@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import nested
+from tff_clientdata.base import nested
+from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.clientdata.arrow import ArrowClientData
 from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.store.values import offsets_of
 
 _MAX_RANGE = 1 << 10
 _MAX_CELLS = 1 << 25

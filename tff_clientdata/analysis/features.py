@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata import arguments, nested, store
+from tff_clientdata import store
+from tff_clientdata.base import arguments, nested
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.ids import tfdata
 from tff_clientdata.store.feature import schema

@@ -11,9 +11,9 @@ import numpy as np
 from tff_clientdata import store
 from tff_clientdata.analysis import bins, features, pixels, text
 from tff_clientdata.analysis.summary import Spread
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.lazy import require
 from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.errors import InputError
-from tff_clientdata.lazy import require
 
 _CLIENTS, _EXAMPLES, _FEATURES, _COLUMNS, _THUMBNAIL = 5, 5, 12, 8, 48
 _LINE = "1px solid rgba(128,128,128,.35)"

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tff_clientdata import limits
 from tff_clientdata.analysis import dense, features, text
 from tff_clientdata.analysis.counting import LabelCounter
 from tff_clientdata.analysis.summary import LabelSummary, Spread, Summary
+from tff_clientdata.base import limits
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.clientdata import bulk
 from tff_clientdata.clientdata.arrow import ArrowClientData
 from tff_clientdata.clientdata.backend import check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.errors import InputError
 
 __all__ = [
     "LabelCounts",

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 
 import tff_clientdata as cd
+from tff_clientdata.base.errors import DatabaseFormatError, StoreError
 from tff_clientdata.cli import importing, looking, writing
 from tff_clientdata.cli.options import text
-from tff_clientdata.errors import DatabaseFormatError, StoreError
 
 app = typer.Typer(
     add_completion=False,

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 
 import tff_clientdata as cd
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.cli import looking, options, parsing
 from tff_clientdata.cli.options import argument, option
-from tff_clientdata.errors import InputError
 
 _IMPORTERS = {
     "table": "from_table",

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import tff_clientdata as cd
-from tff_clientdata import lazy
+from tff_clientdata.base import lazy
 from tff_clientdata.cli import options
 from tff_clientdata.cli.options import argument, option, text
 

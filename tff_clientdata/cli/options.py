@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tff_clientdata import lazy
+from tff_clientdata.base import lazy
 
 text = lazy.module("tff_clientdata.analysis.text")
 

@@ -7,8 +7,8 @@ import re
 from typing import Any
 
 import tff_clientdata as cd
-from tff_clientdata.errors import InputError
-from tff_clientdata.lazy import tf
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.lazy import tf
 
 _SPEC = re.compile(r"(\w+)(?:\[([\d?, ]*)\])?")
 _TEXT_PARAMETERS = ("by", "coarse")  # A column may be called 2024.

@@ -6,10 +6,10 @@ import pathlib
 from typing import Annotated, Any
 
 import tff_clientdata as cd
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.lazy import require
 from tff_clientdata.cli import options
 from tff_clientdata.cli.options import argument, option, text
-from tff_clientdata.errors import InputError
-from tff_clientdata.lazy import require
 
 _FORMATS = ("parquet", "csv", "tfrecords")
 

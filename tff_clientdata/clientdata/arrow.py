@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import lazy, nested, seeds, store
+from tff_clientdata import store
+from tff_clientdata.base import lazy, nested, seeds
+from tff_clientdata.base.lazy import tf
 from tff_clientdata.clientdata.backend import Backend
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.ids import IndexedIds, tfdata
 from tff_clientdata.clientdata.select import pick
-from tff_clientdata.lazy import tf
 
 
 class ArrowClientData(Backend):

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import nested
-from tff_clientdata.clientdata.autograph import unconverted
+from tff_clientdata.base import nested
+from tff_clientdata.base.autograph import unconverted
+from tff_clientdata.base.lazy import tf
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.ids import Ids, tfdata
-from tff_clientdata.lazy import tf
 
 _PUBLIC = ("client_ids", "serializable_dataset_fn", "create_tf_dataset_for_client")
 _SHORTCUTS = (

@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tff_clientdata import lazy, nested, seeds, store
+from tff_clientdata import store
+from tff_clientdata.base import lazy, nested, seeds
+from tff_clientdata.base.autograph import unconverted
+from tff_clientdata.base.cached import Cached
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.lazy import tf
 from tff_clientdata.clientdata import overrides, tff_hook
-from tff_clientdata.clientdata.autograph import unconverted
-from tff_clientdata.clientdata.cached import Cached
 from tff_clientdata.clientdata.ids import Ids, IndexedIds, tfdata
-from tff_clientdata.errors import InputError
-from tff_clientdata.lazy import tf
-from tff_clientdata.store import staging
+from tff_clientdata.files import staging
 
 if TYPE_CHECKING:
     from tff_clientdata.clientdata.arrow import ArrowClientData

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import seeds
+from tff_clientdata.base import seeds
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.lazy import tf
 from tff_clientdata.clientdata.backend import check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.errors import InputError
-from tff_clientdata.lazy import tf
 
 
 def build_dataset_mixture(

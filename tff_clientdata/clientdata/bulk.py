@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata import progress
+from tff_clientdata.base import progress
 from tff_clientdata.clientdata.base import ClientData
 
 _BATCH_BYTES = 8 << 20

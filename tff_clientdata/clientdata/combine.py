@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata import nested, seeds, store
+from tff_clientdata import store
+from tff_clientdata.base import nested, seeds
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.lazy import tf
+from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.clientdata.backend import Backend, check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.ids import Ids, IndexedIds, tfdata
 from tff_clientdata.clientdata.subset import SubsetClientData
-from tff_clientdata.errors import InputError
-from tff_clientdata.lazy import tf
 from tff_clientdata.store.ids import IdIndex
-from tff_clientdata.store.values import offsets_of
 
 
 def zip(structure: Any) -> ClientData:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from tff_clientdata.base.lazy import tf
 from tff_clientdata.clientdata import tff_hook
 from tff_clientdata.clientdata.backend import Backend
 from tff_clientdata.clientdata.ids import IndexedIds, tfdata
-from tff_clientdata.lazy import tf
 
 
 class ConcreteClientData(Backend):

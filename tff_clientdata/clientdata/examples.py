@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata import nested, seeds, store
+from tff_clientdata import store
+from tff_clientdata.base import nested, seeds
+from tff_clientdata.base.cached import Cached
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.lazy import tf
+from tff_clientdata.base.spans import cuts, offsets_of, ranges, within
 from tff_clientdata.clientdata import arrow
 from tff_clientdata.clientdata.backend import View
 from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.clientdata.cached import Cached
 from tff_clientdata.clientdata.ids import hash_arrays, tfdata
 from tff_clientdata.clientdata.splits import Shares, held_out_shares, held_out_totals
-from tff_clientdata.errors import InputError
-from tff_clientdata.lazy import tf
 from tff_clientdata.store.ids import hash_ids
-from tff_clientdata.store.values import cuts, offsets_of, ranges, within
 
 _DROPPED = -1
 _CHUNK_ROWS = 1 << 18

@@ -9,13 +9,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from tff_clientdata import seeds
+from tff_clientdata.base import seeds
+from tff_clientdata.base.clutter import is_clutter
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.lazy import tf
 from tff_clientdata.clientdata.backend import Backend
 from tff_clientdata.clientdata.concrete import check_is_function, declared_or_first_spec, sorted_ids
 from tff_clientdata.clientdata.ids import list_ids, tfdata
-from tff_clientdata.clutter import is_clutter
-from tff_clientdata.errors import InputError
-from tff_clientdata.lazy import tf
 from tff_clientdata.store.ids import text_buffers
 
 

@@ -16,15 +16,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from tff_clientdata import lazy
-from tff_clientdata.clientdata.cached import Cached
+from tff_clientdata.base import lazy
+from tff_clientdata.base.cached import Cached
+from tff_clientdata.base.errors import InputError, UnknownClientError
+from tff_clientdata.base.lazy import tf
 from tff_clientdata.clientdata.lending import Lender
-from tff_clientdata.errors import InputError, UnknownClientError
-from tff_clientdata.lazy import tf
 from tff_clientdata.store import Store
 from tff_clientdata.store.ids import IdIndex, as_text
 
-tfdata = lazy.module("tff_clientdata.clientdata.tfdata")
+tfdata = lazy.module("tff_clientdata.tfdata")
 
 _NOT_A_CLIENT = "is not a client in this ClientData. See `client_ids` for the list of valid ids."
 _REMEMBERED = 1 << 16

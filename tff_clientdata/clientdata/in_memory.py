@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import nested, store
+from tff_clientdata import store
+from tff_clientdata.base import nested
+from tff_clientdata.base.errors import InputError, SpecMismatchError
+from tff_clientdata.base.lazy import tf
 from tff_clientdata.clientdata import arrow
 from tff_clientdata.clientdata.backend import Backend
 from tff_clientdata.clientdata.ids import IndexedIds, tfdata
-from tff_clientdata.errors import InputError, SpecMismatchError
-from tff_clientdata.lazy import tf
 from tff_clientdata.store.decode import Run
 from tff_clientdata.store.values import objects
 

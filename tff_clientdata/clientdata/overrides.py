@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tff_clientdata import nested, progress
+from tff_clientdata.base import nested, progress
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.lazy import tf
 from tff_clientdata.clientdata.ids import tfdata
-from tff_clientdata.errors import InputError
-from tff_clientdata.lazy import tf
 
 if TYPE_CHECKING:
     from tff_clientdata.clientdata.base import ClientData

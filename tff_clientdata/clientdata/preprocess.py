@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from tff_clientdata.base.errors import IncompatiblePreprocessFnError
+from tff_clientdata.base.lazy import tf
 from tff_clientdata.clientdata.backend import Derived, check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.concrete import check_is_function
 from tff_clientdata.clientdata.ids import tfdata
-from tff_clientdata.errors import IncompatiblePreprocessFnError
-from tff_clientdata.lazy import tf
 
 
 class PreprocessClientData(Derived):

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import nested, seeds, store
+from tff_clientdata import store
+from tff_clientdata.base import nested, seeds
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.lazy import tf
 from tff_clientdata.clientdata.backend import View
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.ids import tfdata
-from tff_clientdata.errors import InputError
-from tff_clientdata.lazy import tf
 
 
 def pick(structure: Any, keys: tuple[Any, ...]) -> Any:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tff_clientdata import limits, seeds
+from tff_clientdata.base import limits, seeds
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.clientdata.backend import check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.ids import tfdata
 from tff_clientdata.clientdata.subset import SubsetClientData
-from tff_clientdata.errors import InputError
 
 Shares = float | int | Sequence[float] | Sequence[int]
 """What to hold out: a fraction, a count, or a list of either."""

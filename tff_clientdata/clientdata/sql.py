@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import seeds, store
+from tff_clientdata import store
+from tff_clientdata.base import seeds
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.lazy import tf
 from tff_clientdata.clientdata import sql_queries
 from tff_clientdata.clientdata.backend import Backend
 from tff_clientdata.clientdata.ids import IndexedIds, hash_arrays, tfdata
-from tff_clientdata.errors import InputError
-from tff_clientdata.lazy import tf
+from tff_clientdata.files.temporary import TemporaryFolder
+from tff_clientdata.formats.tff_layout import MissingDatabaseError, Split
 from tff_clientdata.store.decode import Run
-from tff_clientdata.store.temporary import TemporaryFolder
-from tff_clientdata.store.tff_layout import MissingDatabaseError, Split
 
 _RECORD = store.Feature("string")
 

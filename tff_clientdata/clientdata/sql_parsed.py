@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import lazy, nested, store
+from tff_clientdata import store
+from tff_clientdata.base import lazy, nested
+from tff_clientdata.base.errors import ElementSpecCompatibilityError, InputError
+from tff_clientdata.base.lazy import tf
 from tff_clientdata.clientdata.backend import View
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.ids import tfdata
 from tff_clientdata.clientdata.sql import SqlClientData
-from tff_clientdata.errors import ElementSpecCompatibilityError, InputError
-from tff_clientdata.lazy import tf
 from tff_clientdata.store.decode import Run
 
 _protos = lazy.module("tff_clientdata.protos")

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from tff_clientdata.base.lazy import tf
+from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.clientdata.ids import Ids, tfdata
-from tff_clientdata.lazy import tf
-from tff_clientdata.store.tff_layout import RECORD, Split, quote
-from tff_clientdata.store.values import offsets_of
+from tff_clientdata.formats.tff_layout import RECORD, Split, quote
 
 CHANGED = "The database changed after it was opened: open it again."
 _SCAN_ROWS = 1 << 16

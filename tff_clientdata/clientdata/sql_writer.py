@@ -13,16 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import nested
+from tff_clientdata.base import nested
+from tff_clientdata.base.errors import ElementSpecCompatibilityError, InputError, SpecMismatchError
+from tff_clientdata.base.lazy import tf
 from tff_clientdata.clientdata import bulk
 from tff_clientdata.clientdata.concrete import ConcreteClientData
 from tff_clientdata.clientdata.ids import list_ids
 from tff_clientdata.clientdata.in_memory import NoClientsError
 from tff_clientdata.clientdata.sql import check_path, is_remote
 from tff_clientdata.clientdata.sql_parsed import USE_SAVE, decoder_of
-from tff_clientdata.errors import ElementSpecCompatibilityError, InputError, SpecMismatchError
-from tff_clientdata.lazy import tf
-from tff_clientdata.store import example_records, staging, tff_layout
+from tff_clientdata.files import staging
+from tff_clientdata.formats import example_records, tff_layout
 
 _DEFAULT_SPLIT = "default_split"
 _INDEXES = {

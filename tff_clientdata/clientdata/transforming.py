@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import seeds
+from tff_clientdata.base import seeds
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.lazy import tf
 from tff_clientdata.clientdata.backend import Backend, check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.concrete import check_is_function, declared_or_first_spec, sorted_ids
 from tff_clientdata.clientdata.ids import list_ids, tfdata
-from tff_clientdata.errors import InputError
-from tff_clientdata.lazy import tf
 
 _NOT_INVERSE = "reduce_client_id must give back the id that expand_client_id was given"
 

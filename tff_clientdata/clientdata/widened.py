@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import nested, store
-from tff_clientdata.clientdata.autograph import unconverted
+from tff_clientdata import store
+from tff_clientdata.base import nested
+from tff_clientdata.base.autograph import unconverted
+from tff_clientdata.base.lazy import tf
 from tff_clientdata.clientdata.backend import View
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.ids import tfdata
-from tff_clientdata.lazy import tf
 
 
 class WidenedClientData(View):

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tff_clientdata import limits
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import limits
+from tff_clientdata.base.errors import InputError
 
 # Text that already looks escaped is escaped again, so that no two values become one.
 _FORMULA = r"^'*(?:[\t\r\n]|[\s\p{Z}]*[-+=@\x{ff0d}\x{ff0b}\x{ff1d}\x{ff20}])"

@@ -4,9 +4,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from tff_clientdata import nested
-from tff_clientdata.errors import InputError
-from tff_clientdata.store import example_records
+from tff_clientdata.base import nested
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.formats import example_records
 from tff_clientdata.store.feature import schema
 
 _REMEDY = "Change it with preprocess, leave it out with select, or use to_parquet or save."

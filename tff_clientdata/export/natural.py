@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.store.feature import Feature
 from tff_clientdata.store.flat import Flat, flatten
-from tff_clientdata.store.values import offsets_of
 
 
 def natural(feature: Feature, column: pa.Array) -> pa.Array:

@@ -12,15 +12,15 @@ import pyarrow.csv
 import pyarrow.parquet
 from absl import logging
 
-from tff_clientdata import arguments, nested
+from tff_clientdata.base import arguments, nested
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.lazy import require
 from tff_clientdata.clientdata import bulk
 from tff_clientdata.clientdata.backend import check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.errors import InputError
 from tff_clientdata.export import cells
 from tff_clientdata.export.natural import natural
-from tff_clientdata.lazy import require
-from tff_clientdata.store import staging
+from tff_clientdata.files import staging
 from tff_clientdata.store.feature import schema
 
 _Path = str | os.PathLike[str]

@@ -9,15 +9,15 @@ import urllib.parse
 
 import numpy as np
 
-from tff_clientdata import arguments
+from tff_clientdata.base import arguments
+from tff_clientdata.base.errors import InputError, MissingFileError
+from tff_clientdata.base.lazy import tf
+from tff_clientdata.base.spans import cuts
 from tff_clientdata.clientdata import bulk
 from tff_clientdata.clientdata.backend import check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.errors import InputError, MissingFileError
 from tff_clientdata.export import examples
-from tff_clientdata.lazy import tf
-from tff_clientdata.store import staging
-from tff_clientdata.store.values import cuts
+from tff_clientdata.files import staging
 
 _INDEX = ".clients.json"
 _MAX_STEM = 120  # Some disks allow names of only 143 bytes.

@@ -1,6 +1,6 @@
 """Running inside TensorFlow Federated, and looking into its rounds. It needs the `tff` extra."""
 
-from tff_clientdata import lazy
+from tff_clientdata.base import lazy
 
 lazy.require("tensorflow_federated", "tff")
 

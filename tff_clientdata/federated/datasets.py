@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from tff_clientdata import nested
-from tff_clientdata.clientdata import tfdata
+from tff_clientdata import tfdata
+from tff_clientdata.base import nested
+from tff_clientdata.base.errors import InputError, SpecMismatchError
 from tff_clientdata.clientdata.backend import Backend, check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.errors import InputError, SpecMismatchError
 from tff_clientdata.federated.calling import TextComputation
 from tff_clientdata.federated.intrinsics import round_of
 

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from tff_clientdata.errors import InputError
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.federated import private
 from tff_clientdata.federated.intrinsics import building_block, called_uris, nodes, round_of
 

@@ -11,10 +11,11 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 from absl import logging
 
-from tff_clientdata import lazy, progress, store
+from tff_clientdata import store
+from tff_clientdata.base import lazy, progress
+from tff_clientdata.base.errors import DatabaseFormatError, InputError, StoreError
 from tff_clientdata.clientdata.arrow import ArrowClientData
 from tff_clientdata.clientdata.ids import tfdata
-from tff_clientdata.errors import DatabaseFormatError, InputError, StoreError
 from tff_clientdata.hosted import download
 from tff_clientdata.ingest import tff_sqlite
 

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 import filelock
 from absl import logging
 
-from tff_clientdata import lazy, progress
-from tff_clientdata.errors import DownloadError
+from tff_clientdata.base import lazy, progress
+from tff_clientdata.base.errors import DownloadError
 
 MIRROR_VARIABLE = "TFF_CLIENTDATA_MIRROR"
 _HOST = "https://storage.googleapis.com/tff-datasets-public/"

@@ -9,9 +9,9 @@ from typing import IO, Any
 
 import numpy as np
 
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.in_memory import TestClientData
-from tff_clientdata.errors import InputError
 from tff_clientdata.hosted import database, download, member
 from tff_clientdata.store import Feature
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata import nested, partition, store
+from tff_clientdata import partition, store
+from tff_clientdata.base import nested
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.clientdata.arrow import ArrowClientData
 from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.errors import InputError
 
 
 def write(

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tff_clientdata import protos, store
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.clientdata.arrow import ArrowClientData
 from tff_clientdata.clientdata.ids import tfdata
-from tff_clientdata.errors import InputError
 from tff_clientdata.importers import partitioned
 from tff_clientdata.ingest import chunks, dataset_grouper, fedjax, hdf5, leaf
 from tff_clientdata.ingest.image_folder import ImageFolder

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from tff_clientdata import partition, store
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.clientdata.arrow import ArrowClientData
 from tff_clientdata.clientdata.ids import tfdata
-from tff_clientdata.errors import InputError
 from tff_clientdata.importers import partitioned
 from tff_clientdata.ingest.tables import arrays, files, frames, hugging_face, paths
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep

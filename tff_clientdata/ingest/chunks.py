@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata import limits, nested, store
-from tff_clientdata.errors import InputError
+from tff_clientdata import store
+from tff_clientdata.base import limits, nested
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest.columns import Column, Form
 from tff_clientdata.store.feature import schema
 

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from tff_clientdata import store
-from tff_clientdata.errors import InputError
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.spans import offsets_of, ranges
 from tff_clientdata.store.feature import numpy_dtype
-from tff_clientdata.store.values import offsets_of, ranges
 
 
 class Form(NamedTuple):

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from absl import logging
 
-from tff_clientdata import nested
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import nested
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.lazy import tf
+from tff_clientdata.base.spans import cuts
 from tff_clientdata.ingest import chunks
 from tff_clientdata.ingest.columns import Column
-from tff_clientdata.lazy import tf
-from tff_clientdata.store.values import cuts
 
 _LIST = "serialized_bytes"
 _COMPRESSION = {"gz": "GZIP", "deflate": "ZLIB"}  # Beam chooses by suffix.

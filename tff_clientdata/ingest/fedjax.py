@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import limits, nested
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import limits, nested
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.lazy import require
+from tff_clientdata.formats.tff_layout import read_only_uri
 from tff_clientdata.ingest import chunks
-from tff_clientdata.lazy import require
 from tff_clientdata.store.feature import DTYPES, numpy_dtype
-from tff_clientdata.store.tff_layout import read_only_uri
 from tff_clientdata.store.values import objects
 
 _NUMBERS, _BYTES = 1, 4  # The msgpack extension types of arrays.

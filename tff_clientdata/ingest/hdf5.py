@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import limits, nested
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import limits, nested
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.lazy import require
 from tff_clientdata.ingest import chunks
-from tff_clientdata.lazy import require
 
 _GROUPS = ("examples", "examples.md")  # One revision of FedML spells it the second way.
 _STRING_BYTES = 1024  # A guess at a value of variable length, to size the reads of a large client.

@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 from absl import logging
 
-from tff_clientdata import progress, store
-from tff_clientdata.clutter import is_clutter
-from tff_clientdata.errors import InputError, MissingFileError
+from tff_clientdata import store
+from tff_clientdata.base import progress
+from tff_clientdata.base.clutter import is_clutter
+from tff_clientdata.base.errors import InputError, MissingFileError
+from tff_clientdata.base.spans import cuts
 from tff_clientdata.ingest import images
 from tff_clientdata.store.ids import as_text
-from tff_clientdata.store.values import cuts
 
 LAYOUTS = ("client", "class", "client/class", "class/client")
 # The second row cannot be read. It is listed so that such images are refused and not passed over.

@@ -17,9 +17,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from tff_clientdata import limits, store
-from tff_clientdata.errors import InputError
-from tff_clientdata.lazy import require
+from tff_clientdata import store
+from tff_clientdata.base import limits
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.lazy import require
 
 # Pillow reads more, some of them by running another program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from tff_clientdata import limits
+from tff_clientdata.base import limits
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _MARGIN = 64  # A value or an error this near the end of the text may be due to where it was cut.

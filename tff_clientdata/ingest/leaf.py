@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from absl import logging
 
-from tff_clientdata import limits, nested
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import limits, nested
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest import chunks
 from tff_clientdata.ingest.columns import Column
 from tff_clientdata.ingest.json_stream import JsonStream

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tff_clientdata.errors import InputError
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest.tables.chunk import from_batches
 from tff_clientdata.ingest.tables.keys import Keys
 from tff_clientdata.ingest.tables.options import Options

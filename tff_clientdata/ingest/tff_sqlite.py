@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from tff_clientdata.store.tff_layout import RECORD, Split
+from tff_clientdata.formats.tff_layout import RECORD, Split
 
 
 def client_ids(path: str | os.PathLike[str], split_name: str | None) -> list[str]:

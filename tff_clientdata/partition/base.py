@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tff_clientdata import arguments, seeds
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import arguments, seeds
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.partition import checks
 
 Columns = Mapping[str, np.ndarray]

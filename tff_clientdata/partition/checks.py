@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import arguments, limits
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import arguments, limits
+from tff_clientdata.base.errors import InputError
 
 ALPHA_RANGE = (1e-100, 1e100)
 """Concentrations whose draws stay finite in float64."""

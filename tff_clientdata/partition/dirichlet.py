@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import arguments
+from tff_clientdata.base import arguments
 from tff_clientdata.partition import checks
 from tff_clientdata.partition.base import Assignment, ByColumn, Columns, numbered
 from tff_clientdata.partition.dealing import Cells, apportion, deal, join, runs, total_by

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import arguments
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import arguments
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.partition import checks
 from tff_clientdata.partition.base import Assignment, Columns, Partitioner, Seeded
 from tff_clientdata.partition.labels import encode

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import arguments
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import arguments
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.partition.base import Assignment, ByColumn, Columns, numbered
 from tff_clientdata.partition.dealing import cut, equal_sizes
 from tff_clientdata.partition.labels import encode_column

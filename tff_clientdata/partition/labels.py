@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tff_clientdata.errors import InputError
+from tff_clientdata.base.errors import InputError
 
 
 class Labels(NamedTuple):

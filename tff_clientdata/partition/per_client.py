@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import arguments
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import arguments
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.partition import checks
 from tff_clientdata.partition.base import Assignment, ByColumn, Columns, numbered
 from tff_clientdata.partition.dealing import Cells, apportion, deal, group_order, join, total_by

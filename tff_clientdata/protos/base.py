@@ -7,8 +7,8 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any
 
-from tff_clientdata.errors import InputError
-from tff_clientdata.lazy import tf
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.lazy import tf
 
 
 class Decoder(abc.ABC):

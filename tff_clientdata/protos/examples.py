@@ -8,8 +8,8 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
-from tff_clientdata.errors import InputError
-from tff_clientdata.lazy import tf
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.lazy import tf
 from tff_clientdata.protos import schema, wire
 from tff_clientdata.protos.base import Decoder, checked
 

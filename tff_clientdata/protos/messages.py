@@ -14,8 +14,8 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from tff_clientdata.errors import InputError
-from tff_clientdata.lazy import tf
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.lazy import tf
 from tff_clientdata.protos import schema, wire
 from tff_clientdata.protos.base import Decoder, checked
 from tff_clientdata.protos.plan import FieldPlan, MessagePlan, plan

@@ -7,8 +7,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tff_clientdata import limits
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import limits
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.protos import schema
 
 

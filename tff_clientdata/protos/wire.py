@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tff_clientdata.lazy import tf
+from tff_clientdata.base.lazy import tf
 from tff_clientdata.protos import schema
 
 

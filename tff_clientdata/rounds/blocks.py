@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from tff_clientdata import store
+from tff_clientdata.base.spans import inverse
 from tff_clientdata.rounds import buffers
 from tff_clientdata.rounds.cutting import Place
 from tff_clientdata.store.block import Block
 from tff_clientdata.store.reader import SIGNS_OF_DAMAGE
-from tff_clientdata.store.values import inverse
 
 CALL_BYTES = 16 << 10
 """Copying this much costs about as much as slicing arrays for a call to NumPy."""

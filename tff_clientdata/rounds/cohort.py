@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import arguments, nested
-from tff_clientdata.lazy import tf
+from tff_clientdata.base import arguments, nested
+from tff_clientdata.base.lazy import tf
+from tff_clientdata.base.spans import within
 from tff_clientdata.rounds import describe, padding, workers
 from tff_clientdata.rounds.datasets import to_datasets
 from tff_clientdata.rounds.loader import Group, Loader
 from tff_clientdata.rounds.schedule import Counts
-from tff_clientdata.store.values import within
 
 
 class Cohort:

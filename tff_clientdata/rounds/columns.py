@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import nested
+from tff_clientdata.base import nested
 from tff_clientdata.store import Feature, RaggedValue, SparseValue
 
 

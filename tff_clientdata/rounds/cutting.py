@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import nested
+from tff_clientdata.base import nested
 
 Place = int | tuple[int, ...]
 """What an array holds: the feature with this index or, a row for each, these scalar features."""

@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import nested, store
+from tff_clientdata import store
+from tff_clientdata.base import nested
+from tff_clientdata.base.lazy import tf
+from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.clientdata.ids import tfdata
-from tff_clientdata.lazy import tf
 from tff_clientdata.rounds.describe import Examples
-from tff_clientdata.store.values import objects, offsets_of
+from tff_clientdata.store.values import objects
 
 
 def to_datasets(examples: Examples, steps: np.ndarray, sizes: np.ndarray) -> list[tf.data.Dataset]:

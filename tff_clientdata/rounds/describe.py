@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tff_clientdata import nested
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import nested
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.rounds import columns, padding
 from tff_clientdata.rounds.loader import Group, Loader
 from tff_clientdata.store import Feature, RaggedValue, SparseValue

@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata import nested, store
+from tff_clientdata import store
+from tff_clientdata.base import nested
+from tff_clientdata.base.spans import cuts, offsets_of, ranges
 from tff_clientdata.clientdata.arrow import ArrowClientData
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.combine import ConcatenatedClientData, ZipClientData
@@ -19,7 +21,6 @@ from tff_clientdata.clientdata.subset import SubsetClientData
 from tff_clientdata.rounds import buffers, columns
 from tff_clientdata.rounds.blocks import CALL_BYTES, BlockGatherer
 from tff_clientdata.rounds.cutting import Place
-from tff_clientdata.store.values import cuts, offsets_of, ranges
 
 _KEPT_BYTES, _OBJECT_BYTES = 64 << 20, 128  # Decoded objects that are kept between rounds.
 _PICKED_ROWS, _PICKED_BYTES = 4096, 1 << 20  # Above either, unwanted examples are not decoded.

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from tff_clientdata import nested, seeds, store
+from tff_clientdata import store
+from tff_clientdata.base import nested, seeds
+from tff_clientdata.base.spans import cuts
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.rounds import columns, gather, orders
 from tff_clientdata.rounds.cutting import Cutter
 from tff_clientdata.rounds.schedule import Counts, Schedule
-from tff_clientdata.store.values import cuts
 
 Transform = Callable[[Any, np.random.Generator], Any]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import arguments, seeds
+from tff_clientdata.base import arguments, seeds
 from tff_clientdata.clientdata.backend import check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.rounds import workers

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from tff_clientdata import seeds
-from tff_clientdata.store.values import cuts, offsets_of, ranges
+from tff_clientdata.base import seeds
+from tff_clientdata.base.spans import cuts, offsets_of, ranges
 
 # A short order is a sort of words that hold the order's number, 32 bits of noise, and an index.
 _INDEX_BITS = 12

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import arguments, limits, nested
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import arguments, limits, nested
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.spans import within
 from tff_clientdata.rounds import buffers
 from tff_clientdata.store import RaggedValue, SparseValue
-from tff_clientdata.store.values import within
 
 _WIDE_BYTES = 256  # From this size of an example, chunks are not joined first.
 

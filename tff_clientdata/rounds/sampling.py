@@ -17,11 +17,11 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from tff_clientdata import arguments, limits, seeds
+from tff_clientdata.base import arguments, limits, seeds
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.clientdata.backend import check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.ids import Ids
-from tff_clientdata.errors import InputError
 from tff_clientdata.rounds import orders
 from tff_clientdata.rounds.weights import Urn
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tff_clientdata import arguments, seeds
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import arguments, seeds
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.spans import offsets_of, ranges, within
 from tff_clientdata.rounds import orders
-from tff_clientdata.store.values import offsets_of, ranges, within
 
 _MAX_COUNT = 1 << 30  # Of epochs, steps, or examples in a batch, so that products fit in int64.
 

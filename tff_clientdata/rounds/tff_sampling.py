@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import arguments, seeds
+from tff_clientdata.base import arguments, seeds
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.errors import InputError
 
 # Lehmer's "minimal standard" generator (Park and Miller, 1988) gives each round its seed.
 _MODULUS = 2**31 - 1

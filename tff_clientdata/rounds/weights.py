@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import arguments
+from tff_clientdata.base import arguments
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.clientdata.ids import Ids
-from tff_clientdata.errors import InputError
 
 
 class Urn:

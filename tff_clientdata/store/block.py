@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata import nested
+from tff_clientdata.base import nested
 from tff_clientdata.store import feature, files
 from tff_clientdata.store.decode import ColumnReader
 

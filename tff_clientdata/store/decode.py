@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata import nested
-from tff_clientdata.lazy import require
+from tff_clientdata.base import nested
+from tff_clientdata.base.lazy import require
 from tff_clientdata.store.feature import Feature, Part, numpy_dtype
 from tff_clientdata.store.ids import text_buffers
 from tff_clientdata.store.values import RaggedValue, SparseValue, objects

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tff_clientdata import nested
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import nested
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.store.feature import Feature, Part, numpy_dtype, schema
-from tff_clientdata.store.values import offsets_of
 
 
 def to_batch(element: Any, arrays: Any) -> pa.RecordBatch:

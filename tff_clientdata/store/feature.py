@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata import limits, nested
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import limits, nested
+from tff_clientdata.base.errors import InputError
 
 # Arrow packs bools into bits, which cannot be viewed, and has no bfloat16 or complex numbers.
 _STORED_AS = {

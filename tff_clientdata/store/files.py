@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from tff_clientdata.errors import StoreError
+from tff_clientdata.base.errors import StoreError
 
 MANIFEST_NAME = "manifest.json"
 

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from tff_clientdata import limits
-from tff_clientdata.errors import InputError
-from tff_clientdata.store.values import offsets_of
+from tff_clientdata.base import limits
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.spans import offsets_of
 
 HASH_MASK = (1 << 63) - 1
 _CHUNK = 1 << 16

@@ -8,8 +8,8 @@ from typing import Any
 
 import xxhash
 
-from tff_clientdata import limits
-from tff_clientdata.errors import MissingStoreError, StoreError
+from tff_clientdata.base import limits
+from tff_clientdata.base.errors import MissingStoreError, StoreError
 from tff_clientdata.store.feature import element_from_json, element_to_json, schema
 from tff_clientdata.store.files import MANIFEST_NAME, File
 

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata.errors import StoreError
+from tff_clientdata.base.errors import StoreError
+from tff_clientdata.base.spans import cuts, inverse, offsets_of, ranges
+from tff_clientdata.files.temporary import TemporaryFolder
 from tff_clientdata.store import files, manifest, readahead
 from tff_clientdata.store.block import Block, Columns, checked
 from tff_clientdata.store.ids import IdIndex
 from tff_clientdata.store.shards import BLOCK_BYTES
-from tff_clientdata.store.temporary import TemporaryFolder
-from tff_clientdata.store.values import cuts, inverse, offsets_of, ranges
 
 # These are mapped on opening, so that NumPy reads outlive an overwrite; others when first read.
 _SHARDS_MAPPED_AT_ONCE = 128

@@ -18,9 +18,9 @@ import filelock
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from tff_clientdata import limits, progress
-from tff_clientdata.errors import MissingStoreError, StoreError
-from tff_clientdata.lazy import require
+from tff_clientdata.base import limits, progress
+from tff_clientdata.base.errors import MissingStoreError, StoreError
+from tff_clientdata.base.lazy import require
 from tff_clientdata.store import files, manifest
 
 CACHE_VARIABLE = "TFF_CLIENTDATA_CACHE"

@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tff_clientdata.base.spans import cuts, offsets_of, ranges
 from tff_clientdata.store import files
 from tff_clientdata.store.ranks import number, union
 from tff_clientdata.store.transaction import new_name
-from tff_clientdata.store.values import cuts, offsets_of, ranges
 from tff_clientdata.store.weights import Weights
 
 INDEX_BYTES = 24

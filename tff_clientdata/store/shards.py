@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tff_clientdata.base.spans import cuts, offsets_of
 from tff_clientdata.store import encode, feature, files
 from tff_clientdata.store.transaction import new_name
-from tff_clientdata.store.values import cuts, offsets_of
 from tff_clientdata.store.weights import COLUMN_OVERHEAD, Weights
 
 BLOCK_BYTES = 16 << 20

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata.errors import InputError
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.store import encode, ranks, runs
 from tff_clientdata.store.ids import as_text
 from tff_clientdata.store.reader import Store

@@ -11,10 +11,11 @@ from typing import Any
 
 from absl import logging
 
-from tff_clientdata import arguments, limits
-from tff_clientdata.errors import InputError, StoreError, StoreExistsError
-from tff_clientdata.store import files, manifest, staging
-from tff_clientdata.store.temporary import TemporaryFolder
+from tff_clientdata.base import arguments, limits
+from tff_clientdata.base.errors import InputError, StoreError, StoreExistsError
+from tff_clientdata.files import staging
+from tff_clientdata.files.temporary import TemporaryFolder
+from tff_clientdata.store import files, manifest
 
 _LOCK = ".tff_clientdata.lock"
 

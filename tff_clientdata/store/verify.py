@@ -7,9 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata import progress
-from tff_clientdata.errors import StoreError
-from tff_clientdata.store import files, manifest, staging
+from tff_clientdata.base import progress
+from tff_clientdata.base.errors import StoreError
+from tff_clientdata.files import staging
+from tff_clientdata.store import files, manifest
 from tff_clientdata.store.reader import Store
 
 

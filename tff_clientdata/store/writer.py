@@ -10,15 +10,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tff_clientdata import progress
-from tff_clientdata.errors import StoreError
+from tff_clientdata.base import progress
+from tff_clientdata.base.errors import StoreError
+from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.store import files
 from tff_clientdata.store.ids import IdIndex, as_text
 from tff_clientdata.store.manifest import Manifest
 from tff_clientdata.store.reader import Store
 from tff_clientdata.store.shards import Shard, ShardWriter
 from tff_clientdata.store.transaction import Target, Transaction, new_name
-from tff_clientdata.store.values import offsets_of
 
 
 class Writer:

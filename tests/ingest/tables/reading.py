@@ -3,7 +3,7 @@
 import numpy as np
 
 import tff_clientdata as cd
-from tff_clientdata import nested
+from tff_clientdata.base import nested
 
 SMALL = 1 << 16
 """The least memory limit, under which a file of some hundred kilobytes is many chunks."""

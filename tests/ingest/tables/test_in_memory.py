@@ -9,7 +9,7 @@ import pytest
 
 import tff_clientdata as cd
 from tests.ingest.tables.reading import contents, plain, saved, whole
-from tff_clientdata.lazy import tf
+from tff_clientdata.base.lazy import tf
 from tff_clientdata.store.feature import DTYPES, numpy_dtype
 
 TABLE = {"x": [10, 20, 30, 40], "user": ["b", "a", "b", "a"], "y": [0, 0, 1, 1]}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tff_clientdata.analysis import text
-from tff_clientdata.lazy import require
+from tff_clientdata.base.lazy import require
 
 LITERAL = {"parse_math": False, "usetex": False}
 BLUE = "#4c78a8"

@@ -8,7 +8,7 @@ import numpy as np
 from tff_clientdata.analysis import text
 from tff_clientdata.analysis.plot import canvas
 from tff_clientdata.analysis.plot.panels import MAX_LABELS, NAMED_CLIENTS, Panel
-from tff_clientdata.lazy import require
+from tff_clientdata.base.lazy import require
 
 LEGEND_LABELS = 20
 _ANNOTATED = 12

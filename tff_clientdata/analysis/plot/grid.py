@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import arguments
 from tff_clientdata.analysis import features, pixels, text
 from tff_clientdata.analysis.plot import canvas, panels
+from tff_clientdata.base import arguments
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.clientdata.backend import check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.errors import InputError
 
 
 def images(

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import arguments, seeds
 from tff_clientdata.analysis import features, text
 from tff_clientdata.analysis.plot import canvas, panels
 from tff_clientdata.analysis.plot.drawing import LEGEND_LABELS, Drawing
+from tff_clientdata.base import arguments, seeds
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.clientdata.backend import check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.errors import InputError
 
 _PANELS_IN_A_ROW = 4
 

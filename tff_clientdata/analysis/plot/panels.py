@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tff_clientdata import seeds
 from tff_clientdata.analysis import features, text
 from tff_clientdata.analysis.counting import LabelCounter
+from tff_clientdata.base import seeds
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.clientdata.backend import check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.subset import SubsetClientData
-from tff_clientdata.errors import InputError
 
 Names = Mapping[Any, str] | Sequence[str] | None
 MAX_LABELS = 200

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import arguments
 from tff_clientdata.analysis import bins, text
 from tff_clientdata.analysis.plot import canvas
+from tff_clientdata.base import arguments
 from tff_clientdata.clientdata.backend import check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
 

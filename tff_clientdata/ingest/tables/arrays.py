@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata import nested, store
-from tff_clientdata.errors import InputError
+from tff_clientdata import store
+from tff_clientdata.base import nested
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest.tables import columns, objects
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, Ready, Span, check_depth, needed
 from tff_clientdata.store import values as forms

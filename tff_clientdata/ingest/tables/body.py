@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tff_clientdata.errors import InputError
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest.tables import cells, totals
 from tff_clientdata.ingest.tables.chunk import CELLS, Keep
 from tff_clientdata.ingest.tables.headers import Row

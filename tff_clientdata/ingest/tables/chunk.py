@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from tff_clientdata import limits, store
-from tff_clientdata.errors import InputError
+from tff_clientdata import store
+from tff_clientdata.base import limits
+from tff_clientdata.base.errors import InputError
 
 CELLS = pa.opaque(pa.string(), "cells", "tff_clientdata")
 """The type of text that has no declared type, and may spell numbers, booleans or dates."""

@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tff_clientdata import nested, store
-from tff_clientdata.errors import InputError
+from tff_clientdata import store
+from tff_clientdata.base import nested
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.ingest.tables.chunk import CELLS, Ready, check_depth
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.ingest.tables.scalars import Rule, Scalars, Where
-from tff_clientdata.store.values import offsets_of
 
 
 class Leaf(NamedTuple):

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from tff_clientdata import limits
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import limits
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest.tables import body, strays
 from tff_clientdata.ingest.tables import dialect as dialects
 from tff_clientdata.ingest.tables import layout as layouts

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tff_clientdata import limits
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import limits
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest.tables import cells, layout
 from tff_clientdata.ingest.tables.options import Options
 

@@ -10,14 +10,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tff_clientdata import limits
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import limits
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.lazy import require
 from tff_clientdata.ingest.tables import body, objects, ods, xlsx
 from tff_clientdata.ingest.tables import layout as layouts
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, from_batches, is_too_sparse
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.ingest.tables.streams import File
-from tff_clientdata.lazy import require
 
 
 def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 
 from tff_clientdata import store
-from tff_clientdata.errors import InputError, MissingFileError
+from tff_clientdata.base.errors import InputError, MissingFileError
 from tff_clientdata.ingest import images
 from tff_clientdata.ingest.tables import pictures, small_files
 from tff_clientdata.ingest.tables.chunk import CELLS, Chunk, Keep, Ready

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from tff_clientdata.errors import InputError
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest.tables import cells
 from tff_clientdata.ingest.tables.options import Options
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tff_clientdata.errors import InputError, MissingFileError
+from tff_clientdata.base.errors import InputError, MissingFileError
 from tff_clientdata.ingest import images
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, Ready, Span
 from tff_clientdata.ingest.tables.options import Options

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from tff_clientdata import limits
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import limits
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest.tables import cells, objects
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, Span, is_too_sparse
 from tff_clientdata.ingest.tables.options import Options

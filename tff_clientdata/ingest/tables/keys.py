@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tff_clientdata.errors import InputError
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest.tables import scalars, strays
 from tff_clientdata.ingest.tables.chunk import CELLS, Chunk, Ready, no_column
 from tff_clientdata.ingest.tables.columns import decoded, fields

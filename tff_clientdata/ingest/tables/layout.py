@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tff_clientdata.errors import InputError
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest.tables import cells, headers
 from tff_clientdata.ingest.tables.headers import Row
 from tff_clientdata.ingest.tables.options import Options

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata import limits
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import limits
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.ingest.tables.chunk import CELLS, check_depth, is_too_sparse, needed
-from tff_clientdata.store.values import offsets_of
 
 _SINGLE = (
     *(str, bytes, numbers.Real, np.bool_, decimal.Decimal, uuid.UUID, os.PathLike),

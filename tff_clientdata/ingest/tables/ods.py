@@ -4,7 +4,7 @@ import zipfile
 from collections.abc import Iterator
 from xml.etree import ElementTree
 
-from tff_clientdata.errors import InputError
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest.tables.streams import File
 
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"

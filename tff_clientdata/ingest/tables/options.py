@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata import limits
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import limits
+from tff_clientdata.base.errors import InputError
 
 FORMATS = ("csv", "json", "parquet", "arrow", "excel")
 _FOR_FILES = (

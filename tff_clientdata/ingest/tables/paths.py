@@ -8,8 +8,8 @@ import urllib.parse
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tff_clientdata.clutter import is_clutter
-from tff_clientdata.errors import InputError, MissingFileError
+from tff_clientdata.base.clutter import is_clutter
+from tff_clientdata.base.errors import InputError, MissingFileError
 
 _NOT_DATA = re.compile(
     r"(?i)(readme|licen[cs]e)(\.md|\.txt)?"

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tff_clientdata.errors import InputError
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest.tables import cells, dates, strays
 from tff_clientdata.ingest.tables.chunk import CELLS
 from tff_clientdata.ingest.tables.options import Options

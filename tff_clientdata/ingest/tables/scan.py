@@ -12,8 +12,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
-from tff_clientdata import nested, progress, store
-from tff_clientdata.errors import InputError
+from tff_clientdata import store
+from tff_clientdata.base import nested, progress
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, needed, no_column
 from tff_clientdata.ingest.tables.columns import Column, Leaf
 from tff_clientdata.ingest.tables.options import Options

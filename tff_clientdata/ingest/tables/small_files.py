@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata.errors import InputError
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.spans import ranges
 from tff_clientdata.ingest.tables import body, cells, delimited, headers, totals
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, Span, needed
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.ingest.tables.paths import Files
 from tff_clientdata.ingest.tables.streams import File
-from tff_clientdata.store.values import ranges
 
 _SMALL_BYTES = 1 << 16
 

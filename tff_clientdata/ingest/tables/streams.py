@@ -9,8 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from tff_clientdata import limits
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import limits
+from tff_clientdata.base.errors import InputError
 
 _PACKINGS = {
     rb"\x1f\x8b": "gzip",

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tff_clientdata.errors import InputError
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest.tables import cells
 from tff_clientdata.ingest.tables.headers import Row
 

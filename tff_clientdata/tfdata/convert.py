@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tff_clientdata import nested
-from tff_clientdata.clientdata.autograph import unconverted
-from tff_clientdata.clientdata.tfdata import checks
-from tff_clientdata.clientdata.tfdata.fast import FastDataset, from_components, wrap
-from tff_clientdata.clientdata.tfdata.specs import Layout, layout_of
+from tff_clientdata.base import nested
+from tff_clientdata.base.autograph import unconverted
 from tff_clientdata.store import Feature, RaggedValue, SparseValue
 from tff_clientdata.store.decode import ColumnReader, Run
 from tff_clientdata.store.feature import Part
 from tff_clientdata.store.values import objects
+from tff_clientdata.tfdata import checks
+from tff_clientdata.tfdata.fast import FastDataset, from_components, wrap
+from tff_clientdata.tfdata.specs import Layout, layout_of
 
 _CHUNK_BYTES = 16 << 20
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tff_clientdata import nested
-from tff_clientdata.clientdata.autograph import unconverted
-from tff_clientdata.clientdata.tfdata.fast import FastDataset, wrap
-from tff_clientdata.clientdata.tfdata.specs import Layout, layout_of
+from tff_clientdata.base import nested
+from tff_clientdata.base.autograph import unconverted
+from tff_clientdata.tfdata.fast import FastDataset, wrap
+from tff_clientdata.tfdata.specs import Layout, layout_of
 
 
 @unconverted

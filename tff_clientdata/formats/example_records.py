@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tff_clientdata import nested
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import nested
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.store.feature import Feature
 from tff_clientdata.store.flat import flatten
 from tff_clientdata.store.ids import text_buffers
-from tff_clientdata.store.values import offsets_of
 
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
 

@@ -12,13 +12,13 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops import gen_dataset_ops as ops
 
-from tff_clientdata.clientdata.tfdata import convert, lean, mapped
-from tff_clientdata.clientdata.tfdata.fast import FastDataset
-from tff_clientdata.clientdata.tfdata.specs import Layout
-from tff_clientdata.clientdata.tfdata.traits import Traits
 from tff_clientdata.store import Store
 from tff_clientdata.store.decode import Run
 from tff_clientdata.store.feature import Part, numpy_dtype
+from tff_clientdata.tfdata import convert, lean, mapped
+from tff_clientdata.tfdata.fast import FastDataset
+from tff_clientdata.tfdata.specs import Layout
+from tff_clientdata.tfdata.traits import Traits
 
 # A temporary store this small goes into the graph, which then needs no file.
 _MAX_EMBEDDED_BYTES = 64 << 10

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tff_clientdata.clientdata.tfdata.mapped import GraphArray, GraphStrings
 from tff_clientdata.store.files import MappedFile
 from tff_clientdata.store.ids import HASH_MASK, IdIndex
+from tff_clientdata.tfdata.mapped import GraphArray, GraphStrings
 
 
 def _int64(value: int) -> tf.Tensor:

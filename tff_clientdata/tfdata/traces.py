@@ -9,9 +9,9 @@ import tensorflow as tf
 from tensorflow.python.data.ops import structured_function
 from tensorflow.python.eager import context
 
-from tff_clientdata.clientdata.tfdata import lean
-from tff_clientdata.clientdata.tfdata.fingerprint import fingerprint
-from tff_clientdata.clientdata.tfdata.specs import Layout, layout_of
+from tff_clientdata.tfdata import lean
+from tff_clientdata.tfdata.fingerprint import fingerprint
+from tff_clientdata.tfdata.specs import Layout, layout_of
 
 _MAX_TRACES = 64
 # These ops call back into the Python function that was traced, with that call's variables.

@@ -18,12 +18,12 @@ from tensorflow.python.data.util import random_seed
 from tensorflow.python.eager import context
 from tensorflow.python.ops import gen_dataset_ops as ops
 
-from tff_clientdata.clientdata.autograph import unconverted
-from tff_clientdata.clientdata.tfdata import kernels, traces
-from tff_clientdata.clientdata.tfdata.iterator import Iterator
-from tff_clientdata.clientdata.tfdata.specs import Layout, layout_of
-from tff_clientdata.clientdata.tfdata.traits import Traits, traits_of
-from tff_clientdata.errors import InputError
+from tff_clientdata.base.autograph import unconverted
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.tfdata import kernels, traces
+from tff_clientdata.tfdata.iterator import Iterator
+from tff_clientdata.tfdata.specs import Layout, layout_of
+from tff_clientdata.tfdata.traits import Traits, traits_of
 
 # A pipeline that handles more examples than this gains from tf.data's rewrites and threads,
 # unless they are so narrow that watching each one costs more than handling it.

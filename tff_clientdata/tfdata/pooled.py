@@ -10,12 +10,12 @@ import tensorflow as tf
 from tensorflow.core.framework import dataset_metadata_pb2
 from tensorflow.python.ops import gen_dataset_ops as ops
 
-from tff_clientdata import nested, seeds
-from tff_clientdata.clientdata.tfdata import captures, checks, lean
-from tff_clientdata.clientdata.tfdata.fast import FastDataset
-from tff_clientdata.clientdata.tfdata.iterator import OTHER_POOL
-from tff_clientdata.clientdata.tfdata.specs import Layout, layout_of
-from tff_clientdata.clientdata.tfdata.traits import Traits
+from tff_clientdata.base import nested, seeds
+from tff_clientdata.tfdata import captures, checks, lean
+from tff_clientdata.tfdata.fast import FastDataset
+from tff_clientdata.tfdata.iterator import OTHER_POOL
+from tff_clientdata.tfdata.specs import Layout, layout_of
+from tff_clientdata.tfdata.traits import Traits
 
 _STEP = layout_of(tf.TensorSpec([], tf.variant))
 _Policy = tf.data.experimental.AutoShardPolicy

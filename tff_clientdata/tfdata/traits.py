@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tff_clientdata.clientdata.tfdata import lean
+from tff_clientdata.tfdata import lean
 
 # Steps that tf.data removes where they do nothing, before it fuses a shuffle with a repeat.
 _MAYBE_NO_OPS = frozenset(["Map", "ParallelMap", "Prefetch", "Repeat", "Shard", "Skip", "Take"])

@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Iterator
 from typing import Any
 
-from tff_clientdata.errors import DatabaseFormatError, InputError, MissingFileError
+from tff_clientdata.base.errors import DatabaseFormatError, InputError, MissingFileError
 
 COLUMNS = {
     "examples": {"split_name": "TEXT", "client_id": "TEXT", "serialized_example_proto": "BLOB"},

@@ -9,8 +9,8 @@ from typing import Any
 
 import xxhash
 
-from tff_clientdata import arguments
-from tff_clientdata.errors import InputError, StoreError
+from tff_clientdata.base import arguments
+from tff_clientdata.base.errors import InputError, StoreError
 from tff_clientdata.store import files
 
 

@@ -16,7 +16,7 @@ import time
 import weakref
 from typing import Any
 
-from tff_clientdata.errors import MissingStoreError
+from tff_clientdata.base.errors import MissingStoreError
 
 ROOT_VARIABLE = "TFF_CLIENTDATA_TMPDIR"
 _PREFIX = "tff_clientdata-"

@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
 
-from tff_clientdata.clientdata.tfdata.specs import Layout
+from tff_clientdata.tfdata.specs import Layout
 
 _USES_BEFORE_TRACING = 2
 _INLINE = ("executor_type", "SINGLE_THREADED_EXECUTOR")  # Saves a hop to another thread.

@@ -9,8 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tff_clientdata.clientdata.autograph import unconverted
-from tff_clientdata.errors import InputError
+from tff_clientdata.base.autograph import unconverted
+from tff_clientdata.base.errors import InputError
 
 _TABLE_KEYS = (tf.string, tf.int64, tf.int32)
 _TABLE_VALUES = (*_TABLE_KEYS, tf.float32, tf.float64, tf.bool)

@@ -15,7 +15,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.grappler import tf_optimizer
 
-from tff_clientdata.clientdata.autograph import unconverted
+from tff_clientdata.base.autograph import unconverted
 
 _COMMUTATIVE = frozenset(["AddV2", "Mul", "Maximum", "Minimum", "SquaredDifference"])
 _ARITHMETIC = _COMMUTATIVE | frozenset(

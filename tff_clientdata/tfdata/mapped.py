@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tff_clientdata.files.temporary import TemporaryFolder
 from tff_clientdata.store.files import MappedFile
-from tff_clientdata.store.temporary import TemporaryFolder
 
 MAX_CONSTANT_BYTES = 8 << 10
 LINE = 64

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata.errors import InputError
+from tff_clientdata.base.errors import InputError
 
 _INTEGERS = (int, np.integer)
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tff_clientdata.clientdata.tfdata import mapped
-from tff_clientdata.clientdata.tfdata.store_graph import StoreGraph, cut, typed
 from tff_clientdata.store.decode import Run
 from tff_clientdata.store.feature import Part
+from tff_clientdata.tfdata import mapped
+from tff_clientdata.tfdata.store_graph import StoreGraph, cut, typed
 
 _STEP_BYTES = 256 << 10  # A step has at most about three times this, or one example.
 _MAX_CLIENTS = 512  # In a plan, so that the first example waits for few reads of a cold disk.

@@ -9,8 +9,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.data.util import nest, structure
 
-from tff_clientdata import nested
-from tff_clientdata.errors import InputError
+from tff_clientdata.base import nested
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.store import Feature
 
 _MAX_LAYOUTS = 1024

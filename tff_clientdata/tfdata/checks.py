@@ -6,12 +6,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from tff_clientdata import nested
-from tff_clientdata.clientdata.autograph import unconverted
-from tff_clientdata.clientdata.tfdata.fast import FastDataset, wrap
-from tff_clientdata.clientdata.tfdata.specs import Layout, layout_of
-from tff_clientdata.clientdata.tfdata.traits import Traits
-from tff_clientdata.errors import InputError, SpecMismatchError
+from tff_clientdata.base import nested
+from tff_clientdata.base.autograph import unconverted
+from tff_clientdata.base.errors import InputError, SpecMismatchError
+from tff_clientdata.tfdata.fast import FastDataset, wrap
+from tff_clientdata.tfdata.specs import Layout, layout_of
+from tff_clientdata.tfdata.traits import Traits
 
 
 def checked(dataset: Any, declared: Layout, client_id: Any) -> FastDataset:

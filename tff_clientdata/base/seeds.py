@@ -7,7 +7,7 @@ from typing import Any, TypeGuard
 import numpy as np
 import xxhash
 
-from tff_clientdata.errors import InvalidRandomSeedError
+from tff_clientdata.base.errors import InvalidRandomSeedError
 
 Seed = int | np.integer | None
 """A seed of this library's own functions."""

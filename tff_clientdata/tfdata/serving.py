@@ -7,12 +7,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from tff_clientdata.clientdata.autograph import unconverted
-from tff_clientdata.clientdata.tfdata import captures, lean, traces
-from tff_clientdata.clientdata.tfdata.fast import wrap
-from tff_clientdata.clientdata.tfdata.fingerprint import fingerprint
-from tff_clientdata.clientdata.tfdata.specs import Layout
-from tff_clientdata.errors import InputError, SpecMismatchError, UnknownClientError
+from tff_clientdata.base.autograph import unconverted
+from tff_clientdata.base.errors import InputError, SpecMismatchError, UnknownClientError
+from tff_clientdata.tfdata import captures, lean, traces
+from tff_clientdata.tfdata.fast import wrap
+from tff_clientdata.tfdata.fingerprint import fingerprint
+from tff_clientdata.tfdata.specs import Layout
 
 _EXAMPLE_BYTES = 256  # To guess from a file's size whether its dataset is small.
 

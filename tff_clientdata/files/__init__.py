@@ -1,0 +1,1 @@
+"""Files of any format: locks, staged writes, temporary folders and downloads."""

@@ -1,0 +1,1 @@
+"""Other people's formats: TFF's SQLite layout and `tf.train.Example`."""
