@@ -4,8 +4,10 @@ PYTHON ?= python3
 TFF_PYTHON ?= 3.11
 UV := .venv-uv/bin/uv
 PYTEST_ARGS ?= -n 2 --dist loadfile
+# Each is a Python version and a case of tests/install/check.py.
+INSTALLS ?= 3.10/newest 3.11/newest 3.12/newest 3.13/newest 3.12/tensorflow-2.17 3.10/lowest
 
-.PHONY: demo test test-tff bench reference
+.PHONY: demo test test-tff test-install bench reference
 
 demo: .venv/demo.stamp
 	.venv/bin/python examples/fedavg_digits.py
@@ -18,6 +20,12 @@ test: .venv/dev.stamp
 
 test-tff: .venv-tff/dev.stamp
 	.venv-tff/bin/python -m pytest $(PYTEST_ARGS) tests/tff tests/contract tests/clientdata tests/test_docs.py
+
+# uv finds or fetches each Python, and pyenv offers one only when PYENV_VERSION names it.
+test-install: | $(UV)
+	set -e; for install in $(INSTALLS); do \
+	  PYENV_VERSION=$${install%/*} $(UV) run --no-project --python $${install%/*} tests/install/check.py $${install#*/}; \
+	done
 
 bench: .venv/dev.stamp .venv-tff/dev.stamp
 	PATH="$(CURDIR)/.venv-uv/bin:$$PATH" .venv/bin/python -m benchmarks.peers $(BENCH_ARGS)
