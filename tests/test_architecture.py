@@ -42,7 +42,6 @@ EXCEPTIONS = {
     ("clientdata/base.py", "importers"),  # repartition
     ("clientdata/base.py", "analysis"),  # _repr_html_
     ("clientdata/sql_parsed.py", "protos"),
-    ("hosted/database.py", "ingest"),  # The hosted files are in TFF's SQLite layout.
 }
 TENSORFLOW_PACKAGES = {"clientdata", "protos", "federated", "base", "tfdata"}
 TENSORFLOW_FILES = {

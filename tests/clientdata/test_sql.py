@@ -9,14 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 
 import tff_clientdata as cd
 from tests.clientdata.databases import database, run
 from tests.contract.model import examples
-from tff_clientdata.formats import tff_layout
-from tff_clientdata.ingest import tff_sqlite
+from tff_clientdata.clientdata.sql_queries import GraphQueries
+from tff_clientdata.formats import tff_sqlite
+from tff_clientdata.formats.tff_queries import Queries
 
 IDS = ["o'brien", "x''y", "x'y", "nul\0", "nul", "' OR ''='", "É", "a", "A"]
 ROWS = [
@@ -83,8 +85,11 @@ class TestReading:
     def test_a_read_does_not_scan(self, tmp_path, index, split):
         rows = [("train", str(n % 1000), b"r") for n in range(5000)]
         path = database(tmp_path / "db", rows, script=INDEXES[index])
-        queries = cd.SqlClientData(path, split)._queries
-        query = tf.function(queries.graph_records)(tf.constant(7, tf.int64)).numpy().decode()
+        opened = tff_sqlite.Split(path, split)
+        ids = opened.client_ids()
+        queries = Queries(opened, pa.array(ids))
+        in_graph = tf.function(GraphQueries(queries).records)
+        query = in_graph(tf.constant(7, tf.int64), ids[7]).numpy().decode()
         assert query == queries.records(7)
         connection, steps = sqlite3.connect(path), []
         connection.set_progress_handler(lambda: steps.append(1), 1)
@@ -103,7 +108,7 @@ class TestReading:
 
     def test_a_large_client_is_streamed(self, tmp_path):
         path = save(tmp_path / "db", {"a": {"x": np.arange(10)}, "b": {"x": np.arange(1)}})
-        with mock.patch.object(tff_layout, "_BATCH_BYTES", 30):
+        with mock.patch.object(tff_sqlite, "_BATCH_BYTES", 30):
             data = cd.load_and_parse_sql_client_data(path, spec_of(tf.int64))
             dataset = data.create_tf_dataset_for_client("a")
             assert len(dataset) == 10 and [int(e["x"]) for e in dataset] == list(range(10))
@@ -156,16 +161,15 @@ class TestReading:
             cd.SqlClientData(url + "2")
 
 
-@pytest.mark.parametrize("opened", [cd.SqlClientData, tff_sqlite.client_ids])
 class TestOpening:
-    def test_a_missing_file_is_not_created(self, tmp_path, opened):
+    def test_a_missing_file_is_not_created(self, tmp_path):
         with pytest.raises(FileNotFoundError, match="absent"):
-            opened(tmp_path / "absent", None)
+            cd.SqlClientData(tmp_path / "absent", None)
         assert not os.listdir(tmp_path)
 
-    def test_a_misspelt_split(self, tmp_path, opened):
+    def test_a_misspelt_split(self, tmp_path):
         with pytest.raises(cd.InputError, match=r"""'trian'.*\["it's", 'train'\]"""):
-            opened(database(tmp_path / "db", ROWS), "trian")
+            cd.SqlClientData(database(tmp_path / "db", ROWS), "trian")
 
     @pytest.mark.parametrize(
         ("script", "message"),
@@ -176,16 +180,16 @@ class TestOpening:
             ("ALTER TABLE examples RENAME TO t; CREATE VIEW examples AS SELECT * FROM t", "rowid"),
         ],
     )
-    def test_another_layout(self, tmp_path, opened, script, message):
+    def test_another_layout(self, tmp_path, script, message):
         with pytest.raises(cd.DatabaseFormatError, match=message):
-            opened(database(tmp_path / "db", ROWS, script=script), None)
+            cd.SqlClientData(database(tmp_path / "db", ROWS, script=script), None)
 
     @pytest.mark.parametrize("damage", [lambda b: b[:-4096], lambda b: b"\xfd7zXZ" + b])
-    def test_a_file_cut_short_or_of_another_kind(self, tmp_path, opened, damage):
+    def test_a_file_cut_short_or_of_another_kind(self, tmp_path, damage):
         path = database(tmp_path / "db", [*ROWS, ("train", "a", bytes(20_000))])
         path.write_bytes(damage(path.read_bytes()))
         with pytest.raises(cd.DatabaseFormatError, match="cannot be read"):
-            opened(path, None)
+            cd.SqlClientData(path, None)
 
 
 def test_bulk_rows_are_those_of_the_listed_clients_in_order(tmp_path):
@@ -193,15 +197,17 @@ def test_bulk_rows_are_those_of_the_listed_clients_in_order(tmp_path):
     path = database(
         tmp_path / "db", ROWS, [("train", "empty")], f"{USABLE['split, id']};{unlisted}"
     )
-    with mock.patch.object(tff_layout, "_BATCH_ROWS", 5):
-        batches = [(i.to_pylist(), r.to_pylist()) for i, r in tff_sqlite.rows(path, "train")]
+    with mock.patch.object(tff_sqlite, "_BATCH_ROWS", 5):
+        batches = [
+            (i.to_pylist(), r.to_pylist()) for i, r in tff_sqlite.Split(path, "train").rows()
+        ]
     assert max(len(ids) for ids, _ in batches) == 5
     found = [pair for batch in batches for pair in zip(*batch, strict=True)]
     assert found == [row[1:] for row in ROWS if row[0] == "train"]
-    assert tff_sqlite.client_ids(path, "train") == sorted([*IDS, "empty"])
+    assert tff_sqlite.Split(path, "train").client_ids() == sorted([*IDS, "empty"])
     run(path, "UPDATE examples SET serialized_example_proto = NULL")
     with pytest.raises(cd.DatabaseFormatError, match="NULL"):
-        list(tff_sqlite.rows(path, "train"))
+        list(tff_sqlite.Split(path, "train").rows())
 
 
 class TestParsing:

@@ -12,8 +12,8 @@ import tqdm.auto
 import tff_clientdata as cd
 from tests.contract.model import plain, unstack
 from tests.hosted.mirror import database, emnist_example, splits_of
+from tff_clientdata.formats import tff_sqlite
 from tff_clientdata.hosted.download import DownloadError
-from tff_clientdata.ingest import tff_sqlite
 
 SPLITS = splits_of(["digits_only_train", "digits_only_test"], emnist_example)
 DATABASE = database(SPLITS)
@@ -175,9 +175,9 @@ def test_an_interrupted_conversion_does_not_look_finished(cache, monkeypatch):
         yield from rows(*arguments)
         raise KeyboardInterrupt
 
-    rows = tff_sqlite.rows
+    rows = tff_sqlite.Split.rows
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(tff_sqlite, "rows", interrupted)
+        patch.setattr(tff_sqlite.Split, "rows", interrupted)
         cd.emnist.load_data(cache_dir=cache)
     assert files(cache) == {NAME}
     assert_loads(cache)

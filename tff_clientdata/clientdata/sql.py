@@ -15,11 +15,12 @@ from tff_clientdata import store
 from tff_clientdata.base import seeds
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.lazy import tf
-from tff_clientdata.clientdata import sql_queries
 from tff_clientdata.clientdata.backend import Backend
 from tff_clientdata.clientdata.ids import IndexedIds, hash_arrays, tfdata
+from tff_clientdata.clientdata.sql_queries import GraphQueries
 from tff_clientdata.files.temporary import TemporaryFolder
-from tff_clientdata.formats.tff_layout import MissingDatabaseError, Split
+from tff_clientdata.formats.tff_queries import CHANGED, Queries
+from tff_clientdata.formats.tff_sqlite import MissingDatabaseError, Split
 from tff_clientdata.store.decode import Run
 
 _RECORD = store.Feature("string")
@@ -73,7 +74,7 @@ class SqlClientData(Backend):
 
     def _check_unchanged(self) -> None:
         if self._version != _version_of(self._split.path):
-            raise InputError(f"{self._split.path}: {sql_queries.CHANGED}")
+            raise InputError(f"{self._split.path}: {CHANGED}")
 
     @contextlib.contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:
@@ -82,9 +83,13 @@ class SqlClientData(Backend):
             yield connection
 
     @functools.cached_property
-    def _queries(self) -> sql_queries.Queries:
+    def _queries(self) -> Queries:
         self._check_unchanged()
-        return sql_queries.for_split(self._split, self._own_ids)
+        return Queries(self._split, self._own_ids.text())
+
+    @functools.cached_property
+    def _graph_queries(self) -> GraphQueries:
+        return GraphQueries(self._queries)
 
     @property
     def _content_hash(self) -> int:
@@ -135,7 +140,8 @@ class SqlClientData(Backend):
     def _trace(self, position: tf.Tensor) -> tf.data.Dataset:
         self._check_unchanged()
         tfdata.keep_alive(position.graph, self._copy)
-        return self._query(self._queries.graph_records(position))
+        client_id = self._own_ids.graph_text(position)
+        return self._query(self._graph_queries.records(position, client_id))
 
     def _query(self, query: Any) -> tf.data.Dataset:
         return tf.data.experimental.SqlDataset("sqlite", self._split.uri, query, tf.string)

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import os
 import secrets
-import sqlite3
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -23,13 +22,9 @@ from tff_clientdata.clientdata.in_memory import NoClientsError
 from tff_clientdata.clientdata.sql import check_path, is_remote
 from tff_clientdata.clientdata.sql_parsed import USE_SAVE, decoder_of
 from tff_clientdata.files import staging
-from tff_clientdata.formats import example_records, tff_layout
+from tff_clientdata.formats import example_records, tff_sqlite
 
 _DEFAULT_SPLIT = "default_split"
-_INDEXES = {
-    "idx_examples_client_id_split": "examples (client_id, split_name)",
-    "idx_metadata_client_id": "client_metadata (client_id)",
-}
 
 
 class _MixedSpecsError(ElementSpecCompatibilityError, SpecMismatchError):
@@ -71,8 +66,8 @@ def save_to_sql_client_data(
     splits = [_split_of(client_id, split_names_by_client_id) for client_id in ids]
     with _staged(path, allow_overwrite) as staged:
         try:
-            with contextlib.closing(sqlite3.connect(staged)) as connection, connection:
-                _write(connection, data, splits)
+            names = data._id_lookup.text().to_pylist()
+            tff_sqlite.write(staged, names, splits, _serialized(data, names))
         except SpecMismatchError as error:
             raise _MixedSpecsError(f"All clients must have the same spec. {error}") from None
 
@@ -96,7 +91,7 @@ def _split_of(client_id: Any, names: Mapping[Any, str] | None) -> str:
 def _staged(path: str, allow_overwrite: bool) -> contextlib.AbstractContextManager[str]:
     """Yields a local path to write, and then gives that file the name `path` in one step."""
     check = functools.partial(_check_is_free, allow_overwrite=allow_overwrite)
-    stale = tff_layout.JOURNALS  # SQLite would apply an old file's to the new one.
+    stale = tff_sqlite.JOURNALS  # SQLite would apply an old file's to the new one.
     return (_uploaded if is_remote(path) else staging.staged)(path, check, stale)
 
 
@@ -123,15 +118,10 @@ def _remove(path: str) -> None:
         tf.io.gfile.remove(path)
 
 
-def _write(connection: sqlite3.Connection, data: ConcreteClientData, splits: list[str]) -> None:
-    connection.execute("PRAGMA journal_mode = OFF")  # A failed write is discarded whole.
-    connection.execute("BEGIN")
-    for table, columns in tff_layout.COLUMNS.items():
-        declared = ", ".join(f"{name} {kind} NOT NULL" for name, kind in columns.items())
-        connection.execute(f"CREATE TABLE {table} ({declared})")
-    ids = data._id_lookup.text().to_pylist()
+def _serialized(
+    data: ConcreteClientData, ids: list[str]
+) -> Iterator[tuple[np.ndarray, list[bytes]]]:
     names = [name for (name,), _ in nested.items(data._feature_tree)]
-    sizes = np.zeros(len(ids), np.int64)
     for owners, batch in bulk.batches(data, "Writing"):
         try:
             records = example_records.serialize(data._feature_tree, batch, names).to_pylist()
@@ -140,15 +130,4 @@ def _write(connection: sqlite3.Connection, data: ConcreteClientData, splits: lis
                 f"Client {ids[owners[error.row]]!r} cannot be written exactly. {error} "
                 f"Cast it first. {USE_SAVE}"
             ) from None
-        rows = zip(owners.tolist(), records, strict=True)
-        connection.executemany(
-            "INSERT INTO examples VALUES (?, ?, ?)",
-            ((splits[owner], ids[owner], record) for owner, record in rows),
-        )
-        np.add.at(sizes, owners, 1)
-    connection.executemany(
-        "INSERT INTO client_metadata VALUES (?, ?, ?)",
-        zip(ids, splits, sizes.tolist(), strict=True),
-    )
-    for name, columns_of in _INDEXES.items():
-        connection.execute(f"CREATE INDEX {name} ON {columns_of}")
+        yield owners, records

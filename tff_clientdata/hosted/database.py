@@ -16,8 +16,8 @@ from tff_clientdata.base import lazy, progress
 from tff_clientdata.base.errors import DatabaseFormatError, InputError, StoreError
 from tff_clientdata.clientdata.arrow import ArrowClientData
 from tff_clientdata.clientdata.ids import tfdata
+from tff_clientdata.formats import tff_sqlite
 from tff_clientdata.hosted import download
-from tff_clientdata.ingest import tff_sqlite
 
 _protos = lazy.module("tff_clientdata.protos")
 
@@ -119,12 +119,13 @@ def _convert(
     path: pathlib.Path,
     archive: download.Archive,
 ) -> None:
-    ids = tff_sqlite.client_ids(database, split_name)
+    split = tff_sqlite.Split(database, split_name)
+    ids = split.client_ids()
     decode = _protos.example_decoder(tfdata.spec_of(element))
 
     def rows() -> Iterator[tuple[pa.Array, pa.RecordBatch]]:
         for keys, records in progress.bar(
-            tff_sqlite.rows(database, split_name), label=f"Reading {split_name}", unit=" batches"
+            split.rows(), label=f"Reading {split_name}", unit=" batches"
         ):
             tensors = decode(records.to_numpy(zero_copy_only=False))
             yield keys, store.to_batch(element, {k: t.numpy() for k, t in tensors.items()})

@@ -12,7 +12,7 @@ import numpy as np
 from tff_clientdata.base import limits, nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.lazy import require
-from tff_clientdata.formats.tff_layout import read_only_uri
+from tff_clientdata.formats.tff_sqlite import read_only_uri
 from tff_clientdata.ingest import chunks
 from tff_clientdata.store.feature import DTYPES, numpy_dtype
 from tff_clientdata.store.values import objects

@@ -1,17 +1,24 @@
-"""TFF's SQLite layout: its tables, and one split of a file, checked and opened read-only."""
+"""TFF's SQLite layout: reading one split of a file, and writing a file."""
 
 import contextlib
 import os
 import pathlib
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+
+import numpy as np
+import pyarrow as pa
 
 from tff_clientdata.base.errors import DatabaseFormatError, InputError, MissingFileError
 
-COLUMNS = {
+_COLUMNS = {
     "examples": {"split_name": "TEXT", "client_id": "TEXT", "serialized_example_proto": "BLOB"},
     "client_metadata": {"client_id": "TEXT", "split_name": "TEXT", "num_examples": "INTEGER"},
+}
+_INDEXES = {
+    "idx_examples_client_id_split": "examples (client_id, split_name)",
+    "idx_metadata_client_id": "client_metadata (client_id)",
 }
 RECORD = "CAST(serialized_example_proto AS BLOB)"
 """The SQL for an example's bytes."""
@@ -84,7 +91,7 @@ class Split:
             ) from error
 
     def _check_layout(self, connection: sqlite3.Connection) -> None:
-        for table, columns in COLUMNS.items():
+        for table, columns in _COLUMNS.items():
             found = {row[1].lower() for row in connection.execute(f"PRAGMA table_info({table})")}
             if not found:
                 raise DatabaseFormatError(
@@ -122,6 +129,22 @@ class Split:
                 )
         return sorted(ids)
 
+    def rows(self) -> Iterator[tuple[pa.Array, pa.Array]]:
+        """Yields (ids, serialized examples) of the `client_ids`, in batches of bounded size.
+
+        It is one pass over the file, in rowid order: a client's examples keep their order, but need
+        not be adjacent. Ids are `large_string`, and examples `large_binary`.
+        """
+        listed = set(self.client_ids())
+        query = (
+            f"SELECT client_id, {RECORD} FROM examples NOT INDEXED WHERE {self.condition} "
+            "ORDER BY rowid"
+        )
+        with self.connect() as connection:
+            for batch in self.batches(row for row in connection.execute(query) if row[0] in listed):
+                ids, records = zip(*batch, strict=True)
+                yield pa.array(ids, pa.large_string()), pa.array(records, pa.large_binary())
+
     def batches(self, rows: Iterator[Any]) -> Iterator[list[Any]]:
         """Groups rows, each of which ends with a `RECORD`, into lists of bounded size."""
         batch: list[Any] = []
@@ -136,3 +159,39 @@ class Split:
             size += len(row[-1])
         if batch:
             yield batch
+
+
+def write(
+    path: str,
+    ids: Sequence[str],
+    splits: Sequence[str],
+    examples: Iterable[tuple[np.ndarray, Sequence[bytes]]],
+) -> None:
+    """Writes a new, indexed database. If this fails, the caller must discard the file.
+
+    Args:
+        path: A local file that does not exist yet.
+        ids: The clients.
+        splits: Each client's split.
+        examples: Batches of serialized examples, each after its rows' positions in `ids`.
+    """
+    with contextlib.closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute("PRAGMA journal_mode = OFF")
+        connection.execute("BEGIN")
+        for table, columns in _COLUMNS.items():
+            declared = ", ".join(f"{name} {kind} NOT NULL" for name, kind in columns.items())
+            connection.execute(f"CREATE TABLE {table} ({declared})")
+        sizes = np.zeros(len(ids), np.int64)
+        for owners, records in examples:
+            rows = zip(owners.tolist(), records, strict=True)
+            connection.executemany(
+                "INSERT INTO examples VALUES (?, ?, ?)",
+                ((splits[owner], ids[owner], record) for owner, record in rows),
+            )
+            np.add.at(sizes, owners, 1)
+        connection.executemany(
+            "INSERT INTO client_metadata VALUES (?, ?, ?)",
+            zip(ids, splits, sizes.tolist(), strict=True),
+        )
+        for name, indexed in _INDEXES.items():
+            connection.execute(f"CREATE INDEX {name} ON {indexed}")
