@@ -171,6 +171,17 @@ def test_formulas_stay_text(tmp_path):
     assert read_csv(tmp_path / "b.csv")[1:] == [["=id", text] for text in risky + safe]
 
 
+def test_escaped_cells_are_reported_with_the_way_to_keep_them(tmp_path, caplog):
+    data = cd.from_table({"u": ["-Nx3", "b"], "text": ["@you", "-5"]}, "u")
+    export.to_csv(data, tmp_path / "exact.csv", escape_formulas=False)
+    export.to_csv(data.subset(["b"]), tmp_path / "plain.csv")
+    assert not caplog.text
+    assert cd.from_table(tmp_path / "exact.csv", "client_id").client_ids == ["-Nx3", "b"]
+    export.to_csv(data, tmp_path / "escaped.csv")
+    assert "Changed 2 cells, such as '-Nx3'" in caplog.text
+    assert "escape_formulas=False" in caplog.text
+
+
 def read_back(files, data):
     decoder = cd.protos.example_decoder(data.element_type_structure)
     return cd.FilePerUserClientData(files, tf.data.TFRecordDataset).preprocess(decoder)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from absl import logging
 
 from tff_clientdata.base import limits
 from tff_clientdata.base.errors import InputError
@@ -14,18 +15,45 @@ _FORMULA = r"^'*(?:[\t\r\n]|[\s\p{Z}]*[-+=@\x{ff0d}\x{ff0b}\x{ff1d}\x{ff20}])"
 _NUMBER = r"^[-+]\d+(?:\.\d+)?$"
 
 
-def of(batch: pa.RecordBatch, escape: bool) -> pa.RecordBatch:
+class FormulaGuard:
+    """Puts `'` before text that a spreadsheet would run, and counts the cells that it changed."""
+
+    def __init__(self) -> None:
+        self._count, self._example = 0, ""
+
+    def escaped(self, text: pa.Array) -> pa.Array:
+        """Returns the text with its formulas escaped."""
+        risky = pc.match_substring_regex(text, _FORMULA)
+        if risky.true_count:
+            risky = pc.and_not(risky, pc.match_substring_regex(text, _NUMBER))
+        if not risky.true_count:
+            return text
+        self._count += risky.true_count
+        self._example = self._example or text.filter(risky)[0].as_py()[:80]
+        return pc.if_else(risky, pc.utf8_replace_slice(text, 0, 0, "'"), text)
+
+    def report(self) -> None:
+        """Tells the user if any cell was changed."""
+        if self._count:
+            logging.warning(
+                "Changed %d cells, such as %r: each got a ' in front, so that a spreadsheet does "
+                "not run it as a formula, and reads back with it. To keep them exact, pass "
+                "escape_formulas=False or use to_parquet.",
+                self._count,
+                self._example,
+            )
+
+
+def of(batch: pa.RecordBatch, guard: FormulaGuard | None) -> pa.RecordBatch:
     """Returns a batch of `natural` columns with a column per value."""
     columns: dict[str, pa.Array] = {}
     for feature, column in zip(batch.schema.names, batch.columns, strict=True):
         for name, cells in _spread(feature, column):
             if name in columns or len(columns) > limits.MAX_FEATURES:
                 raise _unfit(feature, "needs too many columns, or another feature's name")
-            columns[name] = _escaped(cells) if escape and cells.type == pa.large_string() else cells
-    names = pa.array(list(columns), pa.large_string())
-    return pa.record_batch(
-        list(columns.values()), (_escaped(names) if escape else names).to_pylist()
-    )
+            is_text = cells.type == pa.large_string()
+            columns[name] = guard.escaped(cells) if guard and is_text else cells
+    return pa.record_batch(columns)
 
 
 def _spread(name: str, column: pa.Array) -> Iterator[tuple[str, pa.Array]]:
@@ -42,14 +70,6 @@ def _spread(name: str, column: pa.Array) -> Iterator[tuple[str, pa.Array]]:
             raise _unfit(name, "holds bytes that are not UTF-8 text") from None
     else:
         yield name, column
-
-
-def _escaped(text: pa.Array) -> pa.Array:
-    risky = pc.match_substring_regex(text, _FORMULA)
-    if not risky.true_count:
-        return text
-    risky = pc.and_not(risky, pc.match_substring_regex(text, _NUMBER))
-    return pc.if_else(risky, pc.utf8_replace_slice(text, 0, 0, "'"), text)
 
 
 def _unfit(name: str, problem: str) -> InputError:

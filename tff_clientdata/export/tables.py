@@ -86,6 +86,7 @@ def to_csv(
         path: The file. The suffixes `.gz`, `.bz2` and `.zst` compress it, and `.tsv` uses tabs.
         client_column: The name of the column of client ids.
         escape_formulas: Whether to put `'` before a name, id or text that a spreadsheet would run.
+            A warning then says how many cells were changed.
         overwrite: Whether to replace a file at `path`.
 
     Raises:
@@ -93,20 +94,25 @@ def to_csv(
         InputError: If a feature is an image, varies in shape, or holds bytes that are not UTF-8.
     """
     check_is_client_data(data, "data")
-    escape = arguments.flag("escape_formulas", escape_formulas)
+    guard = cells.FormulaGuard() if arguments.flag("escape_formulas", escape_formulas) else None
     stem, suffix = os.path.splitext(staging.local(path).lower())
     if suffix in _OTHER_ARCHIVES:
         raise InputError(f"A CSV file cannot be written as {suffix}. Use .gz, .bz2 or .zst.")
     has_tabs = (stem if suffix in _CODECS else suffix).endswith(".tsv")
     options = pyarrow.csv.WriteOptions(delimiter="\t" if has_tabs else ",")
     with _staged(path, overwrite) as file:
-        batches = (cells.of(batch, escape) for batch in _batches(data, client_column))
+        batches = (cells.of(batch, guard) for batch in _batches(data, client_column))
+        header = next(batches)
+        if guard:
+            header = header.rename_columns(guard.escaped(pa.array(header.schema.names)).to_pylist())
         with (
             pa.output_stream(file, _CODECS.get(suffix)) as sink,
-            pyarrow.csv.CSVWriter(sink, next(batches).schema, write_options=options) as writer,
+            pyarrow.csv.CSVWriter(sink, header.schema, write_options=options) as writer,
         ):
             for batch in batches:
-                writer.write_batch(batch)
+                writer.write_batch(batch.rename_columns(header.schema.names))
+    if guard:
+        guard.report()
 
 
 def _staged(path: _Path, overwrite: bool) -> AbstractContextManager[str]:
