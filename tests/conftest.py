@@ -1,11 +1,14 @@
 import importlib.metadata
 import os
 import pathlib
+import tempfile
 
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+_CACHE = tempfile.TemporaryDirectory(prefix="test-cache-")
 os.environ.update(
+    TFF_CLIENTDATA_CACHE=_CACHE.name,
     FLWR_TELEMETRY_ENABLED="0",
     HF_DATASETS_OFFLINE="1",
     NO_GCE_CHECK="true",

@@ -73,10 +73,10 @@ def test_verify_finds_every_flipped_byte_and_its_clients(folder):
             with pytest.raises(cd.StoreError, match=path.name) as caught:
                 cd.verify(folder)
             found, affected = read_everything(folder), getattr(caught.value, "client_ids", None)
+            assert all(own == expected[i] for i, own in found.items()), (path.name, at)
             if affected is not None:
                 named.append(len(affected))
-                wrong = {i for i, own in found.items() if own != expected[i]}
-                assert wrong <= set(affected), (path.name, at)
+                assert not found.keys() & set(affected), (path.name, at)
         path.write_bytes(whole)
     assert 1 in named
     cd.verify(folder)
@@ -87,7 +87,7 @@ def test_a_negative_list_offset_is_reported(folder):
     column = data._store.block(0).batch["ragged"].field("values")
     (shard,) = folder.glob("shard-*")
     with open(shard, "r+b") as file:
-        file.seek(column.buffers()[1].address - data._store._shards[0].buffer.address + 3 * 8)
+        file.seek(column.buffers()[1].address - data._store.shards[0].buffer.address + 3 * 8)
         file.write(np.int64(-5).tobytes())
     with pytest.raises(cd.StoreError, match="damaged"):
         data.arrays("o'brien é")

@@ -66,6 +66,15 @@ class _PartReader(NamedTuple):
         values = np.frombuffer(shard, numpy_dtype(part.dtype), items, next(starts))
         return cls(part, lists, None, values.reshape(count, *part.inner) if part.inner else values)
 
+    def extents(self, starts: np.ndarray, stops: np.ndarray) -> Iterator[tuple[Any, Any]]:
+        """Yields the ranges of bytes that hold these rows in each buffer, offsets first."""
+        for offsets, width in (self.list_offsets, 1), (self.string_offsets, self.part.width):
+            if offsets is not None:
+                yield 8 * starts * width, 8 * (stops * width + 1)
+                starts, stops = (offsets.take(own * width, mode="clip") for own in (starts, stops))
+        item_bytes = self.values[:1].nbytes
+        yield starts * item_bytes, stops * item_bytes
+
     def views(self, start: int, stop: int) -> Iterator[np.ndarray]:
         for offsets, width in (self.list_offsets, 1), (self.string_offsets, self.part.width):
             if offsets is not None:

@@ -72,10 +72,14 @@ def chunk_checksums(path: str) -> np.ndarray:
     return np.array(sums, np.uint64)
 
 
+def checksum_of(checksums: np.ndarray) -> int:
+    """Returns a file's checksum, given those of its chunks."""
+    return xxhash.xxh3_64_intdigest(checksums.tobytes())
+
+
 def describe(path: str, checksums: np.ndarray) -> File:
     """Returns the record of a finished file."""
-    digest = xxhash.xxh3_64_intdigest(checksums.tobytes())
-    return File(os.path.basename(path), os.path.getsize(path), digest)
+    return File(os.path.basename(path), os.path.getsize(path), checksum_of(checksums))
 
 
 def write_table(path: str, columns: dict[str, object]) -> File:

@@ -11,7 +11,7 @@ import numpy as np
 
 _REQUEST_BYTES = 128 << 10  # Linux cuts a request short at the disk's read-ahead, at least this.
 _MAX_REQUESTS = 1 << 16
-_BYTES_IN_A_REQUESTS_TIME = 8 << 10
+MIN_BYTES = 8 << 10  # Reading this much takes as long as making a request.
 _madvise = ctypes.CDLL(None).madvise
 _madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
@@ -24,7 +24,7 @@ def disk_reads() -> int:
 
 def is_worthwhile(requests: int, file_bytes: int) -> bool:
     """Tells whether so many requests fit in memory, and cost less than reading the whole files."""
-    return requests <= min(_MAX_REQUESTS, file_bytes // _BYTES_IN_A_REQUESTS_TIME)
+    return requests <= min(_MAX_REQUESTS, file_bytes // MIN_BYTES)
 
 
 def request(view: np.ndarray) -> None:

@@ -4,6 +4,7 @@ import bisect
 import contextlib
 import functools
 import itertools
+import math
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,14 +15,16 @@ import pyarrow as pa
 from tff_clientdata.base.errors import StoreError
 from tff_clientdata.base.spans import cuts, inverse, offsets_of, ranges
 from tff_clientdata.files.temporary import TemporaryFolder
-from tff_clientdata.store import files, manifest, readahead
+from tff_clientdata.store import files, manifest, readahead, ready
 from tff_clientdata.store.block import Block, Columns, checked
 from tff_clientdata.store.ids import IdIndex
 from tff_clientdata.store.shards import BLOCK_BYTES
 
-# These are mapped on opening, so that NumPy reads outlive an overwrite; others when first read.
-_SHARDS_MAPPED_AT_ONCE = 128
+# Each read of a store that is not ready checks this much more of it, which about doubles the cost
+# of that read. So a store that is in use becomes ready, and its reads then check nothing.
+_EXTRA_CHECKED_BYTES = 1 << 20
 _CACHED_COLUMNS = 1 << 16
+_WRONG_CHECKSUM = "a checksum does not match"
 SIGNS_OF_DAMAGE = (
     pa.ArrowException,
     OSError,
@@ -41,14 +44,17 @@ class Rows(NamedTuple):
 
 
 class Store:
-    """One version of a store. Opening costs the same whatever the number of clients.
+    """One version of a store. Once it is known good, opening costs the same for any population.
 
-    Rows are numbered through all blocks of all shards, and a client is a range of them.
+    Rows are numbered through all blocks of all shards, and a client is a range of them. The index
+    is checked on opening. Whatever reads a shard calls `make_ready` first, unless `is_ready`.
 
     Attributes:
         folder: Its absolute path.
         manifest: What it holds.
         temporary: What keeps it on disk, if it is temporary.
+        shards: The mapped shards, which outlive an overwrite.
+        is_ready: Whether every byte is known to have passed its checksum.
         ids: The clients.
         starts: Each client's first row.
         sizes: Each client's number of rows.
@@ -59,23 +65,31 @@ class Store:
     """
 
     def __init__(
-        self, folder: str, contents: manifest.Manifest, temporary: TemporaryFolder | None = None
+        self,
+        folder: str,
+        contents: manifest.Manifest,
+        temporary: TemporaryFolder | None = None,
+        just_written: bool = False,
     ) -> None:
         self.folder, self.manifest, self.temporary = folder, contents, temporary
         self._disk_reads = readahead.disk_reads()
-        for file in contents.files:
-            files.check_size(folder, file)
         self.columns = Columns(contents.element)
         self.features = self.columns.features
         self._blocks: dict[int, Block] = {}
-        self._shards = {
-            number: self._map(file)
-            for number, file in enumerate(contents.shards[:_SHARDS_MAPPED_AT_ONCE])
-        }
-        self.clients_file, self.blocks_file = (
-            self._map(contents.clients),
-            self._map(contents.blocks),
-        )
+        opened = [ready.CheckedFile(folder, record) for record in contents.files]
+        for file in opened:
+            if temporary:  # This program wrote it, and no later one will open it.
+                file.is_ready = True
+            elif just_written:
+                file.settle(True)
+        self.clients_file, self.blocks_file, self._checksums_file, *self.shards = opened
+        for file in self.clients_file, self.blocks_file, self._checksums_file:
+            if not (file.is_ready or file.check_whole()):
+                raise self.damaged(_WRONG_CHECKSUM, file.record)
+        self.is_ready = all(shard.is_ready for shard in self.shards)
+        for number, shard in enumerate(self.shards):
+            if not shard.is_ready:
+                shard.checksums = self.chunk_checksums(number)
         with self.reporting_damage(contents.clients):
             clients = checked(self.clients_file.batches().get_batch(0), contents.num_clients)
             self.starts, self.sizes, *index = (
@@ -160,12 +174,48 @@ class Store:
         """Returns the error for an index that puts a client outside the store's rows."""
         return self.damaged("a client's rows are out of range", self.manifest.clients)
 
-    def _map(self, file: files.File) -> files.MappedFile:
-        try:
-            return files.MappedFile(os.path.join(self.folder, file.name))
-        except OSError as error:
-            files.check_size(self.folder, file)
-            raise StoreError(f"Cannot read {file.name} in {self.folder}: {error}") from error
+    def chunk_checksums(self, shard: int) -> np.ndarray:
+        """Returns the checksums that a shard's chunks had when it was written."""
+        with self.reporting_damage(self.manifest.checksums):
+            table = checked(self._checksums_file.batches().get_batch(0))
+            return _integers(table.column(0)[shard].values.view(pa.int64())).view(np.uint64)
+
+    def make_ready(self, starts: np.ndarray, stops: np.ndarray, columns: Sequence[int]) -> None:
+        """Checks the chunks that hold some columns of these ranges of rows.
+
+        Raises:
+            StoreError: If one of those chunks is damaged. Damage elsewhere does not matter.
+        """
+        if self.is_ready or not len(starts):
+            return
+        first, last = self.block_at(int(starts.min())), self.block_at(int(stops.max()))
+        for number in range(self.block_shards[first], self.block_shards[last] + 1):
+            with self.reporting_damage():
+                shard = self.shards[number]
+                if not (
+                    shard.is_ready
+                    or ready.check_rows(self, number, shard, starts, stops, columns).all()
+                ):
+                    raise self.damaged(_WRONG_CHECKSUM, shard.record)
+        self._check_more(_EXTRA_CHECKED_BYTES)
+
+    def make_all_ready(self) -> None:
+        """Checks all that has not passed yet. Graphs cannot hash, so this comes before one is made.
+
+        Raises:
+            StoreError: If any byte is damaged.
+        """
+        self._check_more(math.inf)
+        for shard in self.shards:
+            if not shard.is_ready:
+                raise self.damaged(_WRONG_CHECKSUM, shard.record)
+
+    def _check_more(self, budget: float) -> None:
+        for shard in self.shards:
+            if budget > 0 and not shard.is_ready:
+                with self.reporting_damage(shard.record):
+                    budget -= shard.check_more(budget)
+        self.is_ready = all(shard.is_ready for shard in self.shards)
 
     def block(self, number: int) -> Block:
         """Returns a block, opening it if it was not read lately."""
@@ -180,12 +230,12 @@ class Store:
         shard = self.block_shards.item(number)
         if not 0 <= shard < len(self.manifest.shards):
             raise self.damaged("a block is in no shard", self.manifest.blocks)
-        if shard not in self._shards:
-            files.check_size(self.folder, self.manifest.shards[shard])
-            self._shards[shard] = self._map(self.manifest.shards[shard])
+        if not self.is_ready:  # For callers that do not say which of its rows they read.
+            first, end = np.array(self.bounds[number : number + 2])[:, None]
+            self.make_ready(first, end, range(len(self.features)))
         within = number - bisect.bisect_left(self.block_shards.data, shard)
         count = self.bounds[number + 1] - self.bounds[number]
-        return Block(self.columns, self._shards[shard], within, count, self.block_buffers[number])
+        return Block(self.columns, self.shards[shard], within, count, self.block_buffers[number])
 
     def block_at(self, row: int) -> int:
         """Returns the number of the block that holds a row, or the last if none does."""

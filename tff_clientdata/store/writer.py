@@ -131,4 +131,4 @@ def commit_shards(
         },
     )
     transaction.commit(manifest)
-    return Store(transaction.folder, manifest, transaction.temporary)
+    return Store(transaction.folder, manifest, transaction.temporary, just_written=True)

@@ -34,6 +34,7 @@ class StoreGraph:
     """
 
     def __init__(self, store: Store, columns: tuple[int, ...], layout: Layout) -> None:
+        store.make_all_ready()
         self.store, self._layout = store, layout
         self._features = tuple(store.features[column] for column in columns)
         self.decoder = convert.decoder(self._features, layout)
