@@ -9,6 +9,7 @@ SPEC = {
     "n": tf.TensorSpec([], tf.int16),
     "tokens": tf.TensorSpec([None], tf.int32),
     "halves": tf.TensorSpec([2, None], tf.int64),
+    "pairs": tf.TensorSpec([None, 1, 2], tf.int64),
     "tags": tf.SparseTensorSpec([None], tf.int64),
     "r": tf.RaggedTensorSpec([None, None], tf.int64, 1),
 }
@@ -18,7 +19,7 @@ def example(user, n):
     values = list(range(2 * (n % 3)))
     ragged = {"r/ragged_flat_values": values, "r/ragged_row_lengths_0": [0, len(values)]}
     return serialized_example(
-        user=[user], n=[n], tokens=values, halves=values, tags=values, **ragged
+        user=[user], n=[n], tokens=values, halves=values, pairs=values, tags=values, **ragged
     )
 
 
@@ -49,6 +50,8 @@ def test_a_spec_decodes_and_a_feature_names_the_clients(tmp_path, groups, memory
         assert [row.tolist() for row in arrays["tokens"]] == lists
         assert [row.to_dense().tolist() for row in arrays["tags"]] == lists
         assert [row.to_list() for row in arrays["r"]] == [[[], row] for row in lists]
+        assert [row.shape for row in arrays["pairs"]] == [(len(row) // 2, 1, 2) for row in lists]
+        assert [row.ravel().tolist() for row in arrays["pairs"]] == lists
         halves = [[row[: len(row) // 2], row[len(row) // 2 :]] for row in lists]
         assert [row.tolist() for row in arrays["halves"]] == halves
 

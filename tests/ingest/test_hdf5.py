@@ -61,6 +61,31 @@ def test_groups_records_and_variable_lengths(tmp_path):
         cd.from_hdf5(file)
 
 
+def test_variable_lengths_join_fixed_ones_and_keep_their_own_rows(tmp_path):
+    tokens, grid = np.empty(2, h5py.vlen_dtype(np.int8)), np.empty((2, 2), h5py.vlen_dtype("i4"))
+    tokens[:] = [np.int8([1, 2]), np.int8([3])]
+    for at in np.ndindex(2, 2):
+        grid[at] = np.arange(sum(at) + 1, dtype="i4")
+    clients = {"a": {"t": tokens}, "b": {"t": np.int16([[300, 4, 5]])}}
+    data = cd.from_hdf5(write_hdf5(tmp_path / "a.h5", clients))
+    assert [[row.tolist() for row in data.arrays(c)["t"]] for c in "ab"] == [
+        [[1, 2], [3]],
+        [[300, 4, 5]],
+    ]
+    data = cd.from_hdf5(write_hdf5(tmp_path / "b.h5", {"a": {"g": grid}}))
+    assert [row.to_list() for row in data.arrays("a")["g"]] == [[[0], [0, 1]], [[0, 1], [0, 1, 2]]]
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [([b"1"], "'x' is string in client 'b'"), ([[1]], "one rank"), ([0.5], "would round")],
+)
+def test_clients_that_no_one_type_holds_are_refused(tmp_path, other, message):
+    file = write_hdf5(tmp_path / "a.h5", {"a": {"x": [2**53 + 1]}, "b": {"x": other}})
+    with pytest.raises(cd.InputError, match=message):
+        cd.from_hdf5(file)
+
+
 def external_bytes(client, folder):
     (folder / "private").write_bytes(b"s")
     client.create_dataset("y", (1,), "u1", external=[(str(folder / "private"), 0, 1)])

@@ -61,6 +61,13 @@ def test_every_shape_is_read_exactly(tmp_path, element, memory_limit):
     assert user_data(data) == users
 
 
+def test_dtypes_choose_other_types(tmp_path):
+    file = write_leaf(tmp_path / "a.json", {"a": {"x": [[0.5, 1]], "y": [3.0]}})
+    data = cd.from_leaf(file, dtypes={"x": "float32", "y": "int8"})
+    assert described(data) == "x:float32[2] y:int8"
+    assert user_data(data) == {"a": {"x": [[0.5, 1]], "y": [3]}}
+
+
 def test_a_folder_is_one_split(tmp_path):
     first, second = {"b": {"x": [1], "y": [2]}}, {"a": {"y": [3], "x": [0.5], "raw": "text"}}
     write_leaf(tmp_path / "0.json", first, num_samples=[80], hierarchies=["Hamlet"])
@@ -93,8 +100,9 @@ def test_a_folder_of_splits_lists_them(tmp_path):
     [
         ('"b": {"x": [1, 2], "y": [1]}', "one entry per example.*'b'"),
         ('"b": {"x": [null], "y": [1]}', "'b'.*missing value"),
-        ('"b": {"x": ["1"], "y": [1]}', "'x' is string in client 'b'"),
-        ('"b": {"x": [[1]], "y": [1]}', r"'x' is int64\[1\] in client 'b'"),
+        ('"b": {"x": ["1"], "y": [1]}', "'b'.*double vs string.*one kind"),
+        ('"b": {"x": [[1]], "y": [1]}', "'b'.*double vs list.*one kind"),
+        ('"b": {"x": [1], "y": [true]}', "'b'.*int64 vs bool.*one kind"),
         ('"b": {"x": [1]}', "same features.*'b'"),
         ('"b": {"x": 1, "y": 1}', "must be lists"),
         ('"b": [1]', "Expected an object"),

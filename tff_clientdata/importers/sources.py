@@ -10,7 +10,7 @@ from tff_clientdata.base.errors import InputError
 from tff_clientdata.clientdata.arrow import ArrowClientData
 from tff_clientdata.clientdata.ids import tfdata
 from tff_clientdata.importers import partitioned
-from tff_clientdata.ingest import chunks, dataset_grouper, fedjax, hdf5, leaf
+from tff_clientdata.ingest import by_client, dataset_grouper, fedjax, hdf5, leaf
 from tff_clientdata.ingest.image_folder import ImageFolder
 from tff_clientdata.ingest.tables import paths
 
@@ -57,7 +57,7 @@ def from_image_folder(
     if folder.class_names:
         target.origin["class_names"] = folder.class_names
     element = folder.element(channels)
-    rows = folder.rows(element, chunks.chunk_bytes(target))
+    rows = folder.rows(element, by_client.chunk_bytes(target))
     if partitioner is not None:
         return partitioned.write(element, (batch for _, batch in rows), partitioner, target)
     return ArrowClientData(store.write_rows(element, rows, target, folder.client_ids))
@@ -66,6 +66,7 @@ def from_image_folder(
 def from_leaf(
     source: _Path | Sequence[_Path],
     *,
+    dtypes: Mapping[str, Any] | None = None,
     path: _Path | None = None,
     overwrite: bool = False,
     memory_limit: int | None = None,
@@ -79,6 +80,7 @@ def from_leaf(
 
     Args:
         source: A file, a folder of `.json` files, a glob, or a list of files.
+        dtypes: Other dtypes for some features, such as `{"x": "float32"}`, as in `from_table`.
         path: The folder to write the store to; by default a temporary one.
         overwrite: Whether to replace a store at `path`.
         memory_limit: Bytes of examples to hold in memory; by default 1 GiB.
@@ -87,9 +89,9 @@ def from_leaf(
         InputError: If a user occurs twice, `x` and `y` differ in length, or a value is null.
     """
     target = store.Target(path, overwrite, memory_limit, {"source": "leaf"})
-    files, budget = _files(source, ".json"), chunks.chunk_bytes(target)
+    files, budget = _files(source, ".json"), by_client.chunk_bytes(target)
     return ArrowClientData(
-        chunks.write_inferred(lambda: leaf.read(files, budget, target.origin), target, ragged=True)
+        by_client.write_inferred(lambda: leaf.read(files, budget, target.origin), target, dtypes)
     )
 
 
@@ -117,8 +119,10 @@ def from_hdf5(
         InputError: If clients have different features, or the file refers to other files.
     """
     target = store.Target(path, overwrite, memory_limit, {"source": "hdf5"})
-    files, budget = _files(source), chunks.chunk_bytes(target)
-    return ArrowClientData(chunks.write_inferred(lambda: hdf5.read(files, group, budget), target))
+    files, budget = _files(source), by_client.chunk_bytes(target)
+    return ArrowClientData(
+        by_client.write_inferred(lambda: hdf5.read(files, group, budget), target)
+    )
 
 
 def from_fedjax(
@@ -144,9 +148,9 @@ def from_fedjax(
         InputError: If a blob is damaged, unpacks to over 1 GiB, or is from a custom serializer.
     """
     target = store.Target(path, overwrite, memory_limit, {"source": "fedjax"})
-    files, budget = _files(source), chunks.chunk_bytes(target)
+    files, budget = _files(source), by_client.chunk_bytes(target)
     return ArrowClientData(
-        chunks.write_inferred(lambda: fedjax.read(files, hex_ids, budget), target)
+        by_client.write_inferred(lambda: fedjax.read(files, hex_ids, budget), target)
     )
 
 
@@ -191,8 +195,8 @@ def from_dataset_grouper(
                 f"id_feature must name a scalar string or integer in element_spec, but "
                 f"{id_feature!r} is {key or 'not there'}."
             )
-    groups = dataset_grouper.read(files, decode, id_feature, chunks.chunk_bytes(target))
-    return ArrowClientData(chunks.write(element, groups, target))
+    groups = dataset_grouper.read(files, element, decode, id_feature, by_client.chunk_bytes(target))
+    return ArrowClientData(by_client.write(element, groups, target))
 
 
 def _files(source: Any, suffix: str = "") -> list[str]:

@@ -3,31 +3,39 @@
 from __future__ import annotations
 
 import collections
+import functools
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from absl import logging
 
+from tff_clientdata import store
 from tff_clientdata.base import nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.lazy import tf
-from tff_clientdata.base.spans import cuts
-from tff_clientdata.ingest import chunks
-from tff_clientdata.ingest.columns import Column
+from tff_clientdata.base.spans import cuts, offsets_of, within
+from tff_clientdata.ingest import by_client
 
 _LIST = "serialized_bytes"
 _COMPRESSION = {"gz": "GZIP", "deflate": "ZLIB"}  # Beam chooses by suffix.
 
 
 def read(
-    files: Sequence[str], decode: Callable[[Any], Any], id_feature: str | None, budget: int
-) -> Iterator[chunks.Chunk]:
+    files: Sequence[str],
+    element: Any,
+    decode: Callable[[Any], Any],
+    id_feature: str | None,
+    budget: int,
+) -> Iterator[tuple[by_client.Clients, pa.RecordBatch]]:
     """Yields the groups of the files, in order.
 
     Args:
         files: The shards.
+        element: What an example holds.
         decode: From a vector of serialized examples to a batch of elements.
         id_feature: The feature that holds each group's id, if any.
         budget: About how many bytes to decode at a time.
@@ -36,7 +44,7 @@ def read(
     for file in files:
         try:
             for records in _records(file, budget):
-                yield from _chunks(file, records, decode, id_feature, budget)
+                yield from _groups(file, records, element, decode, id_feature, budget)
         except (tf.errors.OpError, UnicodeDecodeError) as error:
             raise InputError(
                 f"{file} is damaged, is not from Dataset Grouper, or does not fit element_spec: "
@@ -64,9 +72,9 @@ def _records(file: str, budget: int) -> Iterator[list[bytes]]:
         yield held
 
 
-def _chunks(
-    file: str, records: list[bytes], decode: Any, id_feature: str | None, budget: int
-) -> Iterator[chunks.Chunk]:
+def _groups(
+    file: str, records: list[bytes], element: Any, decode: Any, id_feature: str | None, budget: int
+) -> Iterator[tuple[by_client.Clients, pa.RecordBatch]]:
     lists = {_LIST: tf.io.RaggedFeature(tf.string)}
     groups = tf.io.parse_sequence_example(records, sequence_features=lists)[1][_LIST]
     examples = groups.flat_values
@@ -78,34 +86,54 @@ def _chunks(
         )
     previous = None
     for start, stop in cuts(tf.strings.length(examples).numpy(), 2 * budget):
-        columns = {path: _column(v) for path, v in nested.items(decode(examples[start:stop]))}
+        decoded = decode(examples[start:stop])
         first, last = bounds.searchsorted(start, "right") - 1, bounds.searchsorted(stop)
         sizes = np.diff(bounds[first : last + 1].clip(start, stop))
         continued, ids = bool(bounds[first] < start), None
         if id_feature is not None:
-            ids = _ids(columns[(id_feature,)], sizes, previous if continued else None)
+            ids = _ids(decoded[id_feature].numpy(), sizes, previous if continued else None)
             if ids is None:
                 raise InputError(
                     f"id_feature={id_feature!r} has several values within one group of {file}. "
                     "Name the feature that the data was grouped by, or leave it out."
                 )
             previous, ids = ids[-1], ids[continued:]
-        yield chunks.Chunk(file, ids, sizes, columns, continued)
+        columns = nested.leaves(nested.map_leaves(_column, element, decoded))
+        batch = pa.record_batch(columns, store.feature.schema(element).names)
+        yield by_client.Clients(file, ids, sizes, continued), batch
 
 
-def _ids(column: Column, sizes: np.ndarray, first: str | None) -> list[str] | None:
+def _ids(values: np.ndarray, sizes: np.ndarray, first: str | None) -> list[str] | None:
     """Returns the one value that each group has, or `None` if one has several."""
-    values = np.asarray(column.values)
     keys = values[np.cumsum(sizes) - 1]
     ids = [key.decode() if isinstance(key, bytes) else str(key) for key in keys.tolist()]
     return ids if (values == keys.repeat(sizes)).all() and first in (None, ids[0]) else None
 
 
-def _column(batch: Any) -> Column:
+def _column(feature: store.Feature, batch: Any) -> pa.Array:
+    """Returns a batch of one feature, which has at most one unknown dimension unless ragged."""
+    if feature.is_fixed:
+        return store.to_column(feature, batch.numpy())
     if isinstance(batch, tf.SparseTensor):
         batch = tf.RaggedTensor.from_sparse(batch)
-    if not isinstance(batch, tf.RaggedTensor):
-        return Column.of(batch.numpy())
-    flat = Column.of(batch.flat_values.numpy())
-    lengths = [own.numpy() for own in batch.nested_row_lengths()]
-    return Column(len(lengths[0]), flat.values, (*lengths, *flat.lengths))
+    splits = [own.numpy().astype(np.int64) for own in batch.nested_row_splits]
+    values, inner = batch.flat_values.numpy(), feature.parts[0].inner
+    flat = store.to_column(store.Feature(feature.dtype, inner), values.reshape(-1, *inner))
+    if feature.ragged_rank or len(feature.parts) == 1:  # The writer takes nested lists.
+        for offsets in reversed(splits):
+            flat = pa.LargeListArray.from_arrays(offsets, flat)
+        return flat
+    offsets = functools.reduce(lambda outer, inner: inner[outer], splits)
+    offsets = offsets * math.prod(values.shape[1:])
+    counts, shape = np.diff(offsets), feature.shape or ()
+    unknown = counts // max(1, math.prod(filter(None, shape)))
+    shapes = np.stack(np.broadcast_arrays(*(unknown if n is None else n for n in shape)), axis=1)
+    parts = {
+        "values": (offsets, flat),
+        "shape": (offsets_of(np.full(len(counts), len(shape))), shapes.reshape(-1)),
+        "indices": (offsets, within(counts)),
+    }
+    names = [part.name for part in feature.parts]
+    return pa.StructArray.from_arrays(
+        [pa.LargeListArray.from_arrays(*parts[n]) for n in names], names
+    )

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import sqlite3
 import zlib
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from tff_clientdata.base import limits, nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.lazy import require
 from tff_clientdata.formats.tff_sqlite import read_only_uri
-from tff_clientdata.ingest import chunks
+from tff_clientdata.ingest import by_client
 from tff_clientdata.store.feature import DTYPES, numpy_dtype
 from tff_clientdata.store.values import objects
 
@@ -22,13 +22,13 @@ _STEP = 64 << 20
 _MEASURED_BYTES = 1 << 10  # They unpack to about a megabyte at most, which stays in the cache.
 
 
-def read(files: Sequence[str], hex_ids: bool, budget: int) -> Generator[chunks.Chunk, None, None]:
-    """Yields the clients of the files, in chunks of about `budget` bytes."""
+def read(files: Sequence[str], hex_ids: bool, budget: int) -> Iterator[by_client.Group]:
+    """Yields the clients of the files, in groups of about `budget` bytes."""
     for file in files:
-        yield from chunks.gather(_pieces(file, hex_ids), budget)
+        yield from by_client.gather(_pieces(file, hex_ids), budget)
 
 
-def _pieces(file: str, hex_ids: bool) -> Iterator[chunks.Piece]:
+def _pieces(file: str, hex_ids: bool) -> Iterator[by_client.ClientArrays]:
     unpack = require("msgpack").unpackb
     hook = functools.partial(_array, unpack)
     for key, blob, count in _rows(file):
@@ -50,10 +50,10 @@ def _pieces(file: str, hex_ids: bool) -> Iterator[chunks.Piece]:
                 raise ValueError("it has no features")
         except (zlib.error, ValueError, TypeError, RecursionError) as error:
             raise InputError(
-                f"The data of {chunks.where(file, client_id)} is damaged, or was not written by "
+                f"The data of {by_client.where(file, client_id)} is damaged, or was not written by "
                 f"FedJAX's default serializer: {error}."
             ) from error
-        yield chunks.Piece(file, client_id, arrays)
+        yield by_client.ClientArrays(file, client_id, arrays)
 
 
 def _rows(file: str) -> Iterator[tuple[bytes, bytes, int]]:

@@ -1,7 +1,7 @@
 """The HDF5 files of TFF and FedML: `/examples/<client id>/<feature>`, with axis 0 as examples."""
 
 import math
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,21 +9,19 @@ import numpy as np
 from tff_clientdata.base import limits, nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.lazy import require
-from tff_clientdata.ingest import chunks
+from tff_clientdata.ingest import by_client
 
 _GROUPS = ("examples", "examples.md")  # One revision of FedML spells it the second way.
 _STRING_BYTES = 1024  # A guess at a value of variable length, to size the reads of a large client.
 
 
-def read(
-    files: Sequence[str], group: str | None, budget: int
-) -> Generator[chunks.Chunk, None, None]:
-    """Yields the clients of the files, in chunks of about `budget` bytes."""
+def read(files: Sequence[str], group: str | None, budget: int) -> Iterator[by_client.Group]:
+    """Yields the clients of the files, in groups of about `budget` bytes."""
     for file in files:
-        yield from chunks.gather(_pieces(file, group, budget), budget)
+        yield from by_client.gather(_pieces(file, group, budget), budget)
 
 
-def _pieces(file: str, group: str | None, budget: int) -> Iterator[chunks.Piece]:
+def _pieces(file: str, group: str | None, budget: int) -> Iterator[by_client.ClientArrays]:
     h5py = require("h5py")
     try:
         with h5py.File(file, "r") as opened:
@@ -39,7 +37,7 @@ def _pieces(file: str, group: str | None, budget: int) -> Iterator[chunks.Piece]
             # The low-level interface opens small arrays several times faster.
             for key in _names(h5py, root, f"{name} in {file}"):
                 client_id, client = key.decode(), _child(h5py, root, key, file)
-                arrays = dict(_arrays(h5py, client, (), chunks.where(file, client_id), set()))
+                arrays = dict(_arrays(h5py, client, (), by_client.where(file, client_id), set()))
                 yield from _slices(h5py, file, client_id, arrays, budget)
     except (OSError, KeyError, RuntimeError, TypeError, UnicodeError) as error:
         raise InputError(
@@ -90,10 +88,10 @@ def _arrays(
 
 def _slices(
     h5py: Any, file: str, client_id: str, nodes: dict[nested.Path, Any], budget: int
-) -> Iterator[chunks.Piece]:
+) -> Iterator[by_client.ClientArrays]:
     forms = {path: (node.shape, node.dtype) for path, node in nodes.items()}
     lengths = {path: shape[0] if shape else None for path, (shape, _) in forms.items()}
-    count, row_bytes = chunks.num_examples(lengths, file, client_id), 0
+    count, row_bytes = by_client.num_examples(lengths, file, client_id), 0
     for path, (shape, dtype) in forms.items():
         values, limit = math.prod(shape[1:]), limits.MAX_DECOMPRESSED_BYTES
         size = count * values * dtype.itemsize
@@ -101,12 +99,12 @@ def _slices(
             size > limit * count or size > limits.MAX_HDF5_RATIO * nodes[path].get_storage_size()
         ):
             raise InputError(
-                f"{nested.path_name(path)!r} of {chunks.where(file, client_id)} would unpack to "
+                f"{nested.path_name(path)!r} of {by_client.where(file, client_id)} would unpack to "
                 f"{size:,} bytes. The limit is {limit:,} for one example, and for an array over "
                 f"{limits.MAX_HDF5_RATIO:,} times its size in the file."
             )
         if dtype.hasobject and h5py.check_ref_dtype(dtype):
-            raise _elsewhere(nested.path_name(path), chunks.where(file, client_id))
+            raise _elsewhere(nested.path_name(path), by_client.where(file, client_id))
         row_bytes += values * (_STRING_BYTES if dtype.hasobject else dtype.itemsize)
     step = max(1, budget // max(1, row_bytes))
     for start in range(0, max(count, 1), step):
@@ -119,7 +117,7 @@ def _slices(
                 array = np.empty(shape, dtype)
                 node.read(h5py.h5s.ALL, h5py.h5s.ALL, array)
             arrays.update(_fields(path, array))
-        yield chunks.Piece(file, client_id, arrays, start > 0)
+        yield by_client.ClientArrays(file, client_id, arrays, start > 0)
 
 
 def _fields(path: nested.Path, array: np.ndarray) -> Iterator[tuple[nested.Path, np.ndarray]]:

@@ -5,27 +5,25 @@ from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from absl import logging
 
 from tff_clientdata.base import limits, nested
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.ingest import chunks
-from tff_clientdata.ingest.columns import Column
+from tff_clientdata.ingest import by_client
 from tff_clientdata.ingest.json_stream import JsonStream
 
 _OBJECT_BYTES_PER_CHARACTER = 8
+_Types = dict[nested.Path, pa.Schema]  # What each feature has held so far.
 
 
-def read(
-    files: Sequence[str], budget: int, origin: dict[str, Any]
-) -> Generator[chunks.Chunk, None, None]:
+def read(files: Sequence[str], budget: int, origin: dict[str, Any]) -> Iterator[by_client.Group]:
     """Yields the users of the files, and puts any `hierarchies` in `origin`, by user."""
     homes: dict[str, str] = {}
+    types: _Types = {}
     for file in files:
         try:
             with open(file, encoding="utf-8-sig") as text:
-                header = yield from _file(JsonStream(text, budget), file, homes, budget)
+                header = yield from _file(JsonStream(text, budget), file, homes, types, budget)
         except InputError:
             raise
         except (ValueError, RecursionError) as error:
@@ -44,14 +42,14 @@ def _listed(header: dict[str, Any], key: str) -> list[Any]:
 
 
 def _file(
-    stream: JsonStream, file: str, homes: dict[str, str], budget: int
-) -> Generator[chunks.Chunk, None, dict[str, Any]]:
+    stream: JsonStream, file: str, homes: dict[str, str], types: _Types, budget: int
+) -> Generator[by_client.Group, None, dict[str, Any]]:
     header: dict[str, Any] = {}
     for key in stream.keys():  # noqa: SIM118
         header[key] = None if key == "user_data" else stream.value()
         if key == "user_data":
             for users in _batches(stream, file, homes, budget // _OBJECT_BYTES_PER_CHARACTER):
-                yield from _chunks(file, users)
+                yield from _groups(file, users, types)
     if stream.peek():
         raise ValueError(f"More follows the object: character {stream.position:,}")
     return header
@@ -76,61 +74,64 @@ def _batches(
         yield users
 
 
-def _chunks(file: str, users: list[tuple[str, Any]]) -> Iterator[chunks.Chunk]:
+def _groups(file: str, users: list[tuple[str, Any]], types: _Types) -> Iterator[by_client.Group]:
     """Converts users together or, if they do not go together, in halves, down to the culprit."""
-    where = chunks.where(file, users[0][0])
+    where = by_client.where(file, users[0][0])
     lists = [_lists(file, *user) for user in users]
     sizes = [
-        chunks.num_examples({(key,): len(own[key]) for key in own}, file, user)
+        by_client.num_examples({(key,): len(own[key]) for key in own}, file, user)
         for (user, _), own in zip(users, lists, strict=True)
     ]
     filled = list(itertools.compress(lists, sizes))
-    columns: dict[nested.Path, Column] = {}
+    columns: dict[nested.Path, pa.Array] = {}
     try:
         ids = [user.encode().decode() for user, _ in users]  # JSON can spell half a character.
         for key in dict.fromkeys(itertools.chain.from_iterable(filled)):
             values = pa.array(list(itertools.chain.from_iterable(own[key] for own in filled)))
-            columns.update(_columns((key,), values, len(values), ()))
+            columns.update(_columns((key,), values))
+        for path, column in columns.items():  # A table would make text of numbers beside text.
+            own = pa.schema({nested.path_name(path): column.type})
+            types[path] = pa.unify_schemas(
+                [types.get(path, own), own], promote_options="permissive"
+            )
     except (pa.ArrowException, ValueError, OverflowError, KeyError) as error:
         if len(users) == 1:
             raise InputError(
                 f"The examples of {where} cannot be held exactly ({error}). A feature needs "
                 "values of one kind, with no null, and integers within 64 bits."
             ) from error
-        yield from _chunks(file, users[: len(users) // 2])
-        yield from _chunks(file, users[len(users) // 2 :])
+        yield from _groups(file, users[: len(users) // 2], types)
+        yield from _groups(file, users[len(users) // 2 :], types)
     else:
-        yield chunks.Chunk(where, ids, sizes, columns)
+        yield by_client.Clients(where, ids, sizes), columns
 
 
 def _lists(file: str, user: str, data: Any) -> dict[str, list[Any]]:
     """Returns the entries of a user that have a value per example."""
     if not isinstance(data, dict):
-        raise InputError(f"Expected an object with 'x' and 'y' as {chunks.where(file, user)}.")
+        raise InputError(f"Expected an object with 'x' and 'y' as {by_client.where(file, user)}.")
     lists = {key: value for key, value in data.items() if isinstance(value, list)}
     if others := data.keys() - lists.keys() - {"raw"}:  # That is the text the examples came from.
         if others & {"x", "y"}:
-            raise InputError(f"'x' and 'y' of {chunks.where(file, user)} must be lists.")
+            raise InputError(f"'x' and 'y' of {by_client.where(file, user)} must be lists.")
         message = "Skipping %s in %s: they are not lists with an entry per example."
         logging.log_first_n(logging.WARNING, message, 1, sorted(others), file)
     return lists
 
 
 def _columns(
-    path: nested.Path, values: pa.Array, size: int, lengths: tuple[Any, ...]
-) -> Iterator[tuple[nested.Path, Column]]:
+    path: nested.Path, values: pa.Array, depth: int = 0
+) -> Iterator[tuple[nested.Path, pa.Array]]:
+    """Yields each field of some values as a column of its own, in all the lists that it is in."""
     if values.null_count:
         raise ValueError(f"{nested.path_name(path)!r} has a missing value")
-    if max(len(path), len(lengths)) > limits.MAX_NESTING:
+    if depth > limits.MAX_NESTING:
         raise ValueError(f"they are nested over {limits.MAX_NESTING} levels deep")
     if pa.types.is_struct(values.type):
         for field, child in zip(values.type, values.flatten(), strict=True):
-            yield from _columns((*path, field.name), child, size, lengths)
+            yield from _columns((*path, field.name), child, depth + 1)
     elif pa.types.is_list(values.type):
-        own = pc.list_value_length(values).to_numpy()
-        yield from _columns(path, values.flatten(), size, (*lengths, own))
-    elif pa.types.is_string(values.type):
-        yield path, Column(size, values.cast(pa.large_string()), lengths)
+        for own, items in _columns(path, values.values, depth + 1):
+            yield own, pa.ListArray.from_arrays(values.offsets, items)
     else:
-        flat = values if pa.types.is_null(values.type) else values.to_numpy(zero_copy_only=False)
-        yield path, Column(size, flat, lengths)
+        yield path, values

@@ -23,6 +23,8 @@ def to_column(feature: Feature, array: np.ndarray) -> pa.Array:
     """Returns one feature's examples as its column. An image feature takes encoded bytes."""
     if not feature.parts[0].is_list:
         return _items(feature.parts[0], array, feature.text)
+    if array.ndim > 1 and len(array):
+        return _alike_examples(feature, array)
     examples = [_split(feature, example) for example in array]
     columns = []
     for part in feature.parts:
@@ -31,6 +33,18 @@ def to_column(feature: Feature, array: np.ndarray) -> pa.Array:
             np.concatenate(runs) if runs else np.empty((0, *part.inner), numpy_dtype(part.dtype))
         )
         offsets = offsets_of([len(run) for run in runs])
+        columns.append(pa.LargeListArray.from_arrays(offsets, _items(part, joined, feature.text)))
+    return _join(feature, columns)
+
+
+def _alike_examples(feature: Feature, array: np.ndarray) -> pa.Array:
+    """Does `to_column` for dense examples that have one shape, though the feature's may vary."""
+    first, columns = _split(feature, array[0]), []
+    for part in feature.parts:
+        run = first[part.name]
+        shape = (len(array) * len(run), *part.inner)
+        joined = array.reshape(shape) if part.name == "values" else np.tile(run, len(array))
+        offsets = np.arange(len(array) + 1) * len(run)
         columns.append(pa.LargeListArray.from_arrays(offsets, _items(part, joined, feature.text)))
     return _join(feature, columns)
 

@@ -43,8 +43,8 @@ def read_examples(element: Any, chunks: Iterable[Any], keep: Keep) -> Iterator[C
     start = 0
     for arrays in chunks:
         given, size = _top_level(arrays)[1], len(nested.leaves(arrays)[0])
-        ready = {name: nested.map_leaves(_ready, features[name], given[name]) for name in kept}
-        yield Chunk(names, ready, [Span(SOURCE, start, size)], like=like)
+        own = {name: nested.map_leaves(ready, features[name], given[name]) for name in kept}
+        yield Chunk(names, own, [Span(SOURCE, start, size)], like=like)
         start += size
 
 
@@ -123,18 +123,18 @@ def _from_numpy(name: str, values: Any) -> Any:
         return _from_objects(name, array.tolist())
     if kind in "OSUT":  # Arrow would cut NumPy's strings at a NUL.
         return columns.as_lists(array, objects.to_arrow(name, array.reshape(-1).tolist()))
-    return _ready(_feature(name, array.dtype, array.shape[1:]), array)
+    return ready(feature_of(name, array.dtype, array.shape[1:]), array)
 
 
 def _from_objects(name: str, rows: list[Any]) -> Any:
     types = set(map(type, rows))
     if types == {store.SparseValue}:
         shape = _common_shape([tuple(row.dense_shape) for row in rows])
-        return _ready(_feature(name, rows[0].values.dtype, shape, "sparse"), forms.objects(rows))
+        return ready(feature_of(name, rows[0].values.dtype, shape, "sparse"), forms.objects(rows))
     if types == {store.RaggedValue}:
         flat, rank = rows[0].flat_values, len(rows[0].nested_row_lengths)
         shape = (None,) * (rank + 1) + flat.shape[1:]
-        return _ready(_feature(name, flat.dtype, shape, "ragged", rank), forms.objects(rows))
+        return ready(feature_of(name, flat.dtype, shape, "ragged", rank), forms.objects(rows))
     if types == {complex}:
         return _from_numpy(name, rows)
     if not types or not all(_is_tensor(kind) for kind in types):
@@ -145,8 +145,8 @@ def _from_objects(name: str, rows: list[Any]) -> Any:
     if len(dtypes) > 1 or dtype.kind in "OSUTmM":
         return objects.to_arrow(name, [row.tolist() for row in rows])
     rows = [row.astype(dtype, copy=False) for row in rows]  # An empty array's dtype says nothing.
-    feature = _feature(name, dtype, _common_shape([row.shape for row in rows]))
-    return _ready(feature, np.array(rows) if feature.is_fixed else forms.objects(rows))
+    feature = feature_of(name, dtype, _common_shape([row.shape for row in rows]))
+    return ready(feature, np.array(rows) if feature.is_fixed else forms.objects(rows))
 
 
 def _is_tensor(kind: type) -> bool:
@@ -161,14 +161,16 @@ def _common_shape(shapes: list[tuple[int, ...]]) -> tuple[int | None, ...] | Non
     return tuple(s[0] if len(set(s)) == 1 else None for s in zip(*distinct, strict=True))
 
 
-def _feature(name: str, dtype: np.dtype, *details: Any) -> store.Feature:
+def feature_of(name: str, dtype: np.dtype, *details: Any) -> store.Feature:
+    """Returns the feature of a NumPy dtype, or names the column that cannot be stored."""
     try:
         return store.Feature("string" if dtype.hasobject else dtype.name, *details)
     except InputError as error:
         raise InputError(f"The column {name!r} cannot be stored. {error}") from error
 
 
-def _ready(feature: store.Feature, array: np.ndarray) -> Ready:
+def ready(feature: store.Feature, array: np.ndarray) -> Ready:
+    """Returns a feature's examples, in their NumPy form, as a chunk's column."""
     return Ready(feature, store.to_column(feature, array))
 
 

@@ -1,4 +1,4 @@
-"""How nested columns become features: structs become dicts, and lists become dimensions."""
+"""How columns become features: structs become dicts, lists become dimensions, and arrays widen."""
 
 import collections
 import math
@@ -14,17 +14,18 @@ from tff_clientdata import store
 from tff_clientdata.base import nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import offsets_of
+from tff_clientdata.ingest.tables import widening
 from tff_clientdata.ingest.tables.chunk import CELLS, Ready, check_depth
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.ingest.tables.scalars import Rule, Scalars, Where
 
 
 class Leaf(NamedTuple):
-    """One feature of a table, and the rule that makes it; a `Ready` column needs none."""
+    """One feature of a table, and the rule that makes its values."""
 
     path: nested.Path
     feature: store.Feature
-    rule: Rule | None
+    rule: Rule
 
 
 def decoded(array: pa.Array) -> pa.Array:
@@ -64,7 +65,7 @@ def fields(value: Any) -> dict[Any, Any] | None:
     return None if pairs is None else dict(pairs)
 
 
-class Column:
+class ColumnSurvey:
     """What the batches of one column, or of a whole table, have held so far.
 
     Attributes:
@@ -87,10 +88,11 @@ class Column:
         self._scalars = Scalars(self._name, self._dtype, options)
         self._form: str | None = None
         self._rows = 0
-        self._parts: dict[Any, Column] = {}
+        self._parts: dict[Any, ColumnSurvey] = {}
         self._sizes: set[int] = set()
         self._held: Any = None
-        self._feature: Any = None
+        self._feature: Any = None  # Holds all the `Ready` arrays so far.
+        self._widenings = 0
         self.like: Any = None
 
     def observe(self, value: Any, size: int, where: Where = str) -> None:
@@ -109,7 +111,7 @@ class Column:
                     self._add(key, (*self._path, key)).observe(None, self._rows)
         elif isinstance(value, Ready):
             self._set_form("arrays")
-            self._feature, self._held = value.feature, value.array
+            self._observe_arrays(value, where)
         elif not is_absent and hasattr(value.type, "value_type"):
             self._set_form("lists")
             if not self._parts:
@@ -132,6 +134,16 @@ class Column:
             raise InputError(f"dtypes= cannot change {self._name!r}, which is {feature}.")
         return as_lists(store.to_arrays(feature, pa.record_batch({"values": ready.array})))
 
+    def _observe_arrays(self, ready: Ready, where: Where) -> None:
+        before, self._held = self._feature or ready.feature, ready
+        self._feature = widening.join(before, ready.feature)
+        if self._feature is None:
+            raise InputError(
+                f"The feature {self._name!r} is {ready.feature} in {where(0)}, but {before} "
+                "before that. Give it one kind of value and one rank."
+            )
+        self._widenings += (self._feature, self._feature.text) != (before, before.text)
+
     def _observe_lists(self, lists: pa.Array | None, size: int, where: Where) -> None:
         lengths = np.zeros(size, np.int64)
         if lists is not None:
@@ -145,8 +157,8 @@ class Column:
             lambda at: where(int(lengths.cumsum().searchsorted(at, "right"))),
         )
 
-    def _add(self, key: Any, path: nested.Path) -> "Column":
-        self._parts[key] = Column(self._options, self._keep, path, self._depth + 1)
+    def _add(self, key: Any, path: nested.Path) -> "ColumnSurvey":
+        self._parts[key] = ColumnSurvey(self._options, self._keep, path, self._depth + 1)
         return self._parts[key]
 
     def _set_form(self, form: str) -> None:
@@ -157,7 +169,7 @@ class Column:
             )
         self._form = form
 
-    def walk(self) -> Iterator["Column"]:
+    def walk(self) -> Iterator["ColumnSurvey"]:
         """Yields this column and all of those inside it."""
         yield self
         for part in self._parts.values():
@@ -167,7 +179,11 @@ class Column:
     def evidence(self) -> int:
         """A count that grows whenever the plan might change."""
         return sum(
-            1 + bool(c._form) + len(c._sizes) + c._scalars.evidence * (c._form != "lists")
+            1
+            + bool(c._form)
+            + len(c._sizes)
+            + c._widenings
+            + c._scalars.evidence * (c._form != "lists")
             for c in self.walk()
         )
 
@@ -183,7 +199,7 @@ class Column:
             for part in self._parts.values():
                 yield from part._plan(conventions, shape)
         elif self._form == "arrays":
-            yield Leaf(self._path, self._feature, None)
+            yield Leaf(self._path, self._feature, Rule("text" if self._feature.text else "bytes"))
         else:
             rule = self._scalars.rule(conventions)
             yield Leaf(self._path, _feature(rule.dtype, shape), rule)
@@ -198,7 +214,10 @@ class Column:
                 yield from part.convert(plan, (*levels, held) if self._form == "lists" else levels)
             return
         _, feature, rule = next(plan)
-        yield held if rule is None else _shaped(feature, self._scalars.convert(rule), levels)
+        if self._form == "arrays":
+            yield widening.widen(self._name, held, feature)
+        else:
+            yield _shaped(feature, self._scalars.convert(rule), levels)
 
     def knowledge(self) -> list[Any]:
         """Returns the evidence that bears on the plan, in a form that JSON holds."""
@@ -237,7 +256,7 @@ def _feature(dtype: str, shape: tuple[int | None, ...]) -> store.Feature:
     rank = max((axis for axis, size in enumerate(shape) if size is None), default=0)
     if not rank:
         return store.Feature(name, shape, text=dtype == "text")
-    shape = (None,) * (rank + 1) + shape[rank + 1 :]
+    shape = (shape[0], *[None] * rank, *shape[rank + 1 :])
     return store.Feature(name, shape, "ragged", rank, text=dtype == "text")
 
 

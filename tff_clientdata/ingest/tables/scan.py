@@ -16,7 +16,7 @@ from tff_clientdata import store
 from tff_clientdata.base import nested, progress
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, needed, no_column
-from tff_clientdata.ingest.tables.columns import Column, Leaf
+from tff_clientdata.ingest.tables.columns import ColumnSurvey, Leaf
 from tff_clientdata.ingest.tables.options import Options
 
 Reader = Callable[[Keep], Iterator[Chunk]]
@@ -81,7 +81,7 @@ class Scan:
         }
         self._ranks = {name: at for at, name in enumerate(columns or ())}
         self._on_the_way = {head for name in (*self._ranks, *aside) for head in _heads(name)}
-        self.table = Column(options, self._is_typed)
+        self.table = ColumnSurvey(options, self._is_typed)
         self._names: dict[str, None] = {}
         self._conventions: set[str] = set()
 

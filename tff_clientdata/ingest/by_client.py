@@ -1,0 +1,194 @@
+"""Writing a source that comes client by client, and so needs no sorting."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tff_clientdata import store
+from tff_clientdata.base import nested
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.spans import offsets_of
+from tff_clientdata.ingest.tables import arrays, columns
+from tff_clientdata.ingest.tables.chunk import Chunk, Keep, Ready, Span
+from tff_clientdata.ingest.tables.options import Options
+from tff_clientdata.ingest.tables.scan import Rows, Scan
+
+_OVERHEAD = 256  # Bytes that an array costs beside its values.
+
+
+class Clients(NamedTuple):
+    """Consecutive clients, which some rows belong to.
+
+    Attributes:
+        where: What an error calls them.
+        ids: The clients that start here, or `None` to number them.
+        sizes: How many of the rows each client has.
+        continued: Whether the first size is of more rows of the client before.
+    """
+
+    where: str
+    ids: Sequence[str] | None
+    sizes: Any
+    continued: bool = False
+
+
+Group = tuple[Clients, Mapping[nested.Path, Any]]
+"""Clients, and their rows as a table's columns, by each feature's path."""
+
+
+class ClientArrays(NamedTuple):
+    """One client's arrays by path or, if `continued`, more of them."""
+
+    file: str
+    client_id: str
+    arrays: Mapping[nested.Path, np.ndarray]
+    continued: bool = False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _ClientsChunk(Chunk):
+    clients: Clients
+
+    def where(self, row: int) -> str:
+        return self.clients.where
+
+
+def chunk_bytes(target: store.Target) -> int:
+    """Returns how much of a source to hold at a time."""
+    return min(8 << 20, target.memory // 16)
+
+
+def where(file: str, client_id: str) -> str:
+    """Returns what an error calls a client."""
+    return f"client {client_id!r} of {file}"
+
+
+def num_examples(lengths: Mapping[nested.Path, int | None], file: str, client_id: str) -> int:
+    """Returns the length that all of a client's features share. `None` marks a single value."""
+    found = set(lengths.values())
+    if len(found) > 1 or None in found:
+        listed = {nested.path_name(p): "no list" if n is None else n for p, n in lengths.items()}
+        raise InputError(
+            f"Each feature needs one entry per example, but {where(file, client_id)} has {listed}."
+        )
+    return next(iter(found), 0) or 0
+
+
+def gather(pieces: Iterable[ClientArrays], budget: int) -> Iterator[Group]:
+    """Joins neighbours that have the same dtypes and shapes into groups of about `budget` bytes."""
+    held: list[ClientArrays] = []
+    sizes: list[int] = []
+    layout, size = None, 0
+    for piece in pieces:
+        given = piece.arrays
+        lengths = {path: len(a) if a.ndim else None for path, a in given.items()}
+        count = num_examples(lengths, piece.file, piece.client_id)
+        own = {p: (a.dtype.kind in "OSU" or a.dtype, a.shape[1:]) for p, a in given.items()}
+        if held and (own != layout or size > budget or piece.continued):
+            yield _joined(held, sizes)
+            held, sizes, size = [], [], 0
+        held.append(piece)
+        sizes.append(count)
+        layout, size = own, size + sum(map(_weight, given.values()))
+    if held:
+        yield _joined(held, sizes)
+
+
+def _weight(array: np.ndarray) -> int:
+    return _OVERHEAD + array.nbytes + (sum(map(len, array.flat)) if array.dtype.hasobject else 0)
+
+
+def _joined(held: list[ClientArrays], sizes: list[int]) -> Group:
+    first, joined = held[0], {}
+    for path, array in first.arrays.items() if any(sizes) else ():
+        dtype = object if array.dtype.kind in "SU" else None  # One long string would widen all.
+        values = np.concatenate([piece.arrays[path] for piece in held], dtype=dtype)
+        joined[path] = _column(nested.path_name(path), values)
+    ids = [piece.client_id for piece in held if not piece.continued]
+    return Clients(where(first.file, first.client_id), ids, sizes, first.continued), joined
+
+
+def _column(name: str, array: np.ndarray) -> Any:
+    """Returns an array as a column that keeps its dtype. Strings are text if all are UTF-8."""
+    if not array.dtype.hasobject:
+        return arrays.ready(arrays.feature_of(name, array.dtype, array.shape[1:]), array)
+    if array.size and isinstance(array.flat[0], np.ndarray):  # Rows of variable length.
+        if array.ndim == 1:
+            return arrays.column(name, array)
+        offsets = offsets_of(list(map(len, array.flat)))
+        rows = pa.LargeListArray.from_arrays(offsets, np.concatenate(list(array.flat)))
+        return columns.as_lists(array, rows)
+    column = arrays.ready(store.Feature("string", array.shape[1:]), array)
+    with contextlib.suppress(pa.ArrowInvalid):
+        text = dataclasses.replace(column.feature, text=True)
+        return Ready(text, column.array.cast(text.arrow_type))
+    return column
+
+
+def write_inferred(
+    read: Callable[[], Iterable[Group]],
+    target: store.Target,
+    dtypes: Mapping[str, Any] | None = None,
+) -> store.Store:
+    """Writes what `read` yields, with the types that a table of all its rows would get.
+
+    Features are sorted by name. Empty clients have no say in the types, since the dtype and the
+    shape of an empty array are often arbitrary.
+    """
+    empty: list[str] = []
+
+    def chunks(_: Keep) -> Iterator[Chunk]:
+        empty.clear()
+        first = None
+        for clients, by_path in read():
+            if not any(clients.sizes):
+                empty.extend(clients.ids or ())
+                continue
+            paths = sorted(by_path)
+            first = first or (clients.where, paths)
+            if paths != first[1]:
+                raise InputError(
+                    f"All clients need the same features, but {clients.where} has "
+                    f"{list(map(nested.path_name, paths))} and {first[0]} has "
+                    f"{list(map(nested.path_name, first[1]))}."
+                )
+            tree: dict[Any, Any] = {}
+            for path in paths:
+                node = tree
+                for key in path[:-1]:
+                    node = node.setdefault(key, {})
+                node[path[-1]] = by_path[path]
+            span = Span(clients.where, 0, sum(clients.sizes))
+            yield _ClientsChunk(list(tree), tree, [span], clients=clients)
+        if first is None:
+            raise InputError("The source has no examples.")
+
+    def write_rows(element: Any, _: Any, rows: Iterator[Rows]) -> store.Store:
+        def groups() -> Iterator[tuple[Clients, pa.RecordBatch]]:
+            for chunk, batch, _ in rows:
+                yield chunk.clients, batch  # type: ignore[attr-defined]
+            yield Clients("", empty, [0] * len(empty)), batch[:0]
+
+        return write(element, groups(), target)
+
+    return Scan(chunks, Options(dtypes=dtypes), None).run(write_rows)
+
+
+def write(
+    element: Any, groups: Iterable[tuple[Clients, pa.RecordBatch]], target: store.Target
+) -> store.Store:
+    """Writes clients and their rows as a store, which lists them sorted as text."""
+    ids, count = [], 0
+    with store.Writer(element, target) as writer:
+        for clients, batch in groups:
+            writer.append(batch, clients.sizes, clients.continued)
+            count += len(clients.sizes) - clients.continued
+            if clients.ids:
+                ids.append(pa.array(clients.ids, pa.large_string()))
+        if ids or not count:
+            return writer.commit(pa.chunked_array(ids, pa.large_string()), sort=True)
+        return writer.commit(np.char.zfill(np.arange(count).astype(str), len(str(count - 1))))
