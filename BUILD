@@ -17,7 +17,10 @@ py_library(
     py_test(
         name = suite + "_test",
         size = "large",
-        srcs = glob(["tests/**/*.py"]),
+        srcs = glob([
+            "benchmarks/**/*.py",
+            "tests/**/*.py",
+        ]),
         args = ["tests/" + suite],
         data = ["pyproject.toml"] + glob(["tests/store/format_1/**"]),
         legacy_create_init = False,

@@ -1,7 +1,8 @@
-"""The built wheel works away from the checkout."""
+"""The built wheel works away from the checkout, and the build files say what it needs."""
 
 import os
 import pathlib
+import re
 import subprocess
 import sys
 import zipfile
@@ -41,3 +42,27 @@ def test_every_public_name_loads():
 def test_a_missing_extra_gives_the_command_that_installs_it():
     with pytest.raises(ImportError, match=r'pip install "\.\[all\]"'):
         lazy.require("a_package_that_is_not_installed")
+
+
+def test_every_requirement_has_a_floor():
+    project = pytest.importorskip("tomllib").loads((ROOT / "pyproject.toml").read_text())["project"]
+    wanted = sum(project["optional-dependencies"].values(), project["dependencies"])
+    bounded = {re.match(r"[\w-]+", line)[0] for line in wanted if re.match(r"[\w-]+[>=]=", line)}
+    assert {re.match(r"[\w-]+", line)[0] for line in wanted} == bounded
+
+
+def test_bazel_gives_each_suite_the_folders_that_it_imports_from():
+    suites = []
+    rules = {
+        "load": lambda *names: None,
+        "glob": lambda patterns: [path for pattern in patterns for path in ROOT.glob(pattern)],
+        "py_library": lambda **rule: None,
+        "py_test": lambda **rule: suites.append(rule),
+    }
+    exec((ROOT / "BUILD").read_text(), rules)  # Bazel's language is a subset of Python.
+    assert suites
+    for suite in suites:
+        code = "\n".join(path.read_text() for path in (ROOT / suite["args"][0]).rglob("*.py"))
+        imported = set(re.findall(r"^ *(?:from|import) (\w+)", code, re.MULTILINE))
+        given = {path.relative_to(ROOT).parts[0] for path in suite["srcs"]} | {"tff_clientdata"}
+        assert code and {name for name in imported if (ROOT / name).is_dir()} <= given

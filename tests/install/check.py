@@ -40,6 +40,7 @@ def check(case, folder):
     python = folder / "env" / ("Scripts" if os.name == "nt" else "bin") / "python"
     # With the checkout on the path, a file that the wheel lacks would not be missed.
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment["TFF_CLIENTDATA_CACHE"] = str(folder / "cache")
 
     def run(*arguments, cwd):
         subprocess.run([python, *arguments], cwd=cwd, env=environment, check=True)

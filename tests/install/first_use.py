@@ -88,7 +88,7 @@ def images():
 
 
 def a_plot():
-    cd.plot.labels(cd.load("store"), "y").savefig("labels.png")
+    cd.plot.labels(cd.load("store"), "y").figure.savefig("labels.png")
     with Image.open("labels.png") as picture:
         assert len(picture.convert("L").getcolors()) > 2
 
@@ -98,7 +98,7 @@ def a_store_over_http():
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/store"
-        assert labels(cd.load(url, cache_dir="cache")) == EXPECTED
+        assert labels(cd.load(url)) == EXPECTED
         server.shutdown()
 
 
