@@ -62,12 +62,16 @@ class Seeded(Partitioner):
     seed: seeds.Seed = dataclasses.field(default=0, kw_only=True)
 
     def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            name, value = field.name, getattr(self, field.name)
+            if name in checks.SHARED and not (value is None and field.default is None):
+                object.__setattr__(self, name, checks.SHARED[name](name, value))
         for name, value in {"seed": seeds.check_seed(self.seed), **self._checked()}.items():
             object.__setattr__(self, name, value)
 
-    @abc.abstractmethod
     def _checked(self) -> dict[str, Any]:
-        """Validates the parameters, and returns them as plain immutable values."""
+        """Checks the parameters that `checks.SHARED` lacks, and returns them as plain values."""
+        return {}
 
     @abc.abstractmethod
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:

@@ -1,5 +1,7 @@
 """Checks of a partitioner's arguments. Each returns the argument as a plain, immutable value."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,13 @@ from tff_clientdata.base.errors import InputError
 ALPHA_RANGE = (1e-100, 1e100)
 """Concentrations whose draws stay finite in float64."""
 
-
-def num_clients(value: Any) -> int:
-    """Checks a number of clients."""
-    return arguments.integer("num_clients", value, maximum=limits.MAX_CLIENTS)
+SHARED: dict[str, Callable[[str, Any], Any]] = {
+    "num_clients": functools.partial(arguments.integer, maximum=limits.MAX_CLIENTS),
+    "min_examples": functools.partial(arguments.integer, minimum=0),
+    "drop_remainder": arguments.flag,
+    "shuffle": arguments.flag,
+}
+"""The checks of parameters that mean the same in every partitioner."""
 
 
 def column_name(name: str, value: Any) -> str:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.partition.labels import Labels
 
 
@@ -34,11 +35,6 @@ def group_order(groups: np.ndarray) -> np.ndarray:
     """Returns the stable sorting order of non-negative integers."""
     # NumPy sorts integers of up to 16 bits in linear time.
     return np.argsort(groups.astype(np.min_scalar_type(groups.max(initial=0))), kind="stable")
-
-
-def starts(counts: np.ndarray) -> np.ndarray:
-    """Returns where each of some consecutive runs begins."""
-    return np.cumsum(counts) - counts
 
 
 def runs(sizes: np.ndarray) -> np.ndarray:
@@ -72,7 +68,7 @@ def apportion(
     sums = total_by(groups, weights, len(totals))
     divisors = np.maximum(sums, 1)
     total, divisor = totals[group], divisors[group]
-    upper = (np.cumsum(weight) - starts(sums)[group]) * total + rng.integers(divisors)[group]
+    upper = (np.cumsum(weight) - offsets_of(sums)[group]) * total + rng.integers(divisors)[group]
     shares = np.empty(len(groups), np.int64)
     shares[order] = upper // divisor - (upper - weight * total) // divisor
     return shares
@@ -93,9 +89,8 @@ def deal(labels: Labels, cells: Cells, rng: np.random.Generator) -> np.ndarray:
     cells = cells.where(group_order(cells.label))
     owners = np.repeat(cells.client, cells.rows)
     # Shuffling label by label stays in the processor's cache; one permutation of all rows does not.
-    several = labels.counts > 1
-    first = starts(labels.counts)[several]
-    for start, stop in zip(first.tolist(), (first + labels.counts[several]).tolist(), strict=True):
+    offsets, several = offsets_of(labels.counts), np.flatnonzero(labels.counts > 1)
+    for start, stop in zip(offsets[several].tolist(), offsets[several + 1].tolist(), strict=True):
         rng.shuffle(owners[start:stop])
     clients = np.empty_like(owners)
     clients[group_order(labels.codes)] = owners

@@ -41,15 +41,9 @@ class Dirichlet(ByColumn):
     balance: bool = False
 
     def _checked(self) -> dict[str, Any]:
-        num_clients = checks.num_clients(self.num_clients)
         alpha = checks.concentration("alpha", self.alpha)
-        checks.one_each("alpha", alpha, num_clients, "clients")
-        return {
-            "num_clients": num_clients,
-            "alpha": alpha,
-            "min_examples": arguments.integer("min_examples", self.min_examples, minimum=0),
-            "balance": arguments.flag("balance", self.balance),
-        }
+        checks.one_each("alpha", alpha, self.num_clients, "clients")
+        return {"alpha": alpha, "balance": arguments.flag("balance", self.balance)}
 
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:
         checks.enough_rows(num_rows, self.num_clients, self.min_examples)

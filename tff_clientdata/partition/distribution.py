@@ -54,7 +54,6 @@ class Distribution(ByColumn):
             "rescale": bool(self.rescale),
             "min_per_label": least,
             "allow_empty": arguments.flag("allow_empty", self.allow_empty),
-            "drop_remainder": arguments.flag("drop_remainder", self.drop_remainder),
         }
 
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:

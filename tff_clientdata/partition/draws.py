@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tff_clientdata.partition.dealing import runs, starts
+from tff_clientdata.base.spans import offsets_of
+from tff_clientdata.partition.dealing import runs
 
 _BLOCK = 1 << 18  # Shares held in memory at once.
 _SPARSE = 16  # With this many bins per item, drawing items is cheaper than drawing shares.
@@ -67,7 +68,7 @@ def _from_urns(
 ) -> Counts:
     """Polya's urn: item i follows an earlier one with odds i : sum(alpha), or picks a bin anew."""
     group = runs(totals)
-    first, item = starts(totals)[group], np.arange(len(group))
+    first, item = offsets_of(totals)[group], np.arange(len(group))
     earlier, mass = item - first, alpha.sum()
     pick = rng.random(len(item)) * (earlier + mass)
     leader = np.where(pick < earlier, first + np.minimum(pick, earlier).astype(np.int64), item)

@@ -50,7 +50,6 @@ class Grouped(ByColumn):
             raise InputError("remainder applies only with group_size. Leave it out.")
         return {
             "group_size": arguments.optional_integer("group_size", self.group_size),
-            "num_clients": arguments.optional_integer("num_clients", self.num_clients),
             "remainder": arguments.choice("remainder", self.remainder, _REMAINDERS),
             "order": arguments.choice("order", self.order, _ORDERS),
         }

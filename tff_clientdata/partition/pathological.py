@@ -42,10 +42,8 @@ class Pathological(ByColumn):
 
     def _checked(self) -> dict[str, Any]:
         return {
-            "num_clients": checks.num_clients(self.num_clients),
             "classes_per_client": arguments.integer("classes_per_client", self.classes_per_client),
             "mode": arguments.choice("mode", self.mode, _MODES),
-            "drop_remainder": arguments.flag("drop_remainder", self.drop_remainder),
         }
 
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tff_clientdata.base import arguments
 from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.partition import checks
 from tff_clientdata.partition.base import Assignment, ByColumn, Columns, numbered
 from tff_clientdata.partition.dealing import Cells, apportion, deal, group_order, join, total_by
@@ -24,17 +25,13 @@ class _FixedSizes(ByColumn):
     drop_remainder: bool
 
     def _checked(self) -> dict[str, Any]:
-        num_clients, sizes = checks.num_clients(self.num_clients), self.sizes
+        sizes = self.sizes
         if isinstance(sizes, int | np.integer):
             sizes = arguments.integer("sizes", sizes)
         elif sizes is not None:
             sizes = check_listed(sizes)
-            checks.one_each("sizes", sizes, num_clients, "clients")
-        return {
-            "num_clients": num_clients,
-            "sizes": sizes,
-            "drop_remainder": arguments.flag("drop_remainder", self.drop_remainder),
-        }
+            checks.one_each("sizes", sizes, self.num_clients, "clients")
+        return {"sizes": sizes}
 
     def _sizes(self, num_rows: int) -> np.ndarray:
         equal = client_sizes(num_rows, self.num_clients)
@@ -152,7 +149,9 @@ class Pachinko(_FixedSizes):
 
 
 def _members(groups: np.ndarray, num_groups: int) -> list[np.ndarray]:
-    return np.split(group_order(groups), np.cumsum(np.bincount(groups, minlength=num_groups))[:-1])
+    return np.split(
+        group_order(groups), offsets_of(np.bincount(groups, minlength=num_groups))[1:-1]
+    )
 
 
 def _fill(

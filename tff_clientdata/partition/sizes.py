@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -31,12 +31,6 @@ class IID(Seeded):
 
     num_clients: int
     shuffle: bool = True
-
-    def _checked(self) -> dict[str, Any]:
-        return {
-            "num_clients": checks.num_clients(self.num_clients),
-            "shuffle": arguments.flag("shuffle", self.shuffle),
-        }
 
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:
         return _deal_sizes(client_sizes(num_rows, self.num_clients), num_rows, self.shuffle, rng)
@@ -82,7 +76,6 @@ class Sizes(Seeded):
             num_clients = len(sizes) if num_clients is None else num_clients
         if num_clients is None:
             raise InputError(f"sizes={sizes!r} is a law, so pass num_clients= too.")
-        num_clients = checks.num_clients(num_clients)
         if isinstance(sizes, tuple):
             checks.one_each("sizes", sizes, num_clients, "clients")
         for name, law in (("sigma", "log-normal"), ("exponent", "power-law")):
@@ -93,13 +86,10 @@ class Sizes(Seeded):
             "num_clients": num_clients,
             "sigma": float(self.sigma),
             "exponent": float(self.exponent),
-            "min_examples": arguments.integer("min_examples", self.min_examples, minimum=0),
-            "shuffle": arguments.flag("shuffle", self.shuffle),
-            "drop_remainder": arguments.flag("drop_remainder", self.drop_remainder),
         }
 
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:
-        count = checks.num_clients(self.num_clients)
+        count = cast(int, self.num_clients)
         checks.enough_rows(num_rows, count, self.min_examples)
         if isinstance(self.sizes, tuple):
             sizes = listed_sizes(self.sizes, num_rows, self.drop_remainder, self.min_examples)

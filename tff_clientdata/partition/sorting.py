@@ -47,10 +47,8 @@ class Shards(ByColumn):
     def _checked(self) -> dict[str, Any]:
         each = arguments.optional_integer("shards_per_client", self.shards_per_client)
         return {
-            "num_clients": checks.num_clients(self.num_clients),
             "shards_per_client": 2 if each is None and self.shard_size is None else each,
             "shard_size": arguments.optional_integer("shard_size", self.shard_size),
-            "drop_remainder": arguments.flag("drop_remainder", self.drop_remainder),
         }
 
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:
@@ -105,10 +103,7 @@ class Continuous(ByColumn):
     strictness: float = 1.0
 
     def _checked(self) -> dict[str, Any]:
-        return {
-            "num_clients": checks.num_clients(self.num_clients),
-            "strictness": arguments.number("strictness", self.strictness, 0, 1),
-        }
+        return {"strictness": arguments.number("strictness", self.strictness, 0, 1)}
 
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:
         sizes = client_sizes(num_rows, self.num_clients)
