@@ -13,6 +13,7 @@ from tff_clientdata.base import nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.clientdata.arrow import ArrowClientData
 from tff_clientdata.clientdata.base import ClientData
+from tff_clientdata.partition.base import ByColumn
 
 
 def write(
@@ -40,6 +41,8 @@ def write(
         columns = {name: _values(features[name], table[name]) for name in kept}
         for name, (feature, arrays) in unkept.items():
             columns[name] = _values(feature, pa.chunked_array(arrays))
+        if isinstance(partitioner, ByColumn):
+            columns = {name: _masked_where_empty(values) for name, values in columns.items()}
         return partitioner.assign(len(table), columns)
 
     origin = {**target.origin, "partitioner": partitioner.describe()}
@@ -52,6 +55,12 @@ def _values(feature: store.Feature, column: pa.ChunkedArray) -> np.ndarray:
         encoded = column.dictionary_encode().combine_chunks()  # One object per distinct label.
         return encoded.dictionary.to_numpy(zero_copy_only=False)[encoded.indices.to_numpy()]
     return store.to_arrays(feature, pa.record_batch({"values": column.combine_chunks()}))
+
+
+def _masked_where_empty(values: Any) -> Any:
+    """Marks missing text, which a store holds as empty text, so that it is not taken as a label."""
+    is_text = isinstance(values, np.ndarray) and isinstance(next(values.flat, 0), str | bytes)
+    return np.ma.masked_array(values, ~values.astype(bool)) if is_text else values
 
 
 def repartition(

@@ -11,7 +11,7 @@ from tff_clientdata.partition import checks
 from tff_clientdata.partition.base import Assignment, ByColumn, Columns, numbered
 from tff_clientdata.partition.dealing import Cells, apportion, deal, join, runs, total_by
 from tff_clientdata.partition.draws import dirichlet_counts
-from tff_clientdata.partition.labels import encode_column
+from tff_clientdata.partition.labels import encode_classes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Dirichlet(ByColumn):
 
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:
         checks.enough_rows(num_rows, self.num_clients, self.min_examples)
-        labels = encode_column(columns, self.by)
+        labels = encode_classes(columns, self.by)
         alpha = checks.one_each("alpha", self.alpha, self.num_clients, "clients")
         if self.balance:
             cells = _draw_balanced(labels.counts, alpha, rng)

@@ -143,6 +143,11 @@ def _from_keys(result: Any, num_rows: int) -> Assignment:
         raise InputError(f"{what} leaves out every row. Return a key for at least one.")
     labels = encode(keys[kept], what)
     ids = encode(np.array([_client_id(key) for key in labels.values], object), what)
+    if ids.values[0] == b"":
+        raise InputError(
+            f"{what} has empty text, which is how a missing value reads. Return a name for such "
+            "rows, or None to leave them out."
+        )
     clients = np.full(num_rows, -1, np.int32)
     clients[kept] = ids.codes[labels.codes]
     return Assignment([key.decode() for key in ids.values], clients)

@@ -7,6 +7,11 @@ import numpy as np
 
 from tff_clientdata.base.errors import InputError
 
+# Half-star ratings and grades are classes with fractions, but no such scale has more steps.
+_MAX_FRACTIONAL_CLASSES = 32
+# In a table with so few labels, any of them may have a single row by chance.
+_FEW_LABELS = 50
+
 
 class Labels(NamedTuple):
     """A column's distinct values in sorted order, each row's position in them, and their counts."""
@@ -41,6 +46,27 @@ def scalars(column: np.ndarray, what: str) -> np.ndarray:
 def encode_column(columns: Mapping[str, np.ndarray], name: str) -> Labels:
     """Encodes `columns[name]`."""
     return encode(columns[name], f"Column {name!r}")
+
+
+def encode_classes(columns: Mapping[str, np.ndarray], name: str) -> Labels:
+    """Encodes `columns[name]`, refusing measurements and ids: they give no label skew."""
+    labels = encode_column(columns, name)
+    count, num_rows = len(labels.values), len(labels.codes)
+    mostly_single = 2 * np.count_nonzero(labels.counts == 1) > num_rows
+    values = np.array(labels.values.tolist()) if type(labels.values[0]) is float else labels.values
+    if values.dtype.kind == "f" and (values != np.floor(values)).any():
+        refused = mostly_single or count > _MAX_FRACTIONAL_CLASSES
+    else:
+        refused = mostly_single and count > _FEW_LABELS
+    if refused:
+        raise InputError(
+            f"Column {name!r} has {count:,} different values in {num_rows:,} rows, such as "
+            f"{labels.name(count // 2)}, so it holds measurements or ids and not classes. Dealing "
+            "out its values would give IID clients. For skew in a number or a time, use "
+            f"partition.Continuous(num_clients, by={name!r}), or put the values into bins first. "
+            "For ids, use Grouped."
+        )
+    return labels
 
 
 def encode(column: np.ndarray, what: str) -> Labels:
@@ -85,6 +111,6 @@ def _encode_objects(items: list[Any], what: str) -> tuple[np.ndarray, np.ndarray
 
 def _missing(what: str, row: int | np.integer) -> InputError:
     return InputError(
-        f"{what} has a missing value (NaN or null) in row {row}, counting from 0. "
+        f"{what} has a missing value (NaN, null or empty text) in row {row}, counting from 0. "
         "Fill in or remove such rows first."
     )

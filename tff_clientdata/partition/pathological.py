@@ -10,7 +10,7 @@ from tff_clientdata.base.errors import InputError
 from tff_clientdata.partition import checks
 from tff_clientdata.partition.base import Assignment, ByColumn, Columns, numbered
 from tff_clientdata.partition.dealing import Cells, apportion, deal
-from tff_clientdata.partition.labels import encode_column
+from tff_clientdata.partition.labels import encode_classes
 
 _MODES = ("random", "deterministic", "first-deterministic")
 _TRADING_ROUNDS = 16
@@ -47,7 +47,7 @@ class Pathological(ByColumn):
         }
 
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:
-        labels = encode_column(columns, self.by)
+        labels = encode_classes(columns, self.by)
         count, each = len(labels.counts), self.classes_per_client
         if each > count:
             raise InputError(

@@ -13,7 +13,7 @@ from tff_clientdata.partition import checks
 from tff_clientdata.partition.base import Assignment, ByColumn, Columns, numbered
 from tff_clientdata.partition.dealing import Cells, apportion, deal, group_order, join, total_by
 from tff_clientdata.partition.draws import dirichlet_counts
-from tff_clientdata.partition.labels import Labels, encode, encode_column
+from tff_clientdata.partition.labels import Labels, encode, encode_classes
 from tff_clientdata.partition.sizes import check_listed, client_sizes, listed_sizes
 
 
@@ -71,7 +71,7 @@ class DirichletPerClient(_FixedSizes):
         return {**super()._checked(), "alpha": checks.concentration("alpha", self.alpha)}
 
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:
-        sizes, labels = self._sizes(num_rows), encode_column(columns, self.by)
+        sizes, labels = self._sizes(num_rows), encode_classes(columns, self.by)
         alpha = checks.one_each("alpha", self.alpha, len(labels.counts), f"labels in {self.by!r}")
         cells = _fill(sizes, labels.counts, alpha, rng)
         return numbered(self.num_clients, deal(labels, cells, rng))
@@ -121,7 +121,7 @@ class Pachinko(_FixedSizes):
 
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:
         sizes = self._sizes(num_rows)
-        fine, coarse = encode_column(columns, self.by), encode_column(columns, self.coarse)
+        fine, coarse = encode_classes(columns, self.by), encode_classes(columns, self.coarse)
         parents = self._parents(fine, coarse)
         count = len(coarse.counts)
         top = _fill(sizes, coarse.counts, np.full(count, self.alpha), rng)
