@@ -55,12 +55,23 @@ def test_a_minimum_adds_no_skew_to_an_even_partition():
     assert skew(counts(p.Dirichlet(100, "y", 1000, min_examples=50), Y)) < 0.03
 
 
-def test_balancing_evens_the_sizes():
-    def spread(balance):
-        tables = [counts(p.Dirichlet(20, "y", 0.3, balance=balance, seed=s), Y) for s in range(10)]
-        return np.mean([table.sum(axis=1).std() for table in tables])
+@pytest.mark.parametrize(
+    ("alpha", "balance", "spread"),
+    [(0.5, True, 0.25), (0.1, True, 0.44), (0.5, False, 0.38), (0.1, False, 0.64)],
+)
+def test_balancing_evens_the_sizes_as_the_manual_says(alpha, balance, spread):
+    schemes = (
+        p.Dirichlet(10, "y", alpha, 10 if balance else 1, balance, seed=s) for s in range(200)
+    )
+    sizes = np.array([counts(scheme, Y).sum(axis=1) for scheme in schemes])
+    assert sizes.std(axis=1).mean() / sizes.mean() == pytest.approx(spread, abs=0.02)
 
-    assert spread(True) < 0.8 * spread(False)
+
+@pytest.mark.parametrize("alpha", [0.1, 0.5, 20])
+def test_dirichlet_sizes_have_that_laws_variance(alpha):
+    schemes = (p.Sizes("dirichlet", 10, alpha=alpha, seed=seed) for seed in range(300))
+    shares = np.array([np.bincount(scheme.assign(5000, {}).clients) for scheme in schemes]) / 5000
+    assert shares.var() == pytest.approx(0.1 * 0.9 / (10 * alpha + 1), rel=0.1)
 
 
 @pytest.mark.parametrize("scheme", [p.Dirichlet, p.DirichletPerClient])

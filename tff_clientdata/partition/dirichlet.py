@@ -19,10 +19,13 @@ class Dirichlet(ByColumn):
     """Divides each label's rows among the clients by shares drawn from Dirichlet(alpha).
 
     Both label mixes and sizes vary. The scheme is from Yurochkin et al., "Bayesian Nonparametric
-    Federated Learning of Neural Networks" (2019), and `balance` from Wang et al., "Federated
-    Learning with Matched Averaging" (2020). Instead of drawing again until every client is large
-    enough, this moves just the missing rows: a small client gets more of the labels it has, an
-    empty one a single label where supply allows, and the donors keep their mixes.
+    Federated Learning of Neural Networks" (2019). Their code always balances, as does that of Li
+    et al., "Federated Learning on Non-IID Data Silos: An Experimental Study" (2022): to match
+    either, pass `balance=True, min_examples=10`.
+
+    Instead of drawing again until every client is large enough, this moves just the missing rows:
+    a small client gets more of the labels it has, an empty one a single label where supply allows,
+    and the donors keep their mixes.
 
     Attributes:
         num_clients: The number of clients.

@@ -18,8 +18,8 @@ from tff_clientdata.partition.labels import Labels, encode_column
 class Distribution(ByColumn):
     """Divides each label's rows among the clients as a table says.
 
-    A general form of the power-law partition of MNIST in Li et al., "Federated Optimization in
-    Heterogeneous Networks" (2020): any client may hold any labels.
+    A general form of the partition of MNIST in Li et al., "Federated Optimization in Heterogeneous
+    Networks" (2020), where each client holds two labels in log-normal amounts.
 
     Attributes:
         weights: A clients x labels table, with labels in sorted order, as `stats.label_counts`

@@ -37,6 +37,12 @@ def dirichlet_counts(
     return groups, bins, counts
 
 
+def log_gammas(alpha: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draws from each Gamma(alpha), as logarithms. Scaled to sum to 1, the draws are Dirichlet."""
+    # Gamma(a) is Gamma(a + 1) * U ** (1 / a). At small a it underflows, but its logarithm does not.
+    return np.log(rng.standard_gamma(alpha + 1)) - rng.standard_exponential(alpha.shape) / alpha
+
+
 def _from_shares(
     groups: np.ndarray,
     totals: np.ndarray,
@@ -46,9 +52,7 @@ def _from_shares(
 ) -> Counts:
     # Rounding ties neighbouring bins together, so each group takes the bins in its own order.
     bins = rng.permuted(np.tile(np.arange(len(alpha)), (len(groups), 1)), axis=1)
-    shape = alpha[bins]
-    # Gamma(a) is Gamma(a + 1) * U ** (1 / a). At small a it underflows, but its logarithm does not.
-    logs = np.log(rng.standard_gamma(shape + 1)) - rng.standard_exponential(shape.shape) / shape
+    logs = log_gammas(alpha[bins], rng)
     shares = np.exp(np.maximum(logs - logs.max(axis=1, keepdims=True), -100))
     shares /= shares.sum(axis=1, keepdims=True)
     if sample:

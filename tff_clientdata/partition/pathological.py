@@ -20,9 +20,10 @@ _TRADING_ROUNDS = 16
 class Pathological(ByColumn):
     """Gives each client exactly `classes_per_client` labels, each split evenly among its holders.
 
-    The "#C = k" scheme of Li et al., "Federated Learning on Non-IID Data Silos: An Experimental
-    Study" (2022). Random choices are made so that every label has a holder if there are enough
-    clients, and in the "random" mode so that no label has more holders than rows.
+    With `mode="first-deterministic"`, this is the "#C = k" scheme of Li et al., "Federated Learning
+    on Non-IID Data Silos: An Experimental Study" (2022). Random choices are made so that every
+    label has a holder if there are enough clients, and in the "random" mode so that no label has
+    more holders than rows.
 
     Attributes:
         num_clients: The number of clients.

@@ -12,8 +12,15 @@ from tff_clientdata.base.errors import InputError
 from tff_clientdata.partition import checks
 from tff_clientdata.partition.base import Assignment, Columns, Seeded, numbered
 from tff_clientdata.partition.dealing import equal_sizes, proportional_sizes
+from tff_clientdata.partition.draws import log_gammas
 
-_LAWS = ("linear", "square", "exponential", "log-normal", "power-law")
+_LAWS = ("linear", "square", "exponential", "log-normal", "power-law", "dirichlet")
+# The law that each parameter belongs to, and the parameter's range.
+_LAW_PARAMETERS = {
+    "sigma": ("log-normal", 0.0, 100.0),
+    "exponent": ("power-law", 0.0, 100.0),
+    "alpha": ("dirichlet", *checks.ALPHA_RANGE),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,15 +47,16 @@ class IID(Seeded):
 class Sizes(Seeded):
     """Deals the rows at random into clients of chosen sizes.
 
-    Quantity skew, as in Li et al., "Federated Learning on Non-IID Data Silos: An Experimental
-    Study" (2022). Log-normal sizes follow Acar et al., "Federated Learning Based on Dynamic
-    Regularization" (2021), and power-law sizes Li et al., "Federated Optimization in
-    Heterogeneous Networks" (2020).
+    The "dirichlet" law is the quantity skew of Li et al., "Federated Learning on Non-IID Data
+    Silos: An Experimental Study" (2022). Log-normal sizes follow Acar et al., "Federated Learning
+    Based on Dynamic Regularization" (2021). With `sigma=2`, they are also what the code of Li et
+    al., "Federated Optimization in Heterogeneous Networks" (2020), draws for its "power law".
 
     Attributes:
         sizes: A number of rows for each client, or a fraction of the rows for each, or a law that
             weighs client i = 1, 2, ...: "linear" (i), "square" (i ** 2), "exponential" (e ** i),
-            "power-law" (i ** -exponent), "log-normal" (random), or a function of i.
+            "power-law" (i ** -exponent), "log-normal" or "dirichlet" (both random), or a function
+            of i.
         num_clients: The number of clients; needed with a law.
         sigma: The standard deviation of the log-size, for "log-normal".
         exponent: The exponent for "power-law".
@@ -56,6 +64,7 @@ class Sizes(Seeded):
             clients are raised to it; listed sizes below it are refused.
         shuffle: If false, clients are consecutive blocks of the table.
         drop_remainder: Whether listed sizes may leave rows out.
+        alpha: The concentration for "dirichlet". Smaller is more skewed.
         seed: Fixes the partition; `None` draws one.
     """
 
@@ -66,6 +75,7 @@ class Sizes(Seeded):
     min_examples: int = 1
     shuffle: bool = True
     drop_remainder: bool = False
+    alpha: float = 0.5
 
     def _checked(self) -> dict[str, Any]:
         sizes, num_clients = self.sizes, self.num_clients
@@ -78,15 +88,12 @@ class Sizes(Seeded):
             raise InputError(f"sizes={sizes!r} is a law, so pass num_clients= too.")
         if isinstance(sizes, tuple):
             checks.one_each("sizes", sizes, num_clients, "clients")
-        for name, law in (("sigma", "log-normal"), ("exponent", "power-law")):
-            if arguments.number(name, getattr(self, name), 0, 100) != 1 and sizes != law:
+        checked: dict[str, Any] = {"sizes": sizes, "num_clients": num_clients}
+        for name, (law, low, high) in _LAW_PARAMETERS.items():
+            checked[name] = arguments.number(name, getattr(self, name), low, high)
+            if checked[name] != getattr(Sizes, name) and sizes != law:
                 raise InputError(f"{name} applies only to sizes={law!r}. Leave it out.")
-        return {
-            "sizes": sizes,
-            "num_clients": num_clients,
-            "sigma": float(self.sigma),
-            "exponent": float(self.exponent),
-        }
+        return checked
 
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:
         count = cast(int, self.num_clients)
@@ -109,6 +116,8 @@ class Sizes(Seeded):
         rank = np.arange(1.0, count + 1)
         if self.sizes == "log-normal":
             logs = rng.normal(0, self.sigma, count)
+        elif self.sizes == "dirichlet":
+            logs = log_gammas(np.full(count, self.alpha), rng)
         elif self.sizes == "exponential":
             logs = rank
         else:
