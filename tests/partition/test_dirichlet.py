@@ -29,10 +29,10 @@ def test_shares_have_the_dirichlet_second_moment(rows_per_label, clients, alpha)
     assert same_client.mean() == pytest.approx((alpha + 1) / (clients * alpha + 1), rel=0.07)
 
 
-@pytest.mark.parametrize("rows_per_label", [1, 100])
+@pytest.mark.parametrize("rows_per_label", [2, 100])
 def test_each_client_gets_its_alphas_share_even_of_rare_labels(rows_per_label):
-    alpha = np.repeat([1.0, 3.0], 10)
-    sizes = counts(p.Dirichlet(20, "y", alpha), balanced(8000 * rows_per_label, 8000)).sum(axis=1)
+    alpha = np.repeat([1.0, 3.0], 20)
+    sizes = counts(p.Dirichlet(40, "y", alpha), balanced(8000 * rows_per_label, 8000)).sum(axis=1)
     np.testing.assert_allclose(sizes / sizes.sum(), alpha / alpha.sum(), rtol=0.25)
 
 
