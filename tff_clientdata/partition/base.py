@@ -3,13 +3,15 @@
 import abc
 import dataclasses
 import hashlib
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tff_clientdata.base import arguments, seeds
 from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.spans import inverse
 from tff_clientdata.partition import checks
 
 Columns = Mapping[str, np.ndarray]
@@ -98,7 +100,7 @@ class Seeded(Partitioner):
         return self._assign(num_rows, arrays, rng)
 
     def describe(self) -> dict[str, Any]:
-        parameters = {f.name: _as_json(getattr(self, f.name)) for f in dataclasses.fields(self)}
+        parameters = {f.name: as_json(getattr(self, f.name)) for f in dataclasses.fields(self)}
         seed = parameters.pop("seed")
         return {"name": type(self).__name__, "parameters": parameters, "seed": seed}
 
@@ -124,13 +126,23 @@ def numbered(num_clients: int, clients: np.ndarray) -> Assignment:
     return Assignment(ids, clients.astype(np.int32, copy=False))
 
 
-def _as_json(value: Any) -> Any:
+def named(client_ids: Sequence[str], clients: np.ndarray) -> Assignment:
+    """Gives the clients these distinct ids, which may come in any order."""
+    order = sorted(range(len(client_ids)), key=client_ids.__getitem__)
+    positions = np.append(inverse(np.array(order)), -1)  # The last is for rows left out.
+    return Assignment([client_ids[i] for i in order], positions.astype(np.int32)[clients])
+
+
+def as_json(value: Any) -> Any:
+    """Returns a parameter as a description holds it: a long tuple by its hash."""
     if isinstance(value, tuple):
         array = np.array(value)
         if array.size <= _MAX_DESCRIBED_VALUES:
             return array.tolist()
-        digest = hashlib.sha256(array.astype("<f8").tobytes()).hexdigest()
-        return f"{' x '.join(map(str, array.shape))} numbers, SHA-256 {digest}"
+        is_text = array.dtype.kind == "U"
+        digest = hashlib.sha256(json.dumps(value).encode() if is_text else array.astype("<f8").data)
+        size = f"{' x '.join(map(str, array.shape))} {'texts' if is_text else 'numbers'}"
+        return f"{size}, SHA-256 {digest.hexdigest()}"
     if callable(value):
         return getattr(value, "__qualname__", type(value).__qualname__)
     return value

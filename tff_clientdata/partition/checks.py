@@ -1,7 +1,9 @@
 """Checks of a partitioner's arguments. Each returns the argument as a plain, immutable value."""
 
+import collections
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,32 @@ def column_name(name: str, value: Any) -> str:
     if not isinstance(value, str):
         raise arguments.refusal(name, "the name of a column", value)
     return value
+
+
+def client_ids(what: str, keys: Iterable[Any]) -> tuple[str, ...]:
+    """Returns each key's own text, which is its client's id."""
+    ids = tuple(_client_id(what, key) for key in keys)
+    distinct(what, ids)
+    return ids
+
+
+def _client_id(what: str, key: Any) -> str:
+    if isinstance(key, str | int | np.integer | np.bool_):
+        return str(key)
+    if isinstance(key, bytes):
+        with contextlib.suppress(UnicodeDecodeError):
+            return key.decode()
+    raise InputError(
+        f"{what} has the key {key!r}, but keys must be integers or UTF-8 text. Convert them, for "
+        "example with .astype(int) or .astype(str)."
+    )
+
+
+def distinct(what: str, values: Sequence[Any]) -> None:
+    """Checks that no value stands twice."""
+    if len(set(values)) < len(values):
+        twice = collections.Counter(values).most_common(1)[0][0]
+        raise InputError(f"{what} has {twice!r} more than once. List it once.")
 
 
 def concentration(name: str, value: Any) -> float | tuple[float, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 from tff_clientdata.base import arguments
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.partition import checks
-from tff_clientdata.partition.base import Assignment, Columns, Partitioner, Seeded
+from tff_clientdata.partition.base import Assignment, Columns, Partitioner, Seeded, named
 from tff_clientdata.partition.labels import encode
 
 _SUPPLIED = ("num_rows", "rng")
@@ -142,24 +142,12 @@ def _from_keys(result: Any, num_rows: int) -> Assignment:
     if not kept.any():
         raise InputError(f"{what} leaves out every row. Return a key for at least one.")
     labels = encode(keys[kept], what)
-    ids = encode(np.array([_client_id(key) for key in labels.values], object), what)
-    if ids.values[0] == b"":
+    ids = checks.client_ids(what, labels.values)
+    if "" in ids:
         raise InputError(
             f"{what} has empty text, which is how a missing value reads. Return a name for such "
             "rows, or None to leave them out."
         )
     clients = np.full(num_rows, -1, np.int32)
-    clients[kept] = ids.codes[labels.codes]
-    return Assignment([key.decode() for key in ids.values], clients)
-
-
-def _client_id(key: Any) -> str:
-    if isinstance(key, int | np.integer | np.bool_):
-        return str(key)
-    if isinstance(key, bytes):
-        with contextlib.suppress(UnicodeDecodeError):
-            return key.decode()
-    raise InputError(
-        f"The partition function returned the key {key!r}, but keys must be integers or UTF-8 "
-        "text. Convert them, for example with .astype(int) or .astype(str)."
-    )
+    clients[kept] = labels.codes
+    return named(ids, clients)

@@ -68,7 +68,9 @@ class DirichletPerClient(_FixedSizes):
     drop_remainder: bool = False
 
     def _checked(self) -> dict[str, Any]:
-        return {**super()._checked(), "alpha": checks.concentration("alpha", self.alpha)}
+        # A pandas Series names its labels, and `value_counts` lists them by frequency.
+        alpha = self.alpha.sort_index() if hasattr(self.alpha, "sort_index") else self.alpha
+        return {**super()._checked(), "alpha": checks.concentration("alpha", alpha)}
 
     def _assign(self, num_rows: int, columns: Columns, rng: np.random.Generator) -> Assignment:
         sizes, labels = self._sizes(num_rows), encode_classes(columns, self.by)

@@ -1,0 +1,84 @@
+"""Partitioners that name their own clients."""
+
+import json
+
+import numpy as np
+import pytest
+
+import tff_clientdata as cd
+
+P = cd.partition
+ANIMALS = np.array(["cat", "dog", "fox", "hen"])
+
+
+def labels_of(data, name="y"):
+    return {client: data.arrays(client)[name].tolist() for client in data.client_ids}
+
+
+def pets(**clients):
+    """Returns clients whose labels are the words of each text."""
+    rows = [(client, word) for client, words in clients.items() for word in words.split()]
+    return cd.from_table([{"user": user, "y": y} for user, y in rows], "user")
+
+
+def test_label_counts_keep_their_ids():
+    user = np.arange(12).repeat(5)
+    train = cd.from_table({"user": user, "y": user}, "user")
+    scheme = P.Distribution(cd.stats.label_counts(train, "y"), by="y")
+    test = cd.from_table({"y": np.arange(24) % 12}, partitioner=scheme)
+    assert labels_of(test) == {str(i): [i, i] for i in range(12)}
+
+
+def test_label_counts_are_matched_by_value():
+    counts = cd.stats.label_counts(pets(a="cat dog", b="fox"), "y")
+    test = cd.from_table({"y": ["fox", "dog"]}, partitioner=P.Distribution(counts, "y"))
+    assert labels_of(test) == {"a": [b"dog"], "b": [b"fox"]}
+    other = {"y": ["dog", "fox", "hen"]}
+    with pytest.raises(cd.InputError, match=r"label 'hen'.*drop_remainder=True"):
+        cd.from_table(other, partitioner=P.Distribution(counts, "y"))
+    lenient = P.Distribution(counts, "y", drop_remainder=True)
+    assert labels_of(cd.from_table(other, partitioner=lenient)) == labels_of(test)
+    with pytest.raises(cd.InputError, match="Spell the labels alike"):
+        cd.from_table({"y": [0, 1, 2]}, partitioner=lenient)
+    with pytest.raises(cd.InputError, match=r"label 'cat' .* needs 1 rows"):
+        cd.from_table({"y": ["dog", "fox"]}, partitioner=P.Distribution(counts, "y", rescale=False))
+
+
+def test_a_frame_names_its_clients_and_labels():
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame([[1, 0], [0, 1]], index=[10, 9], columns=["dog", "cat"])
+    table = {"y": ["cat", "dog"]}
+    data = cd.from_table(table, partitioner=P.Distribution(frame, "y"))
+    assert labels_of(data) == {"10": [b"dog"], "9": [b"cat"]}
+    bare = cd.from_table(table, partitioner=P.Distribution(pd.DataFrame(frame.values), "y"))
+    assert labels_of(bare) == {"0": [b"cat"], "1": [b"dog"]}
+
+
+def test_a_series_of_concentrations_is_matched_by_label():
+    pd = pytest.importorskip("pandas")
+    alpha = pd.Series({"dog": 1e9, "cat": 1e-9})
+    scheme = P.DirichletPerClient(1, "y", alpha, sizes=5, drop_remainder=True)
+    data = cd.from_table({"y": ["cat", "dog"] * 10}, partitioner=scheme)
+    assert labels_of(data) == {"0": [b"dog"] * 5}
+
+
+def test_names_are_described_and_long_ones_by_their_hash():
+    scheme = P.Distribution(np.eye(2), "y", client_ids=["b", 7], labels=np.array([b"x", b"y"]))
+    record = json.loads(json.dumps(scheme.describe()))
+    assert P.Distribution(**record["parameters"], seed=record["seed"]) == scheme
+    many = P.Distribution(np.ones((10_001, 1)), "y", client_ids=range(10_001)).describe()
+    assert many["parameters"]["client_ids"].startswith("10001 texts, SHA-256")
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ({"client_ids": [1, "1"]}, "'1' more than once"),
+        ({"client_ids": ["a"]}, "2 rows"),
+        ({"labels": ["a", b"a"]}, "'a' more than once"),
+        ({"labels": [1, 2, 3]}, "2 columns"),
+    ],
+)
+def test_names_that_do_not_fit_the_table_are_refused(names, message):
+    with pytest.raises(cd.InputError, match=message):
+        P.Distribution(np.eye(2), "y", **names)
