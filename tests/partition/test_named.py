@@ -82,3 +82,46 @@ def test_names_are_described_and_long_ones_by_their_hash():
 def test_names_that_do_not_fit_the_table_are_refused(names, message):
     with pytest.raises(cd.InputError, match=message):
         P.Distribution(np.eye(2), "y", **names)
+
+
+def test_a_test_set_gets_the_training_clients_label_mixes():
+    rows = {"y": ANIMALS.repeat(600)}
+    train = cd.from_table(rows, partitioner=P.Dirichlet(12, "y", 0.3, seed=1))
+    train = train.subset(train.client_ids[::-1])
+    test = cd.from_table({"y": np.tile(ANIMALS, 100)}, partitioner=P.Like(train, "y"))
+    assert test.client_ids == sorted(train.client_ids) and test.client_sizes().sum() == 400
+    wanted = cd.stats.label_counts(train.subset(test.client_ids), "y").counts / 6
+    assert np.abs(cd.stats.label_counts(test, "y").counts - wanted).max() < 1
+    assert test.origin["partitioner"]["name"] == "Like"
+
+
+def test_a_client_with_none_of_the_test_labels_stays():
+    like = P.Like(pets(a="cat", b="dog dog", c="dog fox"), "y")
+    test = cd.from_table({"y": ["fox", "dog", "dog", "dog"]}, partitioner=like)
+    assert labels_of(test) == {"a": [], "b": [b"dog"] * 2, "c": [b"fox", b"dog"]}
+    with pytest.raises(cd.InputError, match="label 'hen'"):
+        cd.from_table({"y": ["dog", "hen"]}, partitioner=like)
+
+
+@pytest.mark.parametrize(
+    ("element", "by"),
+    [
+        (lambda y: y, "value"),
+        (lambda y: (y * 0, y), "1"),
+        (lambda y: {"x": y * 0, "meta": {"age": y * 0, "y": y}}, "meta/y"),
+    ],
+)
+def test_the_training_label_may_be_anywhere_and_of_another_type(element, by):
+    train = cd.TestClientData({"b": element(np.float32([5])), "a": element(np.float32([7]))})
+    ids, clients = P.Like(train, by).assign(3, {by: np.uint8([5, 7, 5])})
+    assert [ids[client] for client in clients] == ["b", "a", "b"]
+
+
+def test_what_has_no_label_mixes_is_refused():
+    train = cd.from_table({"kwh": np.arange(40) / 3}, partitioner=P.IID(2))
+    with pytest.raises(cd.InputError, match="Continuous"):
+        P.Like(train, "kwh")
+    with pytest.raises(cd.InputError, match=r"no feature 'y'.*'kwh'"):
+        P.Like(train, "y")
+    with pytest.raises(cd.InputError, match="train must be a ClientData"):
+        P.Like({"y": [1]}, "y")

@@ -9,6 +9,7 @@ from tff_clientdata.partition.dirichlet import Dirichlet
 from tff_clientdata.partition.distribution import Distribution
 from tff_clientdata.partition.function import Function, as_partitioner
 from tff_clientdata.partition.grouped import Grouped
+from tff_clientdata.partition.like import Like
 from tff_clientdata.partition.pathological import Pathological
 from tff_clientdata.partition.per_client import DirichletPerClient, Pachinko
 from tff_clientdata.partition.sizes import IID, Sizes
@@ -38,6 +39,7 @@ __all__ = [
     "Distribution",
     "Function",
     "Grouped",
+    "Like",
     "Pachinko",
     "Partitioner",
     "Pathological",
