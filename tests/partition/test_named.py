@@ -125,3 +125,42 @@ def test_what_has_no_label_mixes_is_refused():
         P.Like(train, "y")
     with pytest.raises(cd.InputError, match="train must be a ClientData"):
         P.Like({"y": [1]}, "y")
+
+
+def test_listed_rows_keep_their_ids_and_their_order():
+    scheme = P.Indices({9: np.uint8([4, 0, 2]), "é": range(5, 7), 10: [1], "none": []})
+    data = cd.from_table({"y": np.arange(8) * 10}, partitioner=scheme)
+    assert labels_of(data) == {"10": [10], "9": [40, 0, 20], "none": [], "é": [50, 60]}
+    assert data.origin["partitioner"]["parameters"]["rows"] == [4, 0, 2, 5, 6, 1]
+
+
+def test_listed_rows_keep_their_order_beyond_the_memory_limit():
+    count = 30_000
+    source = cd.from_table(
+        {"y": np.arange(count), "text": [f"{i}" * (i % 20) for i in range(count)]},
+        partitioner=P.IID(50, shuffle=False),
+        memory_limit=1 << 16,
+    )
+    order = np.random.default_rng(0).permutation(count)
+    rows = {"b": order[:20_000], "a": order[20_000:29_000]}
+    data = source.repartition(P.Indices(rows), memory_limit=1 << 18)
+    assert labels_of(data) == {client: own.tolist() for client, own in rows.items()}
+    assert labels_of(data, "text")["a"] == [b"%d" % i * (i % 20) for i in rows["a"]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ({"a": [0, 1], "b": [1]}, "Row 1 is listed for client 'a' and again for 'b'"),
+        ({"a": [3]}, "only 3 rows"),
+        ({"a": [-1]}, "client 'a' must be a list of integers"),
+        ({"a": [True, False, True]}, "client 'a' must be a list of integers"),
+        ({"a": [0.5]}, "client 'a' must be a list of integers"),
+        ({"a": 1}, "client 'a' must be a list of integers"),
+        ({1: [0], "1": [1]}, "'1' more than once"),
+        ([[0], [1]], "must be a dict"),
+    ],
+)
+def test_a_list_that_is_no_partition_of_the_table_is_refused(rows, message):
+    with pytest.raises(cd.InputError, match=message):
+        cd.from_table({"y": [1, 2, 3]}, partitioner=P.Indices(rows))

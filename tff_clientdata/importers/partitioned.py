@@ -47,7 +47,8 @@ def write(
 
     origin = {**target.origin, "partitioner": partitioner.describe()}
     target = dataclasses.replace(target, origin=origin)
-    return ArrowClientData(store.write_partitioned(element, batches, assign, target))
+    written = store.write_partitioned(element, batches, assign, target, partitioner.row_order)
+    return ArrowClientData(written)
 
 
 def _values(feature: store.Feature, column: pa.ChunkedArray) -> np.ndarray:

@@ -1,7 +1,8 @@
 """Partitioners: labels and a seed in, the client of every row out.
 
 Pass one to `from_table(..., partitioner=)` or `ClientData.repartition`. Every row lands in exactly
-one client unless you ask to leave some out, and a client's rows keep the source's order.
+one client unless you ask to leave some out, and a client's rows keep the source's order
+unless `Indices` lists another.
 """
 
 from tff_clientdata.partition.base import Assignment, Partitioner
@@ -9,6 +10,7 @@ from tff_clientdata.partition.dirichlet import Dirichlet
 from tff_clientdata.partition.distribution import Distribution
 from tff_clientdata.partition.function import Function, as_partitioner
 from tff_clientdata.partition.grouped import Grouped
+from tff_clientdata.partition.indices import Indices
 from tff_clientdata.partition.like import Like
 from tff_clientdata.partition.pathological import Pathological
 from tff_clientdata.partition.per_client import DirichletPerClient, Pachinko
@@ -39,6 +41,7 @@ __all__ = [
     "Distribution",
     "Function",
     "Grouped",
+    "Indices",
     "Like",
     "Pachinko",
     "Partitioner",

@@ -33,12 +33,20 @@ class Assignment(NamedTuple):
 
 
 class Partitioner(abc.ABC):
-    """Assigns the rows of a table to clients. A client's rows keep the table's order."""
+    """Assigns the rows of a table to clients."""
 
     @property
     def columns(self) -> tuple[str, ...]:
         """The names of the features that `assign` reads."""
         return ()
+
+    @property
+    def row_order(self) -> np.ndarray | None:
+        """The rows that are kept, in the order that their clients hold them.
+
+        By default it is `None`, and a client's rows keep the table's order.
+        """
+        return None
 
     @abc.abstractmethod
     def assign(self, num_rows: int, columns: Columns) -> Assignment:
@@ -134,9 +142,9 @@ def named(client_ids: Sequence[str], clients: np.ndarray) -> Assignment:
 
 
 def as_json(value: Any) -> Any:
-    """Returns a parameter as a description holds it: a long tuple by its hash."""
-    if isinstance(value, tuple):
-        array = np.array(value)
+    """Returns a parameter as a description holds it: a long list by its hash."""
+    if isinstance(value, tuple | np.ndarray):
+        array = np.asarray(value)
         if array.size <= _MAX_DESCRIBED_VALUES:
             return array.tolist()
         is_text = array.dtype.kind == "U"

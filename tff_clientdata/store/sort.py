@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.spans import cuts, inverse, offsets_of
 from tff_clientdata.store import encode, ranks, runs
 from tff_clientdata.store.ids import as_text
 from tff_clientdata.store.reader import Store
@@ -28,6 +29,8 @@ Keyed = tuple[pa.Array, pa.RecordBatch]
 _RUNS_AT_ONCE = 64
 # Joining a run's batches copies them, and the source needs room too.
 _RUNS_IN_MEMORY = 3
+# Reordering a piece copies it three times, beside the source and the run that it joins.
+_PIECES_IN_MEMORY = 32
 
 
 def write_rows(element: Any, rows: Iterable[Keyed], target: Target, ids: Any = ()) -> Store:
@@ -49,6 +52,7 @@ def write_partitioned(
     batches: Iterable[pa.RecordBatch],
     assign: Callable[[pa.Table], tuple[Sequence[str], np.ndarray]],
     target: Target,
+    order: np.ndarray | None = None,
 ) -> Store:
     """Writes a store from rows whose clients can be told only once all of them are seen.
 
@@ -58,6 +62,7 @@ def write_partitioned(
         assign: Given all rows in the store's layout (mapped from disk if they are many), returns
             the ids, and for each row its client's position among them, or -1 to leave it out.
         target: Where to write.
+        order: The rows to keep, in the order that their clients hold them. By default, their own.
     """
     with Writer(element, target) as writer:
         held = _hold((encode.conform(element, writer.shards.schema, b) for b in batches), writer)
@@ -79,7 +84,27 @@ def write_partitioned(
                     batch, own = batch.filter(own >= 0), own[own >= 0]
                 yield pa.DictionaryArray.from_arrays(own, ids), batch
 
-        return writer.commit(_sort_into(writer, keyed(), ids.filter(~used[:-1])))
+        def reordered(order: np.ndarray) -> Iterator[Keyed]:
+            for rows, batch in _take(held, order, target.memory // _PIECES_IN_MEMORY):
+                yield pa.DictionaryArray.from_arrays(clients[rows], ids), batch
+
+        rows = keyed() if order is None else reordered(order)
+        return writer.commit(_sort_into(writer, rows, ids.filter(~used[:-1])))
+
+
+def _take(
+    batches: list[pa.RecordBatch], order: np.ndarray, budget: int
+) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
+    """Yields pieces of `order`, and those rows of the batches, about `budget` bytes at a time."""
+    # Arrow's own `take` would first join all the batches in memory.
+    offsets = offsets_of([len(batch) for batch in batches])
+    weights = np.concatenate([np.diff(Weights(b).starts(np.arange(len(b) + 1))) for b in batches])
+    for start, stop in cuts(weights[order] + runs.INDEX_BYTES, budget):
+        rows = order[start:stop]
+        ascending = rows.argsort()
+        groups = np.split(rows[ascending], rows.searchsorted(offsets[1:-1], sorter=ascending))
+        parts = [batches[n].take(own - offsets[n]) for n, own in enumerate(groups) if len(own)]
+        yield rows, pa.concat_batches(parts).take(inverse(ascending))
 
 
 def _hold(batches: Iterable[pa.RecordBatch], writer: Writer) -> list[pa.RecordBatch]:
