@@ -145,10 +145,12 @@ def _with_names(weights: Any) -> tuple[Any, Any, Any]:
         return weights.counts, weights.client_ids, weights.labels
     if not hasattr(weights, "axes"):
         return weights, None, None
-    # A pandas frame that was given no names has ranges in their place.
-    axes = weights.axes[0], weights.axes[-1]
-    ids, labels = (None if type(axis).__name__ == "RangeIndex" else axis for axis in axes)
-    return weights, ids, labels
+    return weights, _names_on(weights.axes[0]), _names_on(weights.axes[-1])
+
+
+def _names_on(axis: Any) -> Any:
+    """Returns a pandas index, unless it is the 0, 1, ... that a frame gets by default."""
+    return None if axis.name is None and list(axis) == list(range(len(axis))) else axis
 
 
 def _plain(label: Any) -> Any:

@@ -13,9 +13,9 @@ from tff_clientdata.partition.dealing import runs
 
 
 class Indices(Partitioner):
-    """Gives each client the rows that are listed for it, in that order, as in a published partition.
+    """Gives each client the rows that are listed for it, in that order.
 
-    Rows that are not listed are left out.
+    It rebuilds a published partition. Rows that are not listed are left out.
 
     Args:
         rows: For each client's id, text or an integer, the numbers of its rows, counting from 0.
