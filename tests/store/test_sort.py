@@ -148,3 +148,30 @@ def test_blocks_stay_within_the_limit_when_a_few_clients_have_large_rows(kind, m
         block = written.block(number).batch
         several = np.isin(written.starts, written.block_ends[number] - np.arange(1, len(block)))
         assert block.nbytes <= 1.01 * memory_limit / (16 if several.any() else 4)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        np.arange(-128, 128, dtype=np.int8),
+        np.arange(200, dtype=np.uint64) + np.uint64(2**64 - 200),
+        np.array([-(2**63), 2**63 - 1, 0]),
+        np.arange(1000, 1400, 4),
+    ],
+    ids=["all of int8", "top of uint64", "far apart", "with gaps"],
+)
+def test_integer_ids_of_any_range_are_sorted_as_text(keys):
+    keys = np.random.default_rng(0).choice(keys, 900)
+    assert_grouped(store.write_rows(ELEMENT, batches(keys, 400), store.Target()), keys)
+
+
+@pytest.mark.parametrize("memory_limit", [1 << 24, 1 << 26], ids=["spilled", "in memory"])
+def test_a_table_large_enough_for_threads_keeps_its_order(memory_limit):
+    keys, rows = np.random.default_rng(0).integers(0, 7, 400_000), pa.array(np.arange(400_000))
+    batch = pa.record_batch({"row": rows, "note": rows.cast(pa.string())})
+    target = store.Target(memory_limit=memory_limit)
+    data = ArrowClientData(store.write_rows(ELEMENT, [(pa.array(keys), batch)], target))
+    for key in range(7):
+        arrays = data.arrays(str(key))
+        np.testing.assert_array_equal(arrays["row"], np.flatnonzero(keys == key))
+        np.testing.assert_array_equal(arrays["note"].astype(int), arrays["row"])

@@ -33,6 +33,15 @@ def number(keys: list[pa.Array]) -> tuple[pa.Array, np.ndarray]:
 
 def _encode(keys: list[pa.Array]) -> tuple[pa.Array, np.ndarray, list[np.ndarray]]:
     """Returns the ids in alike arrays, a mask of the codes in use, and each row's code."""
+    if pa.types.is_integer(keys[0].type):
+        low, high = pc.min_max(pa.chunked_array(keys)).as_py().values()
+        if high - low < sum(map(len, keys)) and high < 2**63:  # They can be their own codes.
+            codes = [chunk.to_numpy().astype(np.int64, copy=False) for chunk in keys]
+            codes = [own - low for own in codes] if low else codes
+            used = np.zeros(high - low + 1, bool)
+            for own in codes:
+                used[own] = True
+            return as_text(used.nonzero()[0] + low), used, codes
     if not pa.types.is_dictionary(keys[0].type):
         keys = pa.chunked_array(keys).dictionary_encode().chunks
         used = np.ones(len(keys[0].dictionary), bool)

@@ -2,10 +2,14 @@
 
 import abc
 import bisect
+import collections
+import concurrent.futures
 import contextlib
+import functools
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,9 +27,12 @@ INDEX_BYTES = 24
 
 # What an id takes, beside its text, while sets of ids are joined.
 _UNION_BYTES = 64
+# Each thread holds a block or two, and a block is up to a sixteenth of the memory limit.
+_THREADS = 3
+_THREADED_FROM_ROWS = 1 << 16
 
 
-class Piece(NamedTuple):
+class SortedRows(NamedTuple):
     """Consecutive clients or, if it is `continued`, more of the last one."""
 
     ids: pa.Array
@@ -34,7 +41,7 @@ class Piece(NamedTuple):
     continued: bool = False
 
 
-class Run(abc.ABC):
+class SortedRun(abc.ABC):
     """Rows by client.
 
     Attributes:
@@ -56,26 +63,43 @@ class Run(abc.ABC):
         """Returns any range of rows, about `budget` bytes at a time."""
 
 
-class MemoryRun(Run):
+class MemoryRun(SortedRun):
     """Sorts rows, emptying the lists of them and of their ids so that their memory can go."""
 
     def __init__(self, keys: list[pa.Array], batches: list[pa.RecordBatch]) -> None:
-        self.ids, clients = number(keys)
-        keys.clear()
+        is_large = sum(map(len, keys)) >= _THREADED_FROM_ROWS
+        with concurrent.futures.ThreadPoolExecutor(1) as thread:
+
+            def meanwhile(function: Any, *arguments: Any) -> Callable[[], Any]:
+                call = functools.partial(function, *arguments)
+                return thread.submit(call).result if is_large else call
+
+            joined = meanwhile(self._join, batches)
+            self.ids, clients = number(keys)
+            keys.clear()
+            joined()
+            measured = meanwhile(self._measure, clients)
+            self._order = _stable_order(clients, len(self.ids))
+            measured()
+
+    def _join(self, batches: list[pa.RecordBatch]) -> None:
         self._rows = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
         batches.clear()
         self._weights = Weights(self._rows)
-        sizes = np.bincount(clients, minlength=len(self.ids))
-        self.offsets, self.weights = offsets_of(sizes), sizes * self._weights.width
-        self._order = _stable_order(clients, len(self.ids))
-        if self._order is None:
-            self.weights = np.diff(self._weights.starts(self.offsets))
-        elif not self._weights.is_fixed:
-            self.weights[:] = 0
-            for at in range(0, len(clients), 1 << 16):
-                own = clients[at : at + (1 << 16)]
+
+    def _measure(self, clients: np.ndarray) -> None:
+        count = len(self.ids)
+        sizes, weights = np.zeros(count, np.int64), np.zeros(count)
+        step = max(1 << 16, count)  # `bincount` copies what it counts.
+        for at in range(0, len(clients), step):
+            own = clients[at : at + step]
+            sizes += np.bincount(own, minlength=count)
+            if not self._weights.is_fixed:
                 starts = self._weights.starts(np.arange(at, at + len(own) + 1))
-                np.add.at(self.weights, own, np.diff(starts))
+                weights += np.bincount(own, np.diff(starts), count)
+        self.offsets = offsets_of(sizes)
+        is_fixed = self._weights.is_fixed
+        self.weights = sizes * self._weights.width if is_fixed else weights.astype(np.int64)
 
     def read(self, start: int, stop: int) -> list[pa.RecordBatch]:
         if self._order is None:
@@ -92,7 +116,7 @@ class MemoryRun(Run):
                 yield from self.read(at + first, at + last)
 
 
-class EmptyRun(Run):
+class EmptyRun(SortedRun):
     """Clients without rows."""
 
     def __init__(self, ids: pa.Array) -> None:
@@ -106,10 +130,10 @@ class EmptyRun(Run):
     stream = read
 
 
-class DiskRun(Run):
+class DiskRun(SortedRun):
     """Writes pieces, of which there is at least one, to files in a folder, and maps them."""
 
-    def __init__(self, pieces: Iterable[Piece], folder: str) -> None:
+    def __init__(self, pieces: Iterable[SortedRows], folder: str) -> None:
         ids, lengths = [], []
         sizes: list[np.ndarray] = []
         weights: list[np.ndarray] = []
@@ -130,7 +154,7 @@ class DiskRun(Run):
         self._paths = [os.path.join(folder, new_name("scratch")) for _ in range(3)]
         self._file = spill(self._paths[0], batches())
         self._bounds = offsets_of(lengths).tolist()
-        self._opened = -1, None
+        self._opened, self._lock = (-1, None), threading.Lock()
         clients = pa.record_batch({"id": pa.concat_arrays(ids), "bytes": np.concatenate(weights)})
         clients = spill(self._paths[1], [clients]).get_batch(0)
         offsets = pa.record_batch({"offset": offsets_of(np.concatenate(sizes))})
@@ -140,9 +164,10 @@ class DiskRun(Run):
     def read(self, start: int, stop: int, budget: int = 0) -> Iterator[pa.RecordBatch]:
         while start < stop:
             block = bisect.bisect_right(self._bounds, start) - 1
-            if self._opened[0] != block:
-                self._opened = block, self._file.get_batch(block)
-            batch: pa.RecordBatch = self._opened[1]
+            with self._lock:
+                if self._opened[0] != block:
+                    self._opened = block, self._file.get_batch(block)
+                batch: pa.RecordBatch = self._opened[1]
             end = min(stop, self._bounds[block + 1])
             yield batch.slice(start - self._bounds[block], end - start)
             start = end
@@ -183,7 +208,7 @@ def _stable_order(clients: np.ndarray, num_clients: int) -> np.ndarray | None:
 class _Share(NamedTuple):
     """Consecutive clients of one run, from its `first`, and their positions among all runs'."""
 
-    run: Run
+    run: SortedRun
     first: int
     ranks: np.ndarray
 
@@ -201,7 +226,7 @@ class _Share(NamedTuple):
         return _Share(self.run, self.first + a, self.ranks[a:b])
 
 
-def _windows(runs: Sequence[Run], budget: int) -> Iterator[tuple[pa.Array, list[_Share]]]:
+def _windows(runs: Sequence[SortedRun], budget: int) -> Iterator[tuple[pa.Array, list[_Share]]]:
     """Yields the runs' clients in order, so few at a time that joining them fits the budget."""
     if len(runs) == 1:
         yield runs[0].ids, [_Share(runs[0], 0, np.arange(len(runs[0].ids), dtype=np.int32))]
@@ -222,8 +247,28 @@ def _windows(runs: Sequence[Run], budget: int) -> Iterator[tuple[pa.Array, list[
         cursors = {run: end for run, end in ends if end < len(run.ids)}
 
 
-def merge(runs: Sequence[Run], schema: pa.Schema, budget: int) -> Iterator[Piece]:
+def merge(runs: Sequence[SortedRun], schema: pa.Schema, budget: int) -> Iterator[SortedRows]:
     """Yields each client's rows, those of earlier runs first, about `budget` bytes at a time."""
+    jobs = _jobs(runs, schema, budget)
+    first = list(itertools.islice(jobs, 2))
+    if len(first) < 2 or budget < 1 << 20:  # Threads would cost more than they save.
+        yield from (job() for job in itertools.chain(first, jobs))
+        return
+    count = min(_THREADS, pa.cpu_count())
+    with concurrent.futures.ThreadPoolExecutor(count) as threads:
+        started: collections.deque[Any] = collections.deque()
+        for job in itertools.chain(first, jobs):
+            started.append(threads.submit(job))
+            if len(started) > count:
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()
+
+
+def _jobs(
+    runs: Sequence[SortedRun], schema: pa.Schema, budget: int
+) -> Iterator[Callable[[], SortedRows]]:
+    """Yields the functions that make the results of `merge`, and may run at the same time."""
     for ids, shares in _windows(runs, 2 * budget):
         sizes, weights = np.zeros((2, len(ids)), np.int64)
         for share in shares:
@@ -232,16 +277,20 @@ def merge(runs: Sequence[Run], schema: pa.Schema, budget: int) -> Iterator[Piece
         for first, last in cuts(weights + INDEX_BYTES * sizes, budget):
             own = [share.within(first, last) for share in shares]
             own = [share for share in own if range(*share.rows)]
-            if not own:
-                yield Piece(
-                    ids[first:last], pa.RecordBatch.from_pylist([], schema), sizes[first:last]
-                )
-            elif last - first == 1 and weights[first] > budget:
+            if last - first == 1 and weights[first] > budget:
                 batches = (b for s in own for b in s.run.stream(*s.rows, budget))
                 for count, batch in enumerate(batches):
-                    yield Piece(ids[first:last], batch, np.array([len(batch)]), count > 0)
+                    size = np.array([len(batch)])
+                    yield functools.partial(SortedRows, ids[first:last], batch, size, count > 0)
             else:
-                yield Piece(ids[first:last], _interleave(own), sizes[first:last])
+                yield functools.partial(_gathered, ids[first:last], sizes[first:last], own, schema)
+
+
+def _gathered(
+    ids: pa.Array, sizes: np.ndarray, shares: list[_Share], schema: pa.Schema
+) -> SortedRows:
+    batch = _interleave(shares) if shares else pa.RecordBatch.from_pylist([], schema)
+    return SortedRows(ids, batch, sizes)
 
 
 def _interleave(shares: list[_Share]) -> pa.RecordBatch:

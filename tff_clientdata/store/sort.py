@@ -27,7 +27,7 @@ from tff_clientdata.store.writer import Writer
 Keyed = tuple[pa.Array, pa.RecordBatch]
 # Each piece of a merge visits every run, so merging any number at once would take quadratic time.
 _RUNS_AT_ONCE = 64
-# Joining a run's batches copies them, and the source needs room too.
+# Joining a run's batches copies them, and the source and the writer need room too.
 _RUNS_IN_MEMORY = 3
 # Reordering a piece copies it three times, beside the source and the run that it joins.
 _PIECES_IN_MEMORY = 32
@@ -200,6 +200,7 @@ def _gather(
                 overhead += keys.dictionary.nbytes
         else:
             extra = runs.INDEX_BYTES + keys.nbytes // len(keys)
+        extra //= 2  # The budget leaves room for a copy, and only the values are copied.
         for start, stop in weights.spans(0, len(batch), budget, extra):
             weight = weights.between(start, stop) + extra * (stop - start)
             if held and size + weight > budget:

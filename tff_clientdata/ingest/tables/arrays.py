@@ -26,7 +26,7 @@ def read(source: Mapping[Any, Any] | tuple[Any, ...], keep: Keep) -> Iterator[Ch
         shown = {name: size for size, name in {size: n for n, size in sizes.items()}.items()}
         raise InputError(f"The columns must have the same number of rows, but have {shown}.")
     span = Span(SOURCE, 0, max(sizes.values(), default=0))
-    yield Chunk(names, kept, [span], is_whole=True, like=like)
+    yield Chunk(names, kept, [span], like=like)
 
 
 def read_records(records: Sequence[Mapping[Any, Any]], keep: Keep) -> Iterator[Chunk]:

@@ -46,7 +46,6 @@ class Chunk:
         columns: The needed ones: Arrow arrays or `Ready`, perhaps nested in dicts and tuples.
         spans: Where the rows come from.
         is_open: Whether other rows may have other columns, as in JSON.
-        is_whole: Whether these are all of the rows.
         semicolons: Whether semicolons separate the cells, as they do where decimals have commas.
         like: The tuple that the columns came in, if they have positions and no names.
         images: The columns that hold image files, with their channels if those are declared.
@@ -56,7 +55,6 @@ class Chunk:
     columns: dict[str, Any]
     spans: Sequence[Span]
     is_open: bool = False
-    is_whole: bool = False
     semicolons: bool = False
     like: Any = None
     images: dict[str, int | None] = dataclasses.field(default_factory=dict)

@@ -39,8 +39,8 @@ class Keys:
         keys = scalars.plain(keys)
         keys = keys.storage if keys.type == CELLS else keys
         self._refuse(keys, keys.is_null(nan_is_null=True), _NO_ID)
-        if pa.types.is_integer(keys.type) and chunk.is_whole:
-            return keys  # They sort faster than text, but other chunks might hold text.
+        if pa.types.is_integer(keys.type):
+            return keys  # They sort faster than text.
         if pa.types.is_floating(keys.type):
             keys = self._from_floats(keys)
         try:
