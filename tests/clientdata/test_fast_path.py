@@ -15,7 +15,7 @@ import tensorflow as tf
 
 import tff_clientdata as cd
 from tests.contract.model import examples
-from tff_clientdata.tfdata import traces
+from tff_clientdata.tfdata.accel import traces
 
 RNG = np.random.default_rng(0)
 ARRAYS = collections.OrderedDict(y=np.arange(23), x=RNG.normal(size=(23, 40)).astype(np.float32))

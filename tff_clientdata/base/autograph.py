@@ -1,15 +1,18 @@
 """Keeping AutoGraph out of this library's code, without importing TensorFlow."""
 
-from typing import TypeVar
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
-_T = TypeVar("_T")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def unconverted(fn: _T) -> _T:
-    """Marks a function, or a class of callables, so that AutoGraph runs it as it is.
+def unconverted(fn: _Function) -> _Function:
+    """Makes AutoGraph run a function or a method as it is.
 
     Converting it and all that it calls would take a second. Unlike `tf.autograph`'s
     `do_not_convert`, this leaves AutoGraph on for users' functions that are traced within.
     """
-    fn.autograph_info__ = None  # type: ignore[attr-defined]
-    return fn
+    # AutoGraph never converts a callable that is written in C. A cache of size zero is such a
+    # callable: it only passes the call on, and it binds as a method.
+    return cast(_Function, functools.lru_cache(0)(fn))

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any
 
+from tff_clientdata.base.autograph import unconverted
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.lazy import tf
 
@@ -17,13 +18,12 @@ class Decoder(abc.ABC):
     Pass it to `ClientData.preprocess` or `Dataset.map`, or call it on records.
     """
 
-    autograph_info__ = None  # The mark of `do_not_convert`, set without importing TensorFlow.
-
     @property
     def trace_key(self) -> Hashable:
         """A value that is equal for decoders that trace to the same graph."""
         return type(self), tuple(vars(self).values())
 
+    @unconverted
     def __call__(self, serialized: Any) -> Any:
         """Decodes one record, a batch, or each element of a dataset, keeping their order.
 

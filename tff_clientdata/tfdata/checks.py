@@ -1,6 +1,7 @@
 """Checking a client's dataset against the declared spec, and learning a spec from clients."""
 
 import functools
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -9,12 +10,12 @@ import tensorflow as tf
 from tff_clientdata.base import nested
 from tff_clientdata.base.autograph import unconverted
 from tff_clientdata.base.errors import InputError, SpecMismatchError
-from tff_clientdata.tfdata.fast import FastDataset, wrap
-from tff_clientdata.tfdata.specs import Layout, layout_of
-from tff_clientdata.tfdata.traits import Traits
+from tff_clientdata.tfdata.dataset import ClientDataset
+from tff_clientdata.tfdata.gate import engine, wrap
+from tff_clientdata.tfdata.specs import SpecLayout, layout_of
 
 
-def checked(dataset: Any, declared: Layout, client_id: Any) -> FastDataset:
+def checked(dataset: Any, declared: SpecLayout, client_id: Any) -> ClientDataset:
     """Returns a client's dataset with the declared spec, after checking that its own fits that.
 
     While tracing, a size that is not known yet is checked when the examples are read.
@@ -23,7 +24,8 @@ def checked(dataset: Any, declared: Layout, client_id: Any) -> FastDataset:
         SpecMismatchError: If it does not fit, and the client is not known to be empty.
     """
     _check_is_dataset(dataset)
-    actual = dataset.layout if type(dataset) is FastDataset else layout_of(dataset.element_spec)
+    is_own = isinstance(dataset, ClientDataset)
+    actual = dataset.layout if is_own else layout_of(dataset.element_spec)
     if actual is not declared and _first_difference(actual, declared, True):
         if tf.executing_eagerly():
             if dataset.cardinality() == 0:  # An empty list has no dtype or shape of its own.
@@ -34,7 +36,7 @@ def checked(dataset: Any, declared: Layout, client_id: Any) -> FastDataset:
     return wrap(dataset, declared)
 
 
-def check_fits(actual: Layout, declared: Layout, client_id: Any) -> None:
+def check_fits(actual: SpecLayout, declared: SpecLayout, client_id: Any) -> None:
     """Raises `SpecMismatchError` unless a client's layout fits the declared one."""
     difference = _first_difference(actual, declared, True)
     if difference is None:
@@ -57,11 +59,11 @@ def _check_is_dataset(dataset: Any) -> None:
         )
 
 
-@unconverted
 class _ShapeCheck:
-    def __init__(self, declared: Layout) -> None:
+    def __init__(self, declared: SpecLayout) -> None:
         self._layout, self._spec = declared, declared.spec
 
+    @unconverted
     def __call__(self, *args: Any) -> Any:
         def check(spec: Any, value: Any) -> Any:
             return tf.ensure_shape(value, spec.shape) if isinstance(spec, tf.TensorSpec) else value
@@ -71,7 +73,9 @@ class _ShapeCheck:
 
 
 @functools.lru_cache(1024)
-def _first_difference(actual: Layout, declared: Layout, strict: bool) -> tuple[Any, ...] | None:
+def _first_difference(
+    actual: SpecLayout, declared: SpecLayout, strict: bool
+) -> tuple[Any, ...] | None:
     return next(_differences(actual.spec, declared.spec, (), strict), None)
 
 
@@ -101,27 +105,20 @@ def _fits(actual: Any, declared: Any, strict: bool) -> bool:
     return actual.dtype == declared.dtype and fits(declared.shape)
 
 
-def empty(layout: Layout) -> FastDataset:
+def empty(layout: SpecLayout) -> ClientDataset:
     """Returns a dataset of this layout with no elements."""
     types = layout.attributes["output_types"]
     variant = tf.raw_ops.TensorDataset(
         components=[
             tf.zeros([size or 0 for size in shape] if shape else [], dtype)
             if dtype != tf.variant
-            else _a_variant()
+            else tf.raw_ops.OptionalNone()
             for dtype, shape in zip(types, layout.attributes["output_shapes"], strict=True)
         ],
         output_shapes=[None] * len(types),
     )
-    return FastDataset(
-        tf.raw_ops.TakeDataset(input_dataset=variant, count=0, **layout.attributes),
-        layout,
-        Traits(0),
-    )
-
-
-def _a_variant() -> tf.Tensor:
-    return tf.raw_ops.OptionalNone()
+    variant = tf.raw_ops.TakeDataset(input_dataset=variant, count=0, **layout.attributes)
+    return engine().datasets.of_variant(variant, layout, work=0)
 
 
 def first_spec(datasets: Iterable[Any], then: Any = None) -> Any:
@@ -149,7 +146,14 @@ def size_of(dataset: Any) -> int:
     count = finite_cardinality(dataset)
     if count >= 0:
         return count
-    return sum(map(len, wrap(dataset).map(_true).batch(1 << 16)))
+    return sum(map(len, batches(wrap(dataset).map(_true), 1 << 16)))
+
+
+def batches(dataset: Any, size: int) -> ClientDataset:
+    """Returns a dataset in large batches, at a cost that does not depend on `size`."""
+    # The `take` keeps tf.data from fusing a `map` with the batch. The fused op does work for every
+    # place in a batch, filled or not.
+    return wrap(dataset).take(sys.maxsize).batch(size)
 
 
 def finite_cardinality(dataset: Any) -> int:

@@ -7,28 +7,29 @@ import tensorflow as tf
 
 from tff_clientdata.base import nested
 from tff_clientdata.base.autograph import unconverted
-from tff_clientdata.tfdata.fast import FastDataset, wrap
-from tff_clientdata.tfdata.specs import Layout, layout_of
+from tff_clientdata.tfdata.dataset import ClientDataset
+from tff_clientdata.tfdata.gate import wrap
+from tff_clientdata.tfdata.specs import SpecLayout, layout_of
 
 
-@unconverted
 class _Pick:
-    def __init__(self, keys: tuple[Any, ...], source: Layout, layout: Layout) -> None:
+    def __init__(self, keys: tuple[Any, ...], source: SpecLayout, layout: SpecLayout) -> None:
         self.trace_key = keys, layout
         self._keys, self._unpacked, self._layout = keys, type(source.spec) is tuple, layout
 
+    @unconverted
     def __call__(self, *args: Any) -> Any:
         example = args if self._unpacked else args[0]
         chosen = nested.rebuild(self._layout.spec, [example[key] for key in self._keys])
         return self._layout.flatten(chosen)
 
 
-def picked(dataset: FastDataset, keys: tuple[Any, ...], layout: Layout) -> FastDataset:
+def picked(dataset: ClientDataset, keys: tuple[Any, ...], layout: SpecLayout) -> ClientDataset:
     """Returns a dataset with only the features under `keys`."""
     return wrap(dataset.map(_Pick(keys, dataset.layout, layout)), layout)
 
 
-def _flat(dataset: FastDataset) -> FastDataset:
+def _flat(dataset: ClientDataset) -> ClientDataset:
     """Returns a dataset as tuples of its component tensors, which a `map` passes on as they are."""
     dtypes, shapes = dataset.layout.attributes.values()
     return wrap(dataset, layout_of(tuple(map(tf.TensorSpec, shapes, dtypes))))
@@ -42,7 +43,7 @@ def _second(_: Any, example: Any) -> Any:
     return example
 
 
-def masked(dataset: FastDataset, mask: tf.Tensor) -> FastDataset:
+def masked(dataset: ClientDataset, mask: tf.Tensor) -> ClientDataset:
     """Returns the examples of a dataset at which `mask` is true."""
     pairs = wrap(tf.data.Dataset.zip((tf.data.Dataset.from_tensor_slices(mask), _flat(dataset))))
     count = tf.math.count_nonzero(mask)
@@ -51,8 +52,8 @@ def masked(dataset: FastDataset, mask: tf.Tensor) -> FastDataset:
 
 
 def choose(
-    position: tf.Tensor, starts: Sequence[int], read: Callable[[int], Any], layout: Layout
-) -> FastDataset:
+    position: tf.Tensor, starts: Sequence[int], read: Callable[[int], Any], layout: SpecLayout
+) -> ClientDataset:
     """Returns `read(i)` for the `i` at which `starts[i] <= position < starts[i + 1]`."""
 
     def among(first: int, stop: int) -> tf.Tensor:
@@ -87,7 +88,7 @@ def _assert_equal(values: tf.Tensor, client: Any) -> Any:
     return tf.raw_ops.Assert(condition=equal, data=[message, client])
 
 
-def joined(datasets: Any, layout: Layout, client: Any = None) -> FastDataset:
+def joined(datasets: Any, layout: SpecLayout, client: Any = None) -> ClientDataset:
     """Zips a structure of datasets. Given their client's id, it fails if their lengths differ."""
     if client is None:
         return wrap(tf.data.Dataset.zip(datasets), layout)
@@ -109,6 +110,4 @@ def joined(datasets: Any, layout: Layout, client: Any = None) -> FastDataset:
         return tf.data.experimental.to_variant(wrap(named).filter(_end_together).map(_values))
 
     variant = tf.cond(tf.reduce_all(lengths >= 0), by_length, by_marking_ends)
-    result = wrap(tf.data.experimental.from_variant(variant, layout.spec), layout)
-    result._made_from = parts  # Which keep their functions and temporary files.
-    return result
+    return wrap(tf.data.experimental.from_variant(variant, layout.spec), layout).keeping(parts)

@@ -16,14 +16,14 @@ from tff_clientdata.store.decode import ColumnReader, Run
 from tff_clientdata.store.feature import Part
 from tff_clientdata.store.values import objects
 from tff_clientdata.tfdata import checks
-from tff_clientdata.tfdata.fast import FastDataset, from_components, wrap
-from tff_clientdata.tfdata.specs import Layout, layout_of
+from tff_clientdata.tfdata.dataset import ClientDataset
+from tff_clientdata.tfdata.gate import engine, wrap
+from tff_clientdata.tfdata.specs import SpecLayout, layout_of
 
 _CHUNK_BYTES = 16 << 20
 
 
-@unconverted
-class Decoder:
+class PartsDecoder:
     """Makes examples from their stored parts. It is also the function that `map` traces.
 
     Attributes:
@@ -31,7 +31,7 @@ class Decoder:
         sliced: The layout of a dataset of the parts.
     """
 
-    def __init__(self, features: tuple[Feature, ...], layout: Layout) -> None:
+    def __init__(self, features: tuple[Feature, ...], layout: SpecLayout) -> None:
         self._features, self.layout = features, layout
         self.trace_key = features, layout
         self.is_direct = all(feature.is_fixed and feature.kind == "dense" for feature in features)
@@ -43,17 +43,18 @@ class Decoder:
         tensors = [_component(*pair) for pair in zip(self.parts, runs, strict=True)]
         return [tensors[i] for i in self.layout.component_order] if self.is_direct else tensors
 
-    def decode(self, parts: FastDataset) -> FastDataset:
+    def decode(self, parts: ClientDataset) -> ClientDataset:
         """Returns the dataset of examples, given that of their parts."""
         return parts if self.is_direct else wrap(parts.map(self), self.layout)
 
+    @unconverted
     def __call__(self, *parts: tf.Tensor) -> Any:
         values = iter(parts)
         examples = [_example(f, [next(values) for _ in f.parts]) for f in self._features]
         return nested.pack(self.layout.spec, examples)
 
 
-decoder = functools.lru_cache(256)(Decoder)
+decoder = functools.lru_cache(256)(PartsDecoder)
 
 
 def _sliced_spec(part: Part) -> tf.TypeSpec:
@@ -97,16 +98,16 @@ def _example(feature: Feature, parts: list[tf.Tensor]) -> Any:
 
 
 def from_runs(
-    features: tuple[Feature, ...], layout: Layout, runs: Sequence[Run], count: float = math.inf
-) -> FastDataset:
+    features: tuple[Feature, ...], layout: SpecLayout, runs: Sequence[Run], count: float = math.inf
+) -> ClientDataset:
     """Returns the dataset of `count` examples, given each part of each feature."""
     made = decoder(features, layout)
-    return made.decode(from_components(made.components(runs), made.sliced, count))
+    return made.decode(engine().slices(made.components(runs), made.sliced, count))
 
 
 def from_batches(
-    features: tuple[Feature, ...], layout: Layout, batches: Iterable[pa.RecordBatch]
-) -> FastDataset:
+    features: tuple[Feature, ...], layout: SpecLayout, batches: Iterable[pa.RecordBatch]
+) -> ClientDataset:
     """Returns the dataset of the examples in batches of the store's layout."""
     listed = list(batches)
     batch = listed[0] if len(listed) == 1 else pa.concat_batches(listed)
@@ -122,7 +123,7 @@ def to_chunks(dataset: Any, element: Any) -> Iterator[Any]:
     chunks: Iterator[Any]
     if all(feature.is_fixed for feature in features):
         size = sum(math.prod(f.shape) * max(f.numpy_dtype.itemsize, 8) for f in features)
-        batches = wrap(dataset).batch(max(1, min(_CHUNK_BYTES // max(size, 1), 4096)))
+        batches = checks.batches(dataset, max(1, min(_CHUNK_BYTES // max(size, 1), 4096)))
         chunks = (nested.map_leaves(lambda _, t: t.numpy(), element, batch) for batch in batches)
     else:
         chunks = _chunks_of_examples(dataset, element)

@@ -8,10 +8,15 @@ import tensorflow as tf
 
 from tff_clientdata.files.temporary import TemporaryFolder
 from tff_clientdata.store.files import MappedFile
+from tff_clientdata.tfdata.gate import engine
 
 MAX_CONSTANT_BYTES = 8 << 10
 LINE = 64
 """The bytes that `windows` copies at a time."""
+_NOT_SAVEABLE = (
+    "This function reads temporary files of tff_clientdata, which go when this process ends. Call "
+    "save(path) on the ClientData, and trace the store that it returns."
+)
 
 
 def map_file(path: str, size: int, dtype: tf.DType, owner: Any) -> tf.Tensor:
@@ -20,22 +25,25 @@ def map_file(path: str, size: int, dtype: tf.DType, owner: Any) -> tf.Tensor:
     Callers keep it and its slices on the CPU, or a GPU would get a copy of the whole file. The
     functions being traced keep `owner`, the file's temporary folder if it has one, alive.
     """
-    tensor = tf.raw_ops.ImmutableConst(
-        dtype=dtype, shape=[size // dtype.size], memory_region_name=path
-    )
-    # Constant folding would copy the whole file into private memory. It leaves alone any op that
-    # has this private attribute, and an empty list has no other effect.
-    empty_list = tf.compat.v1.AttrValue(list=tf.compat.v1.AttrValue.ListValue())
-    tensor.op._set_attr("_scoped_allocator", empty_list)
-    keep_alive(tensor.graph, owner)
-    return tensor
+    vector = engine().map_file(path, size // dtype.size, dtype)
+    keep_alive(vector.graph, owner)
+    return vector
 
 
 def keep_alive(graph: Any, owner: Any) -> None:
-    """Makes a function being traced, and those that call it, keep a temporary folder alive."""
+    """Makes a function being traced, and those that call it, keep a temporary folder alive.
+
+    Such a function is refused by `tf.saved_model.save`, since the folder will be gone.
+    """
     while owner is not None and graph.building_function:
         graph._tff_clientdata_files = {owner, *getattr(graph, "_tff_clientdata_files", ())}
+        graph.mark_as_unsaveable(_NOT_SAVEABLE)
         graph = graph.outer_graph
+
+
+def folders_of(function: Any) -> set[Any]:
+    """Returns the temporary folders that a concrete function reads."""
+    return getattr(function.graph, "_tff_clientdata_files", set())
 
 
 def window(vector: tf.Tensor, start: Any, count: Any) -> tf.Tensor:

@@ -7,15 +7,13 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.framework import dataset_metadata_pb2
-from tensorflow.python.ops import gen_dataset_ops as ops
 
 from tff_clientdata.base import nested, seeds
-from tff_clientdata.tfdata import captures, checks, lean
-from tff_clientdata.tfdata.fast import FastDataset
-from tff_clientdata.tfdata.iterator import OTHER_POOL
-from tff_clientdata.tfdata.specs import Layout, layout_of
-from tff_clientdata.tfdata.traits import Traits
+from tff_clientdata.tfdata import captures, checks, mapped
+from tff_clientdata.tfdata.dataset import OTHER_POOL, ClientDataset, Pool, pooled_graphs
+from tff_clientdata.tfdata.engine import Engine
+from tff_clientdata.tfdata.gate import engine
+from tff_clientdata.tfdata.specs import SpecLayout, layout_of
 
 _STEP = layout_of(tf.TensorSpec([], tf.variant))
 _Policy = tf.data.experimental.AutoShardPolicy
@@ -23,9 +21,10 @@ _variant = tf.data.experimental.to_variant
 # Hosts whose orders differ must not shard them, so such a dataset asks to be sharded by file. On
 # several hosts that fails at the op that makes the order, and the error quotes the op's name.
 _ADVICE = b"on_several_hosts_give_create_tf_dataset_from_all_clients_a_seed_or_num_shards"
+_NAMED_BY_ADVICE = bytes([10, len(_ADVICE)]) + _ADVICE  # A dataset op's `metadata` message.
 
 
-def pooled(data: Any, seed: seeds.LegacySeed, is_shard: bool = False) -> FastDataset:
+def pooled(data: Any, seed: seeds.LegacySeed, is_shard: bool = False) -> ClientDataset:
     """Returns every client's examples, client by client, in the order that `seed` gives.
 
     Args:
@@ -38,7 +37,7 @@ def pooled(data: Any, seed: seeds.LegacySeed, is_shard: bool = False) -> FastDat
     # back, and a tag, so that a restore against other data or another seed fails.
     tag = seeds.derive(data._content_hash, str(np.asarray(seed).tolist())) >> 65
 
-    def make() -> FastDataset:
+    def make() -> ClientDataset:
         if seed is None:
             source = tf.data.Dataset.range(count)
         else:
@@ -59,8 +58,15 @@ def pooled(data: Any, seed: seeds.LegacySeed, is_shard: bool = False) -> FastDat
         dataset = dataset.with_options(options)
     # Slicing a store gains nothing from tf.data's rewrites and threads, however long it goes on.
     is_cheap = data._is_static and all(f.kind != "image" for f in nested.leaves(data._feature_tree))
-    traits = Traits(0 if is_cheap else math.inf, pool=tag, is_local=is_local)
-    return FastDataset(dataset._variant_tensor, data._spec_layout, traits, dataset)
+    work = 0 if is_cheap else math.inf
+    result = engine().datasets.of_variant(_variant(dataset), data._spec_layout, dataset, work)
+
+    def as_long() -> Any:
+        total = data._known_total
+        return None if total is None else tf.data.Dataset.range(total)
+
+    result.pool = Pool(tag, is_local, as_long)
+    return result
 
 
 class PoolReader:
@@ -89,40 +95,51 @@ class PoolReader:
 
         def client(position: tf.Tensor) -> tf.Tensor:
             graph = tf.compat.v1.get_default_graph()
-            graph._reads_datasets_once = True  # See `FastDataset.shuffle`.
+            pooled_graphs.add(graph)
             dataset = pending[0]._graph_at(position)
             self.shuffles_unseeded = _shuffles_unseeded(graph)
             return _variant(dataset)
 
         position = tf.TensorSpec([None] if self.steps else [], tf.int64)
-        self.function = lean.traced(read, position, *[tf.TensorSpec([], tf.int64)] * 2)
+        tags = [tf.TensorSpec([], tf.int64)] * 2
+        self._functions = [engine().function(read, position, *tags, is_light=bool(self.steps))]
         pending.clear()
         if self.steps:
-            self.function = lean.single_device(self.function)
-            self._read = lean.single_device(lean.traced(self.steps.read, _STEP.spec))
+            self._functions.append(engine().function(self.steps.read, _STEP.spec, is_light=True))
 
-    def __call__(self, positions: tf.Tensor, tag: tf.Tensor) -> FastDataset:
+    def __call__(self, positions: tf.Tensor, tag: tf.Tensor) -> ClientDataset:
+        for folder in set().union(*map(mapped.folders_of, self._functions)):
+            mapped.keep_alive(tf.compat.v1.get_default_graph(), folder)
+        of_variant = engine().datasets.of_variant
         if not self.steps:
-            arguments = [tag, *self.function.captured_inputs]
-            variant = ops.flat_map_dataset(
-                positions, arguments, self.function, **self._layout.attributes
+            (read_client,) = self._functions
+            variant = tf.raw_ops.FlatMapDataset(
+                input_dataset=positions,
+                other_arguments=[tag, *read_client.captured_inputs],
+                f=read_client,
+                **self._layout.attributes,
             )
-            return FastDataset(variant, self._layout, Traits(), None, self)
-        decoder = self.steps.graph.decoder
-        steps = _rows_of(self.function, positions, [tag], _STEP)
-        parts = _rows_of(self._read, steps, [], decoder.sliced, self.steps.are_many)
-        return decoder.decode(FastDataset(parts, decoder.sliced, Traits(), None, self))
+            return of_variant(variant, self._layout).keeping(self)
+        (plan, read_step), decoder = self._functions, self.steps.graph.decoder
+        steps = _rows_of(plan, positions, [tag], _STEP)
+        parts = _rows_of(read_step, steps, [], decoder.sliced, self.steps.are_many)
+        return decoder.decode(of_variant(parts, decoder.sliced).keeping(self))
 
 
 def _rows_of(
-    function: Any, source: tf.Tensor, arguments: list[Any], layout: Layout, ahead: bool = False
+    function: Any, source: tf.Tensor, arguments: list[Any], layout: SpecLayout, ahead: bool = False
 ) -> tf.Tensor:
     """Returns `source.map(function).unbatch()`, which costs less than a dataset for each call."""
+    calls = ("Case", "If", "While", "Call")
     whole = {
+        "input_dataset": source,
+        "other_arguments": arguments,
         "f": function,
         # Running inline is faster, but the op that picks among shards waits for the thread pool,
         # which deadlocks once inline calls occupy all of it.
-        "use_inter_op_parallelism": bool(function.graph._functions),
+        "use_inter_op_parallelism": any(
+            op.type.endswith(calls) for op in function.graph.get_operations()
+        ),
         "preserve_cardinality": True,
         "output_types": layout.attributes["output_types"],
         "output_shapes": [
@@ -131,9 +148,11 @@ def _rows_of(
         ],
     }
     if ahead:
-        results = ops.parallel_map_dataset_v2(source, arguments, 2, deterministic="true", **whole)
+        results = tf.raw_ops.ParallelMapDatasetV2(
+            num_parallel_calls=2, deterministic="true", **whole
+        )
     else:
-        results = ops.map_dataset(source, arguments, **whole)
+        results = tf.raw_ops.MapDataset(**whole)
     return tf.raw_ops.UnbatchDataset(input_dataset=results, **layout.attributes)
 
 
@@ -141,22 +160,24 @@ def _tagged_positions(indices: Any, tag: int, count: int, permute: bool) -> Any:
     """Returns (position, tag) pairs, from a scan whose state holds the tag and the order's key."""
     # `index_shuffle` repeats an item if the largest is a power of two: one more is permuted then.
     largest = count if (count - 1).bit_count() == 1 else count - 1
-    state = np.array([tag, count, largest, secrets.randbits(31), secrets.randbits(31)], np.int64)
+    # A seeded order has no key, so that its graph, which names a snapshot, is the same each time.
+    key = [secrets.randbits(31) if permute else 0 for _ in range(2)]
+    state = np.array([tag, count, largest, *key], np.int64)
     # `Dataset.scan` would trace the step each time, and TensorFlow never frees that trace.
     return tf.raw_ops.ScanDataset(
-        input_dataset=indices._variant_tensor,
+        input_dataset=_variant(indices),
         initial_state=[state],
         other_arguments=[],
-        f=_step(permute, indices.element_spec),
+        f=_step(engine(), permute, indices.element_spec),
         output_types=[tf.int64] * 2,
         output_shapes=[indices.element_spec.shape, []],
         preserve_cardinality=True,
-        metadata=dataset_metadata_pb2.Metadata(name=_ADVICE).SerializeToString(),
+        metadata=_NAMED_BY_ADVICE,
     )
 
 
 @functools.cache
-def _step(permute: bool, spec: tf.TensorSpec) -> Any:
+def _step(tracer: Engine, permute: bool, spec: tf.TensorSpec) -> Any:
     def step(state: tf.Tensor, index: tf.Tensor) -> Any:
         tag, count, largest = tf.unstack(state[:3])
         if permute:
@@ -167,8 +188,7 @@ def _step(permute: bool, spec: tf.TensorSpec) -> Any:
             index = tf.where(tf.equal(item, count), spare, item)
         return state, tf.cast(index, tf.int64), tag
 
-    function = tf.function(step, autograph=False, experimental_attributes=lean.SINGLE_DEVICE)
-    return function.get_concrete_function(tf.TensorSpec([5], tf.int64), spec)
+    return tracer.function(step, tf.TensorSpec([5], tf.int64), spec, is_light=True)
 
 
 def _shuffles_unseeded(graph: tf.Graph) -> bool:

@@ -2,106 +2,101 @@
 
 import collections
 import functools
-import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.data.util import nest, structure
 
 from tff_clientdata.base import nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.store import Feature
 
 _MAX_LAYOUTS = 1024
-_NARROW = 256
-_layouts: dict[Hashable, "Layout"] = {}
+_ATTRIBUTES = ("output_types", "output_shapes")
+_USUAL_SPECS = (tf.TensorSpec, tf.RaggedTensorSpec, tf.SparseTensorSpec, tf.OptionalSpec)
+_USUAL_CLASSES = (dict, collections.OrderedDict, tuple, tf.data.DatasetSpec, *_USUAL_SPECS)
+_layouts: dict[Hashable, "SpecLayout"] = {}
 
 
-class Layout:
-    """An element spec, with the op attributes that datasets of it need. Get one by `layout_of`."""
+class SpecLayout:
+    """An element spec, and how a dataset lays it out as component tensors. See `layout_of`.
+
+    Attributes:
+        attributes: The `output_types` and `output_shapes` that dataset ops need.
+    """
 
     def __init__(self, spec: Any) -> None:
-        self._spec = nested.map_leaves(lambda leaf: leaf, spec) if _is_plain(spec) else spec
-        self.attributes = {
-            "output_types": structure.get_flat_tensor_types(spec),
-            "output_shapes": structure.get_flat_tensor_shapes(spec),
-        }
+        self._spec = tf.nest.map_structure(lambda leaf: leaf, spec)
+        self.attributes = dict(zip(_ATTRIBUTES, _components(spec), strict=True))
 
     @property
     def spec(self) -> Any:
         """The spec, in containers that the caller may change."""
-        return nest.map_structure(lambda leaf: leaf, self._spec)
+        return tf.nest.map_structure(lambda leaf: leaf, self._spec)
 
-    @functools.cached_property
-    def unflatten(self) -> Callable[[Sequence[Any]], Any]:
-        """Makes an element from a dataset's component tensors."""
-        leaves = nested.leaves(self._spec)
-        if not _is_plain(self._spec) or any(type(leaf) is not tf.TensorSpec for leaf in leaves):
-            return functools.partial(structure.from_compatible_tensor_list, self._spec)
-        pack = nested.packer(self._spec)
-        order = sorted(range(len(leaves)), key=self.component_order.__getitem__)
-        return lambda tensors: pack(map(tensors.__getitem__, order))
+    def flatten(self, element: Any) -> tuple[Any, ...]:
+        """Returns an element's leaves in a dataset's order, for a `map` to be declared as this."""
 
-    def flatten(self, element: Any) -> tuple[tf.Tensor, ...]:
-        """Returns an element's component tensors, for a `map` whose result is declared as this.
+        def held(spec: tf.TypeSpec, leaf: Any) -> Any:
+            # A function gets a ragged tensor of ragged rank 0 as a dense one.
+            if isinstance(spec, tf.RaggedTensorSpec) and not spec.ragged_rank:
+                return tf.raw_ops.RaggedTensorToVariant(
+                    rt_nested_splits=[], rt_dense_values=leaf, batched_input=False
+                )
+            return leaf
 
-        Returning the element itself would turn a ragged feature of ragged rank 0 into a dense one.
-        """
-        return tuple(structure.to_tensor_list(self._spec, element))
+        return tuple(map(held, tf.nest.flatten(self._spec), tf.nest.flatten(element)))
 
     @functools.cached_property
     def component_order(self) -> list[int]:
         """For each component of a dataset, which sorts dict keys, its place among the leaves."""
-        return nest.flatten(nested.pack(self._spec, range(len(nested.leaves(self._spec)))))
+        return tf.nest.flatten(nested.pack(self._spec, range(len(nested.leaves(self._spec)))))
 
     @functools.cached_property
-    def is_narrow(self) -> bool:
-        """Whether an element is a few numbers, or a batch of such."""
-        total = 0.0
-        for dtype, shape in zip(*self.attributes.values(), strict=True):
-            sizes = shape[1:] if shape.rank and shape[0] is None else shape
-            is_known = sizes.is_fully_defined() and dtype not in (tf.string, tf.variant)
-            total += sizes.num_elements() if is_known else math.inf
-        return total <= _NARROW
-
-    @functools.cache  # noqa: B019  There are few layouts, and they are kept anyway.
-    def batched(self, size: int | None) -> "Layout":
-        """Returns the layout of batches of these elements."""
-        return layout_of(nest.map_structure(lambda leaf: leaf._batch(size), self._spec))
+    def classes(self) -> tuple[type, ...]:
+        """The classes in an element that may be a user's, such as named tuples."""
+        return tuple(dict.fromkeys(_classes(self._spec)))
 
 
-def _is_plain(spec: Any) -> bool:
-    pairs = nested.children(spec)
-    if pairs is None:
-        return True
-    known = type(spec) in (dict, collections.OrderedDict, tuple) or nested.is_namedtuple(spec)
-    return known and all(_is_plain(child) for _, child in pairs)
+def _components(spec: Any) -> tuple[list[tf.DType], list[tf.TensorShape]]:
+    leaves = tf.nest.flatten(spec)
+    if all(type(leaf) is tf.TensorSpec for leaf in leaves):
+        return [leaf.dtype for leaf in leaves], [leaf.shape for leaf in leaves]
+    with tf.Graph().as_default():  # Only an op on such a dataset tells how it holds other kinds.
+        dataset = tf.data.experimental.from_variant(tf.raw_ops.OptionalNone(), spec).take(0)
+        dtypes, shapes = map(tf.data.experimental.to_variant(dataset).op.get_attr, _ATTRIBUTES)
+    return dtypes, list(map(tf.TensorShape, shapes))
+
+
+def _classes(spec: Any) -> list[type]:
+    own = [] if type(spec) in _USUAL_CLASSES else [type(spec)]
+    return own + [cls for _, child in nested.children(spec) or () for cls in _classes(child)]
 
 
 def _key(spec: Any) -> Any:
     if type(spec) is tf.TensorSpec:
-        return spec._dtype._type_enum, spec._shape._dims, spec._name
+        shape = spec.shape
+        return spec.dtype.as_datatype_enum, shape.rank and (*shape.as_list(),), spec.name
     pairs = nested.children(spec)
     if pairs is None:
         return type(spec), repr(spec)
     return type(spec), *[(key, _key(child)) for key, child in pairs]
 
 
-def layout_of(spec: Any) -> Layout:
+def layout_of(spec: Any) -> SpecLayout:
     """Returns the layout of a spec: the same object for equal specs, so that it can be a key."""
     key = _key(spec)
     layout = _layouts.get(key)
     if layout is None:
-        if not all(isinstance(leaf, tf.TypeSpec) for leaf in nest.flatten(spec)):
+        has_list = any(isinstance(leaf, list) for leaf in nested.leaves(spec))
+        if has_list or not all(isinstance(leaf, tf.TypeSpec) for leaf in tf.nest.flatten(spec)):
             raise TypeError(
                 "element_type_structure must be dicts and tuples of tf.TensorSpec, as a dataset's "
                 f"element_spec is, not {spec!r}."
             )
         if len(_layouts) >= _MAX_LAYOUTS:
             _layouts.clear()
-            Layout.batched.cache_clear()
-        layout = _layouts[key] = Layout(spec)
+        layout = _layouts[key] = SpecLayout(spec)
     return layout
 
 

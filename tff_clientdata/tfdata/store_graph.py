@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.ops import gen_dataset_ops as ops
 
 from tff_clientdata.store import Store
 from tff_clientdata.store.decode import Run
 from tff_clientdata.store.feature import Part, numpy_dtype
-from tff_clientdata.tfdata import convert, lean, mapped
-from tff_clientdata.tfdata.fast import FastDataset
-from tff_clientdata.tfdata.specs import Layout
-from tff_clientdata.tfdata.traits import Traits
+from tff_clientdata.tfdata import convert, mapped
+from tff_clientdata.tfdata.dataset import ClientDataset
+from tff_clientdata.tfdata.gate import engine
+from tff_clientdata.tfdata.specs import SpecLayout
 
 # A temporary store this small goes into the graph, which then needs no file.
 _MAX_EMBEDDED_BYTES = 64 << 10
+_variant = tf.data.experimental.to_variant
 
 
 class StoreGraph:
@@ -33,7 +33,7 @@ class StoreGraph:
         first_buffers: For each of those parts, the number of its first buffer in a block.
     """
 
-    def __init__(self, store: Store, columns: tuple[int, ...], layout: Layout) -> None:
+    def __init__(self, store: Store, columns: tuple[int, ...], layout: SpecLayout) -> None:
         store.make_all_ready()
         self.store, self._layout = store, layout
         self._features = tuple(store.features[column] for column in columns)
@@ -58,7 +58,7 @@ class StoreGraph:
             )
         ]
 
-    def dataset(self, position: tf.Tensor) -> FastDataset:
+    def dataset(self, position: tf.Tensor) -> ClientDataset:
         """Returns the dataset of the client at a position."""
         with tf.device("/CPU:0"):
             start, size = self.rows_of(position)
@@ -118,24 +118,26 @@ class StoreGraph:
             for number in range(len(self.store.manifest.shards))
         ]
 
-    def _in_pieces(self, start: tf.Tensor, size: tf.Tensor) -> FastDataset:
+    def _in_pieces(self, start: tf.Tensor, size: tf.Tensor) -> ClientDataset:
         """Reads a piece at a time, so that memory stays bounded."""
         _, starts, sizes = self.spans(start[None], size[None])
         _, starts, sizes = cut(starts, sizes, tf.ones_like(sizes) * self.store.piece_rows)
-        pieces = tf.data.Dataset.from_tensor_slices((starts, sizes))._variant_tensor
+        pieces = _variant(tf.data.Dataset.from_tensor_slices((starts, sizes)))
         sliced = self.decoder.sliced
         mapped.keep_alive(pieces.graph, self.store.temporary)
-        variant = ops.flat_map_dataset(pieces, [], self._read_piece, **sliced.attributes)
-        parts = FastDataset(variant, sliced, Traits())
+        variant = tf.raw_ops.FlatMapDataset(
+            input_dataset=pieces, other_arguments=[], f=self._read_piece, **sliced.attributes
+        )
+        parts = engine().datasets.of_variant(variant, sliced)
         return self.decoder.decode(parts.apply(tf.data.experimental.assert_cardinality(size)))
 
     @functools.cached_property
     def _read_piece(self) -> Any:
         def read(start: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
             components = self.decoder.components(self.runs(start, size))
-            return convert.from_components(components, self.decoder.sliced, 0)._variant_tensor
+            return _variant(engine().slices(components, self.decoder.sliced, 0))
 
-        return lean.single_device(lean.traced(read, *[tf.TensorSpec([], tf.int64)] * 2))
+        return engine().function(read, *[tf.TensorSpec([], tf.int64)] * 2, is_light=True)
 
     def _block_of(self, rows: tf.Tensor) -> tf.Tensor:
         after = tf.searchsorted(self._bounds.whole(), rows, "right", tf.int64)

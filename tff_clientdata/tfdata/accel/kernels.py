@@ -11,14 +11,16 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
 
-from tff_clientdata.tfdata.specs import Layout
+from tff_clientdata.tfdata.specs import SpecLayout
 
 _USES_BEFORE_TRACING = 2
 _INLINE = ("executor_type", "SINGLE_THREADED_EXECUTOR")  # Saves a hop to another thread.
 
 
 class _Kernel:
-    def __init__(self, op: Callable[..., tf.Tensor], layout: Layout, *attributes: Hashable) -> None:
+    def __init__(
+        self, op: Callable[..., tf.Tensor], layout: SpecLayout, *attributes: Hashable
+    ) -> None:
         self._op, self._layout, self._attributes = op, layout, attributes
         self._uses = 0
         self._function: Any = None
@@ -45,7 +47,7 @@ _kernel = functools.lru_cache(256)(_Kernel)
 
 
 def run(
-    op: Callable[..., tf.Tensor], layout: Layout, inputs: list[tf.Tensor], *attributes: Hashable
+    op: Callable[..., tf.Tensor], layout: SpecLayout, inputs: list[tf.Tensor], *attributes: Hashable
 ) -> tf.Tensor:
     """Returns `op(*inputs, *attributes, output_types=..., output_shapes=...)`."""
     if tf.executing_eagerly():

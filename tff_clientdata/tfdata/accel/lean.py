@@ -15,8 +15,6 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.grappler import tf_optimizer
 
-from tff_clientdata.base.autograph import unconverted
-
 _COMMUTATIVE = frozenset(["AddV2", "Mul", "Maximum", "Minimum", "SquaredDifference"])
 _ARITHMETIC = _COMMUTATIVE | frozenset(
     """Sub RealDiv Div DivNoNan Neg Abs Sign Square Sqrt Rsqrt Reciprocal Exp Log Log1p Pow Floor
@@ -35,7 +33,8 @@ CHEAP = _ARITHMETIC | frozenset(
     LookupTableFindV2 RaggedTensorFromVariant RaggedTensorToVariant RaggedTensorToTensor
     SerializeSparse DeserializeSparse SparseToDense""".split()  # noqa: SIM905
 )
-SINGLE_DEVICE = {"experimental_ints_on_device": True}
+# These ops call back into the Python function that was traced, with that call's variables.
+CALLBACKS = frozenset(["PyFunc", "PyFuncStateless", "EagerPyFunc"])
 
 
 def all_nodes(function: Any) -> list[Any]:
@@ -70,16 +69,9 @@ def lean(function: Any) -> Any:
     return single_device(function)
 
 
-def traced(fn: Any, *specs: tf.TensorSpec) -> Any:
-    """Returns a function of this library's as a concrete one, for a dataset op to call."""
-    call = unconverted(lambda *arguments: fn(*arguments))
-    function = tf.function(call, experimental_attributes={"_tf_data_function": True})
-    return function.get_concrete_function(*specs)
-
-
 def single_device(function: Any) -> Any:
     """Returns the same concrete function, marked to skip Grappler."""
-    attributes = dict(SINGLE_DEVICE)
+    attributes = {"experimental_ints_on_device": True}
     # That makes an int32 output a `_DeviceRetval`, and tf.data's rewrites then mistake the function
     # for a pipeline and fail. They leave alone a function without this mark.
     if all(output.dtype != tf.int32 for output in function.graph.outputs):

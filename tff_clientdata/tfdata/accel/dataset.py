@@ -1,0 +1,266 @@
+"""A `tf.data.Dataset` that costs little to make and to start, with the results of a plain one.
+
+Its steps reuse their functions' traces. Iterating a small, cheap pipeline skips tf.data's graph
+rewrites and autotuning, which cost more than the whole read. The options that do so are added
+last, so that a larger pipeline made from it is tuned as usual.
+"""
+
+import functools
+import math
+import sys
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.data.ops import debug_mode
+from tensorflow.python.data.util import nest
+from tensorflow.python.eager import context
+from tensorflow.python.ops import gen_dataset_ops as ops
+
+from tff_clientdata.tfdata.accel import kernels, traces
+from tff_clientdata.tfdata.accel.iterator import FastIterator
+from tff_clientdata.tfdata.accel.traits import Traits, is_narrow, traits_of
+from tff_clientdata.tfdata.dataset import ClientDataset, shuffle_seeds
+from tff_clientdata.tfdata.specs import SpecLayout, layout_of
+
+# A pipeline that handles more examples than this gains from tf.data's rewrites and threads,
+# unless they are so narrow that watching each one costs more than handling it.
+_SMALL = 4096
+_MAX_BUFFER = 1 << 30
+_INTO_A_FUNCTION = tf.data.DatasetSpec._to_components.__code__
+_BOOL = layout_of(tf.TensorSpec([], tf.bool))
+_NO_OPTIONS = tf.data.Options()
+_NO_OPTIONS._set_mutable(False)
+
+
+def _untuned_options() -> bytes:
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    return options._to_proto().SerializeToString()
+
+
+_UNTUNED = _untuned_options()
+
+
+class FastDataset(ClientDataset):
+    """The accelerator's dataset.
+
+    Attributes:
+        traits: What decides how its iterator is made.
+    """
+
+    _inside_step: Any = None
+    """While TensorFlow adds a step that maps a function of its own, that step and its arguments."""
+    _shuffle: tuple[list[tf.Tensor], bool] | None = None
+    """If this is a shuffle, the inputs of its op and whether it reshuffles."""
+
+    def __init__(
+        self,
+        variant: tf.Tensor,
+        layout: SpecLayout,
+        traits: Traits,
+        source: Any = None,
+        trace: Any = None,
+    ) -> None:
+        # The base class's constructor, without its costly merge of options.
+        self._variant_tensor_attr = variant
+        self._graph_attr = tf.compat.v1.get_default_graph()
+        self._options_attr = _NO_OPTIONS if source is None else source._options_attr
+        self.layout, self.traits = layout, traits
+        self._source, self._trace = source, trace
+
+    @classmethod
+    def of_variant(
+        cls, variant: tf.Tensor, layout: SpecLayout, source: Any = None, work: float | None = None
+    ) -> "FastDataset":
+        if work is not None:
+            return cls(variant, layout, Traits(work), source)
+        return cls(variant, layout, Traits() if source is None else traits_of(source), source)
+
+    def _inputs(self) -> list[Any]:
+        return [] if self._source is None else [self._source]
+
+    def _functions(self) -> list[Any]:
+        return [self._trace] if self._trace else []
+
+    @functools.cached_property
+    def element_spec(self) -> Any:
+        return self.layout.spec
+
+    @functools.cached_property
+    def finished_variant(self) -> tf.Tensor:
+        """The dataset as it is best read, when no step will be added."""
+        variant = self._variant_tensor_attr
+        if self.traits.work > (sys.maxsize if self.traits.is_narrow else _SMALL):
+            return variant
+        return kernels.run(ops.options_dataset, self.layout, [variant], _UNTUNED)
+
+    @property
+    def _variant_tensor(self) -> tf.Tensor:
+        # TensorFlow reads this both to add a step and to pass the dataset to a `tf.function`, and
+        # only the caller tells which.
+        if sys._getframe(1).f_code is _INTO_A_FUNCTION and tf.executing_eagerly():
+            return self.finished_variant
+        return self._variant_tensor_attr
+
+    def _new_iterator(self) -> Any:
+        if not tf.executing_eagerly() or debug_mode.DEBUG_MODE or context.is_async():
+            return super()._new_iterator()
+        return FastIterator(self)
+
+    def _run_step(self, step: str, /, *args: Any, **kwargs: Any) -> Any:
+        if step in ("unbatch", "ragged_batch") and self._inside_step is None:
+            marked = FastDataset(self._variant_tensor_attr, self.layout, self.traits, self)
+            marked._inside_step = step, args, kwargs
+            return marked._run_step(step, *args, **kwargs)
+        fast = None if debug_mode.DEBUG_MODE else getattr(self, f"_fast_{step}", None)
+        result = fast(*args, **kwargs) if fast else None
+        return super()._run_step(step, *args, **kwargs) if result is None else result
+
+    # Each of these adds the step that it is named after, or returns `None` to leave unusual
+    # arguments to TensorFlow.
+
+    def _fast_map(
+        self, map_func: Any, num_parallel_calls: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        parallel = num_parallel_calls is not None
+        if args or kwargs.keys() - ({"deterministic"} if parallel else set()):
+            return None
+        trace = traces.trace(map_func, "Dataset.map()", self.layout, self._inside_step)
+        if not parallel:
+            return self._through(trace, _map, trace.layout, (), not trace.runs_inline)
+        ordered = {None: "default", True: "true", False: "false"}[kwargs.get("deterministic")]
+        return self._through(
+            trace, _parallel_map, trace.layout, [_int64(num_parallel_calls)], ordered
+        )
+
+    def _fast_filter(self, predicate: Any, name: str | None = None) -> Any:
+        trace = None if name else traces.trace(predicate, "Dataset.filter()", self.layout)
+        if trace is None or trace.layout is not _BOOL:
+            return None
+        return self._through(trace, _filter, self.layout)
+
+    def _fast_flat_map(self, map_func: Any, name: str | None = None) -> Any:
+        trace = None if name else traces.trace(map_func, "Dataset.flat_map()", self.layout)
+        if trace is None or not isinstance(inner := trace.layout.spec, tf.data.DatasetSpec):
+            return None
+        result = self._through(trace, _flat_map, layout_of(inner.element_spec))
+        result.traits = Traits()  # Nothing is known of the datasets that the function returns.
+        return result
+
+    def _fast_batch(
+        self, batch_size: Any, drop_remainder: Any = False, *args: Any, **kwargs: Any
+    ) -> Any:
+        if args or kwargs or type(batch_size) is not int or type(drop_remainder) is not bool:
+            return None
+        layout = _batched(self.layout, batch_size if drop_remainder else None)
+        variant = kernels.run(
+            ops.batch_dataset_v2,
+            layout,
+            [self._variant_tensor_attr, _int64(batch_size), tf.convert_to_tensor(drop_remainder)],
+        )
+        return FastDataset(variant, layout, self.traits._replace(ends_in_shuffle=False), self)
+
+    def _fast_take(self, count: Any, name: str | None = None) -> Any:
+        if name:
+            return None
+        inputs = [self._variant_tensor_attr, _int64(count)]
+        variant = kernels.run(ops.take_dataset, self.layout, inputs)
+        return FastDataset(variant, self.layout, self.traits, self)
+
+    def _fast_shuffle(
+        self,
+        buffer_size: Any,
+        seed: Any = None,
+        reshuffle_each_iteration: Any = True,
+        name: Any = None,
+    ) -> Any:
+        is_usual = type(buffer_size) is int and buffer_size <= _MAX_BUFFER and name is None
+        if not is_usual or type(reshuffle_each_iteration) is not bool or not tf.executing_eagerly():
+            return None
+        seeds = shuffle_seeds(seed)
+        generator, deleter = ops.anonymous_seed_generator(*seeds, reshuffle_each_iteration)
+        inputs = [self._variant_tensor_attr, _int64(buffer_size), *seeds, generator]
+        variant = kernels.run(_shuffle, self.layout, inputs, reshuffle_each_iteration)
+        result = FastDataset(variant, self.layout, self.traits._replace(ends_in_shuffle=True), self)
+        result._shuffle = inputs, reshuffle_each_iteration
+        return result.keeping(deleter)
+
+    def _fast_repeat(self, count: Any = None, name: Any = None) -> Any:
+        """Does the two rewrites of tf.data's that affect a shuffle's order."""
+        if type(count) is not int or name is not None or not tf.executing_eagerly():
+            return None
+        if count == 1:
+            return self
+        if count < 1 or not self._shuffle:
+            return None
+        (*inputs, generator), reshuffles = self._shuffle
+        inputs += [_int64(count), generator]
+        variant = kernels.run(_shuffle_and_repeat, self.layout, inputs, reshuffles)
+        traits = self.traits._replace(work=self.traits.work * count)
+        return FastDataset(variant, self.layout, traits, self)
+
+    def _through(
+        self, trace: traces.Trace, op: Any, layout: SpecLayout, inputs: Any = (), *attributes: Any
+    ) -> "FastDataset":
+        inputs = [self._variant_tensor_attr, *inputs]
+        if trace.is_reused and not trace.function.captured_inputs:
+            variant = kernels.run(op, layout, inputs, trace.function, *attributes)
+        else:
+            variant = op(*inputs, trace.function, *attributes, **layout.attributes)
+        traits = self.traits if trace.is_cheap else self.traits._replace(work=math.inf)
+        traits = traits._replace(is_narrow=traits.is_narrow and is_narrow(layout))
+        return FastDataset(variant, layout, traits, self, trace)
+
+
+@functools.lru_cache(1024)
+def _batched(layout: SpecLayout, size: int | None) -> SpecLayout:
+    return layout_of(nest.map_structure(lambda leaf: leaf._batch(size), layout.spec))
+
+
+def _int64(value: Any) -> tf.Tensor:
+    return tf.convert_to_tensor(value, tf.int64)
+
+
+# These take their inputs and then their attributes, as `kernels.run` gives them.
+
+
+def _map(source: tf.Tensor, fn: Any, threads: bool, **layout: Any) -> tf.Tensor:
+    return ops.map_dataset(
+        source,
+        fn.captured_inputs,
+        fn,
+        use_inter_op_parallelism=threads,
+        preserve_cardinality=True,
+        **layout,
+    )
+
+
+def _parallel_map(source: tf.Tensor, calls: tf.Tensor, fn: Any, ordered: str, **layout: Any) -> Any:
+    return ops.parallel_map_dataset_v2(
+        source,
+        fn.captured_inputs,
+        calls,
+        fn,
+        deterministic=ordered,
+        preserve_cardinality=True,
+        **layout,
+    )
+
+
+def _filter(source: tf.Tensor, fn: Any, **layout: Any) -> tf.Tensor:
+    return ops.filter_dataset(source, fn.captured_inputs, fn, **layout)
+
+
+def _flat_map(source: tf.Tensor, fn: Any, **layout: Any) -> tf.Tensor:
+    return ops.flat_map_dataset(source, fn.captured_inputs, fn, **layout)
+
+
+def _shuffle(*inputs: Any, **layout: Any) -> tf.Tensor:
+    return ops.shuffle_dataset_v3(*inputs[:-1], reshuffle_each_iteration=inputs[-1], **layout)
+
+
+def _shuffle_and_repeat(*inputs: Any, **layout: Any) -> tf.Tensor:
+    return ops.shuffle_and_repeat_dataset_v2(
+        *inputs[:-1], reshuffle_each_iteration=inputs[-1], **layout
+    )
