@@ -164,3 +164,16 @@ def test_bad_arguments_are_refused(frame, table, tmp_path):
         cd.spark.write(frame, tmp_path, "user", num_shards=0)
     with pytest.raises(cd.InputError, match="local folder"):
         cd.spark.write(frame, "memory://bucket/s", "user")
+
+
+def test_vectors_are_dense_and_rows_without_an_id_can_be_left_out(spark, tmp_path):
+    vectors = pytest.importorskip("pyspark.ml.linalg").Vectors
+    rows = [("a", vectors.sparse(3, {2: 7})), ("b", vectors.dense(1, 2, 3))]
+    frame = spark.createDataFrame([*rows, (None, rows[0][1]), ("", rows[0][1])], ["u", "v"])
+    frame.write.parquet(str(tmp_path / "saved"))
+    for data in (
+        cd.spark.write(frame, tmp_path / "s", "u", drop_missing_ids=True),
+        cd.from_table(tmp_path / "saved", "u", drop_missing_ids=True),
+    ):
+        found = {client: data.arrays(client)["v"].tolist() for client in data.client_ids}
+        assert found == {"a": [[0, 0, 7]], "b": [[1, 2, 3]]}

@@ -24,6 +24,7 @@ from tff_clientdata.base.errors import InputError, StoreError
 from tff_clientdata.clientdata.arrow import ArrowClientData
 from tff_clientdata.files import staging
 from tff_clientdata.ingest.parts import CHANGED, Part
+from tff_clientdata.ingest.tables.chunk import no_column
 from tff_clientdata.ingest.tables.options import Options, feature_names
 from tff_clientdata.store import files
 from tff_clientdata.store.shards import Shard, ShardWriter
@@ -44,6 +45,7 @@ def write(
     overwrite: bool = False,
     memory_limit: int | None = None,
     num_shards: int | None = None,
+    drop_missing_ids: bool = False,
     dtypes: Mapping[str, Any] | None = None,
     missing: Sequence[str] | None = None,
     decimal: str | None = None,
@@ -63,6 +65,7 @@ def write(
         overwrite: Whether to replace a store at `path`.
         memory_limit: Bytes of examples that each task holds before spilling; 1 GiB by default.
         num_shards: How many tasks write, a shard each. By default one per 64 MiB, and at most 128.
+        drop_missing_ids: As in `from_table`.
         dtypes: As in `from_table`.
         missing: As in `from_table`, for text that `dtypes` makes numbers.
         decimal: Likewise.
@@ -89,6 +92,11 @@ def write(
     # Positions stand for names, which Spark would parse and match without regard to case.
     frame = dataframe.toDF(*(f"c{at}" for at in range(len(job.names))))
     frame = frame.select(*(f"c{job.names.index(name)}" for name in whole.needed))
+    if arguments.flag("drop_missing_ids", drop_missing_ids):
+        functions = lazy.require("pyspark.sql.functions", "spark")
+        key, kind = _key(frame, whole.needed, client_column)
+        is_nan = functions.isnan(key) if kind.typeName() in ("float", "double") else False
+        frame = frame.where((key.cast("string") != "") & ~(key.isNull() | is_nan))
 
     with Transaction(target) as transaction:
         job = dataclasses.replace(job, scratch=transaction.scratch())
@@ -132,14 +140,24 @@ class _Job:
 def _grouped(frame: Any, names: list[str], client_column: str, count: int) -> Any:
     """Returns the rows in `count` partitions that share no client, each in the frame's order."""
     functions = lazy.require("pyspark.sql.functions", "spark")
-    fields = dict(zip(names, frame.schema, strict=True))
     numbered = frame.withColumn("row", functions.monotonically_increasing_id())
-    key, rest = numbered, client_column
-    while rest:
-        name = rest if rest in fields else next(n for n in fields if rest.startswith(f"{n}/"))
-        key, rest = key[fields[name].name], rest[len(name) + 1 :]
-        fields = {field.name: field for field in getattr(fields[name].dataType, "fields", ())}
+    key = _key(frame, names, client_column)[0]
     return numbered.repartition(count, key).sortWithinPartitions("row").drop("row")
+
+
+def _key(frame: Any, names: list[str], client_column: str) -> tuple[Any, Any]:
+    """Returns the client column, or the field of a struct that it names, and its Spark type."""
+    fields = dict(zip(names, frame.schema, strict=True))
+    key, kind, rest = frame, None, client_column
+    while rest:
+        name = (
+            rest if rest in fields else next((n for n in fields if rest.startswith(f"{n}/")), None)
+        )
+        if name is None:
+            raise no_column("client_column", rest, list(fields))
+        key, kind, rest = key[fields[name].name], fields[name].dataType, rest[len(name) + 1 :]
+        fields = {field.name: field for field in getattr(kind, "fields", ())}
+    return key, kind
 
 
 _Work = Callable[[_Job, pa.Schema, Iterator[pa.RecordBatch]], dict[str, Any]]

@@ -46,6 +46,9 @@ def import_source(
         option(f"What SOURCE is: {', '.join(_IMPORTERS)}. By default a table.", "KIND", "--from"),
     ] = "table",
     client_column: Annotated[_Text, option("The column of client ids.", "NAME")] = None,
+    drop_missing_ids: Annotated[
+        _Switch, option("Table: leave out rows without a client id.", None, "--drop-missing-ids")
+    ] = None,
     partitioner: Annotated[
         _Text,
         option(
@@ -118,6 +121,7 @@ def import_source(
         accepted |= set(inspect.signature(cd.from_table).parameters) - {
             "client_column",
             "partitioner",
+            "drop_missing_ids",
         }
     for parameter in context.command.params:
         if parameter.name in arguments.keys() - accepted:

@@ -201,11 +201,4 @@ def from_dataset_grouper(
 
 def _files(source: Any, suffix: str = "") -> list[str]:
     """Returns the files of a source. A folder stands for those directly in it with `suffix`."""
-    if suffix and paths.is_path(source) and os.path.isdir(folder := os.path.expanduser(source)):
-        names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
-        source = [os.path.join(folder, name) for name in names if name.lower().endswith(suffix)]
-        if not source:
-            raise InputError(
-                f"{folder} holds {names[:10]}, and no {suffix} file. Pass the folder of one split."
-            )
-    return [file for file, _ in paths.expand(source, subfolders=False)]
+    return [file for file, _ in paths.expand(source, subfolders=False, suffix=suffix)]

@@ -10,15 +10,18 @@ import numpy as np
 import pyarrow as pa
 
 from tff_clientdata import partition, store
+from tff_clientdata.base import arguments
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.clientdata.arrow import ArrowClientData
 from tff_clientdata.clientdata.ids import tfdata
 from tff_clientdata.importers import partitioned
-from tff_clientdata.ingest.tables import arrays, files, frames, hugging_face, paths
+from tff_clientdata.ingest.tables import arrays, files, frames, hugging_face, json_text, paths
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep
-from tff_clientdata.ingest.tables.keys import Keys
+from tff_clientdata.ingest.tables.keys import Keys, without_missing
 from tff_clientdata.ingest.tables.options import Options, feature_names
 from tff_clientdata.ingest.tables.scan import Reader, Rows, Scan
+
+_NOT_ARGUMENTS = {"expected", "memory", "json_columns"}
 
 
 def from_table(
@@ -30,6 +33,7 @@ def from_table(
     path: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     memory_limit: int | None = None,
+    drop_missing_ids: bool = False,
     dtypes: Mapping[str, Any] | None = None,
     missing: Sequence[str] | None = None,
     decimal: str | None = None,
@@ -59,16 +63,18 @@ def from_table(
             `Dataset`; a dict of arrays; a list of dicts; or a finite `tf.data.Dataset`.
         client_column: The column of ids, or a field's path such as `"user/id"`. An id is its key's
             own text; integers and whole floats are written in decimal, as `7`. In a text file,
-            so is `7.0` if all ids are whole numbers and `dtypes` does not say `"string"`.
+            so is `7.0` if all ids are whole numbers and `dtypes` does not say `"string"`. In a
+            file, a name that no column has may differ from one column's in letter case.
         partitioner: What assigns rows to clients, in place of `client_column`. It may read
             columns that `columns` leaves out.
         columns: The features, in order. By default, every column but the client column.
         path: The folder to write the store to. By default it is a temporary one.
         overwrite: Whether to replace a store at `path`.
         memory_limit: Bytes of examples to hold before spilling to disk; 1 GiB by default.
-        dtypes: For some columns, `"string"`, a NumPy dtype, or a unit such as `"datetime64[s]"`
-            for an int64 count since 1970. Only a float dtype may round. A number dtype reads
-            `$5` and `5 kg` as 5, and `(5)` as -5.
+        drop_missing_ids: Whether to leave out rows without a client id, instead of refusing them.
+        dtypes: For some columns, `"string"`, a NumPy dtype, a unit such as `"datetime64[s]"` for
+            an int64 count since 1970, or `"json"` for values of any form as JSON text. Only a
+            float dtype may round. A number dtype reads `$5` and `5 kg` as 5, and `(5)` as -5.
         missing: Cells of text that mean a missing number, besides `NA`, `?` and the like.
         decimal: The decimal mark, `"."` or `","`.
         day_first: Whether `01/02/2024` is in February.
@@ -76,8 +82,8 @@ def from_table(
         header: Whether the table's first row holds names. Without, they are `column0`, ...
         skip_rows: The number of lines above the table.
         skip_footer: The number of rows to leave out at the end of each file.
-        strip: Whether to remove spaces around text cells. By default only names, numbers and
-            dates lose theirs, and an id with any is refused.
+        strip: Whether to remove spaces around text cells. By default only names, numbers,
+            dates and client ids lose theirs.
         delimiter: What separates cells; `" "` is any run of spaces.
         quote: What encloses cells, `'"'` by default, or `""` if nothing does.
         escape: What guards a quote inside a cell, or `""` if such quotes are doubled.
@@ -87,7 +93,8 @@ def from_table(
 
     Raises:
         InputError: If the table is missing, damaged or ambiguous, lacks a column, has a row
-            without an id, or holds values that no dtype keeps exactly. Nothing is written.
+            without an id, or holds values that no dtype keeps exactly; or if a folder or glob
+            holds several splits, such as `train.csv` and `test.csv`. Nothing is written.
         StoreError: If the store cannot be written at `path`.
     """
     if (client_column is None) == (partitioner is None):
@@ -100,6 +107,8 @@ def from_table(
             f"client_column must be one column's name, not {client_column!r}. To make clients by "
             "a partitioner or a function, pass it as partitioner=."
         )
+    if arguments.flag("drop_missing_ids", drop_missing_ids) and client_column is None:
+        raise InputError("drop_missing_ids= goes with client_column=. Remove it.")
     target = store.Target(path, overwrite, memory_limit)
     splitter = None if partitioner is None else partition.as_partitioner(partitioner)
     named = [str(client_column)] if splitter is None else list(splitter.columns)
@@ -123,12 +132,18 @@ def from_table(
         expected=named + (features or []),
         memory=target.memory,
     )
-    reader = _reader(source, options)
+    read = _reader(source, options)
+
+    def reader(keep: Keep) -> Iterator[Chunk]:
+        return without_missing(read(keep), named[0]) if drop_missing_ids else read(keep)
 
     def by_column(element: Any, _: Any, rows: Iterator[Rows]) -> ArrowClientData:
-        keys = Keys(named[0], options)
-        keyed = ((keys.of(chunk), batch) for chunk, batch, _ in rows)
-        return ArrowClientData(store.write_rows(element, keyed, target))
+        def keyed() -> Iterator[tuple[pa.Array, pa.RecordBatch]]:
+            keys = Keys(named[0], options)
+            yield from ((keys.of(chunk), batch) for chunk, batch, _ in rows)
+            keys.check_spellings()
+
+        return ArrowClientData(store.write_rows(element, keyed(), target))
 
     def by_partitioner(element: Any, aside: Any, rows: Iterator[Rows]) -> ArrowClientData:
         outside: Any = {name: (feature, []) for name, feature in aside.items()}
@@ -164,8 +179,9 @@ def from_table_per_client(
     Args:
         source: A folder, a glob, a list of files, or a dict from each id to its file or files.
             Without a dict, an id is the file's path from the folder that holds them all, without
-            its suffix; or its folder's, if all files have the same name. A folder's subfolders,
-            hidden files, README and the like are skipped.
+            its suffix; or its folder's, if all files have the same name. In a folder that holds
+            only subfolders, each subfolder is a client. Hidden files, README and the like are
+            skipped.
         column_names: A name for each column, in place of any header.
         columns: The features, in order. By default, every column.
         path: As in `from_table`.
@@ -181,7 +197,7 @@ def from_table_per_client(
             f"source must be a folder, a glob, a list of files or a dict from id to file, not "
             f"{type(source).__name__}."
         )
-    if unknown := reading.keys() - (Options.__dataclass_fields__.keys() - {"expected", "memory"}):
+    if unknown := reading.keys() - (Options.__dataclass_fields__.keys() - _NOT_ARGUMENTS):
         raise TypeError(f"from_table_per_client() takes no argument {min(unknown)!r}.")
     target, features = store.Target(path, overwrite, memory_limit), feature_names(columns)
     options = Options(column_names, **reading, expected=features or (), memory=target.memory)
@@ -216,24 +232,29 @@ def _reader(source: Any, options: Options) -> Reader:
     options.refuse_file_arguments()
     if _is(source, "datasets", "DatasetDict", "IterableDatasetDict"):
         raise InputError(f"source has the splits {list(source)}. Pass one, as source['train'].")
+    as_json = options.json_columns
+
+    def typed(reader: Callable[..., Iterator[Chunk]], *given: Any) -> Reader:
+        return lambda keep: json_text.in_chunks(reader(*given, keep), options)
+
     if _is(source, "datasets", "Dataset", "IterableDataset"):
-        return functools.partial(hugging_face.read, source, options)
+        return typed(hugging_face.read, source, options)
     if _is(source, "pandas", "DataFrame"):
-        return functools.partial(frames.read_pandas, source)
+        return functools.partial(frames.read_pandas, source, as_json)
     if _is(source, "tensorflow.python.data.ops.dataset_ops", "DatasetV2"):
-        return functools.partial(_read_dataset, source)
+        return typed(_read_dataset, source)
     if _is(source, "polars", "LazyFrame"):
         source = source.collect()
     if _is(source, "polars", "DataFrame"):
-        return functools.partial(frames.read_polars, source)
+        return typed(frames.read_polars, source)
     if hasattr(source, "__arrow_c_stream__") and len(getattr(source, "shape", (0, 0))) == 2:
-        return functools.partial(frames.read_arrow, pa.table(source))
+        return typed(frames.read_arrow, pa.table(source))
     if isinstance(source, np.ndarray) and source.dtype.names:
         source = {name: source[name] for name in source.dtype.names}
     if isinstance(source, Mapping | tuple):
-        return functools.partial(arrays.read, source)
+        return functools.partial(arrays.read, json_text.in_columns(source, as_json))
     if is_list and all(isinstance(row, Mapping) for row in source):
-        return functools.partial(arrays.read_records, source)
+        return functools.partial(arrays.read_records, json_text.in_record(source, as_json))
     raise TypeError(
         "source must be a path, a list of paths, a data frame, an Arrow table, a Hugging Face or "
         f"tf.data dataset, a dict of arrays or a list of dicts, not {type(source).__name__}."

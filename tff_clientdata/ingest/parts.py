@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from tff_clientdata.base.errors import InputError
+from tff_clientdata.ingest.tables import json_text
 from tff_clientdata.ingest.tables.chunk import from_batches
 from tff_clientdata.ingest.tables.keys import Keys
 from tff_clientdata.ingest.tables.options import Options
@@ -44,8 +45,12 @@ class Part:
         client_column: str,
     ) -> None:
         self._keys = Keys(client_column, options)
+        self._options = options
         self._scan = Scan(
-            lambda keep: from_batches(source, names, batches, keep), options, columns, client_column
+            lambda keep: json_text.in_chunks(from_batches(source, names, batches, keep), options),
+            options,
+            columns,
+            client_column,
         )
         self.needed = self._scan.declare(source, names)
 
@@ -61,7 +66,8 @@ class Part:
 
     def learn(self, schema: pa.Schema, surveys: Iterable[str]) -> Any:
         """Takes in surveys of parts with this schema, and returns the element that fits all."""
-        self._scan.table.observe({field.name: pa.nulls(0, field.type) for field in schema}, 0)
+        empty = {field.name: pa.nulls(0, field.type) for field in schema}
+        self._scan.table.observe(json_text.in_columns(empty, self._options.json_columns), 0)
         for survey in surveys:
             self._scan.table.learn(json.loads(survey))
         return self._scan.element()

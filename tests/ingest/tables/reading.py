@@ -1,5 +1,7 @@
 """Shorthands for the tests of tables."""
 
+import collections
+
 import numpy as np
 
 import tff_clientdata as cd
@@ -28,6 +30,16 @@ def contents(data):
         client: {nested.path_name(path): plain(v) for path, v in nested.items(data.arrays(client))}
         for client in data.client_ids
     }
+
+
+def by_client(rows, key):
+    """Returns what `contents` should give for rows that are dicts."""
+    clients = collections.defaultdict(lambda: collections.defaultdict(list))
+    for row in rows:
+        own = clients[row.pop(key)]
+        for name, value in row.items():
+            own[name].append(value)
+    return clients
 
 
 def whole(source, **options):

@@ -169,7 +169,6 @@ LONG = "u,n,t\n" + "a,1,x\n" * 30_000
         ("x,y\nr1,1,2\nr2,3,4\n", "2 names, but its rows have 3"),
         ("u,x,y\n,mm,g\na,1,2\nb,3,4\n", "skip_rows=2 and column_names="),
         ("u,n\na,1\nTotal,1\n", "skip_footer=1"),
-        ("u,n,n\na,1,2\n", "Two columns .* 'n'"),
         ("u,n,t\na,1,x\nb,2\nc,3,y\n", "Line 3 .* 2 cells"),
         ("u,n,t\na,1\nb,2\n", "Line 2 .* 2 cells"),
         ('u,n,t\na,1,"x\nb,2,y\n', "Line 2 .* never closed"),
@@ -252,3 +251,68 @@ def test_totals_without_a_label_end_a_long_file(tmp_path):
     with pytest.raises(cd.InputError, match="skip_footer=1"):
         whole(path, memory_limit=SMALL)
     assert whole(path, memory_limit=SMALL, skip_footer=1)["x"].tolist() == [1.5] * 50_000
+
+
+@pytest.mark.parametrize("repeats", [1, 5000])
+@pytest.mark.parametrize(
+    ("header", "row", "last"),
+    [
+        ("", "1,A,0.5,2.5;", 2.5),
+        ("", "1,A,0.5,2.5,;", 2.5),
+        ("", "1 A 0.5 2.5;", 2.5),
+        ("", "1;A;0.5;2.5,", 2.5),
+        ("u,x\n", "1,2.5; ", 2.5),
+        ("u,x,act;;\n", "1,2.5,walk;;", "walk"),
+        ("n,code\n", "1,return;", "return;"),
+    ],
+)
+def test_a_mark_that_ends_every_row_is_no_part_of_it(tmp_path, header, row, last, repeats):
+    path = saved(tmp_path, header + f"{row}\r\n" * 2 * repeats)
+    *_, column = whole(path, memory_limit=SMALL).values()
+    assert plain(column) == [last] * 2 * repeats
+
+
+@pytest.mark.parametrize(
+    ("header", "names"),
+    [
+        ("Host, Len, Rate, Len, Label", ["Host", "Len", "Rate", "Len.1", "Label"]),
+        ("a,a,a.1,a,b", ["a", "a.2", "a.1", "a.3", "b"]),
+    ],
+)
+def test_repeated_names_are_numbered_as_pandas_does(tmp_path, header, names):
+    arrays = whole(saved(tmp_path, f"{header}\n1,2,3,4,5\n"))
+    assert {name: column[0] for name, column in arrays.items()} == dict(
+        zip(names, range(1, 6), strict=True)
+    )
+
+
+@pytest.mark.parametrize("repeats", [1, 20_000])
+@pytest.mark.parametrize("word", ["mean", "total", "Sum", "average"])
+def test_a_word_for_totals_beside_other_numbers_is_data(tmp_path, word, repeats):
+    path = saved(tmp_path, "word,n\n" + "the,5\nof,9\n" * repeats + f"{word},3\ncat,1\n")
+    assert plain(whole(path, memory_limit=SMALL)["word"][-3:]) == ["of", word, "cat"]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "a,5\nb,9\nmean,7\n",
+        "a,1\nb,1\nc,2\nAverage,1.33\n",
+        'a,900\nb,"1,300.5"\nTotal,"$2,200.50"\n',
+        "a,1\nb,2\nNorth Total,3\nc,4\nSouth Total,4\nGrand Total,7\n",
+        "a,1.5\n" * 50_000 + "Total for 2024,75000\nSource: a survey,\n",
+    ],
+    ids=lambda rows: repr(rows[-24:]),
+)
+def test_numbers_that_are_totals_are_refused(tmp_path, rows):
+    with pytest.raises(cd.InputError, match=r"totals.*skip_footer="):
+        whole(saved(tmp_path, f"u,n\n{rows}"), memory_limit=SMALL)
+
+
+@pytest.mark.parametrize("names", ["10", "0.5", "20,10", "7,3,9", "2024,2023", "0.5,1,2"])
+def test_numbers_beside_a_name_are_never_taken_for_data_silently(tmp_path, names):
+    more = ",8" * names.count(",")
+    path = saved(tmp_path, f"name,{names}\nann,1{more}\nbo,2{more}\n")
+    with pytest.raises(cd.InputError, match="header=True or header=False"):
+        whole(path)
+    assert cd.from_table(path, "name").client_ids == ["ann", "bo"]

@@ -1,4 +1,5 @@
 import gzip
+import os
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -85,3 +86,81 @@ def test_a_file_of_metadata_is_not_a_row(tmp_path):
 def test_a_folder_that_hugging_face_saved(tmp_path):
     pytest.importorskip("datasets").Dataset.from_dict({"u": ["a"], "x": [1]}).save_to_disk(tmp_path)
     assert contents(cd.from_table(tmp_path, "u")) == {"a": {"x": [1]}}
+
+
+def test_only_the_files_that_hugging_face_saved_are_read(tmp_path):
+    datasets = pytest.importorskip("datasets")
+    rows = datasets.Dataset.from_dict({"u": ["a"], "x": [1]})
+    datasets.DatasetDict(train=rows, other=rows).save_to_disk(tmp_path)
+    datasets.load_from_disk(tmp_path / "train").map(lambda row: {"x": 2})
+    assert list(tmp_path.glob("train/cache-*.arrow"))
+    for source in (tmp_path / "train", tmp_path / "train/*.arrow"):
+        assert contents(cd.from_table(source, "u")) == {"a": {"x": [1]}}
+    for read in (lambda folder: cd.from_table(folder, "u"), cd.from_table_per_client):
+        with pytest.raises(cd.InputError, match=r"DatasetDict.*\['other', 'train'\]"):
+            read(tmp_path)
+    next(tmp_path.glob("train/data-*")).unlink()
+    with pytest.raises(cd.InputError, match="lacks its file data-"):
+        cd.from_table(tmp_path / "train", "u")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["test.csv", "train.csv"],
+        ["test/a.csv", "train/a.csv"],
+        ["a/test.csv", "a/train.csv"],
+        ["test-00000-of-00001.csv", "train-00000-of-00002.csv", "train-00001-of-00002.csv"],
+        ["mnistTrain.csv", "mnistVal.csv", "notes.csv"],
+        ["adult.data", "adult.test"],
+        ["split=dev/0.csv", "split=test/0.csv"],
+    ],
+    ids=str,
+)
+def test_splits_are_pooled_only_by_a_list(tmp_path, names):
+    files = [saved(tmp_path, "u,x\na,1\n", name) for name in names]
+    for source in (tmp_path, tmp_path / "**/*"):
+        with pytest.raises(cd.InputError, match=r"several splits.*pass a list") as error:
+            cd.from_table(source, "u")
+        assert all(os.path.basename(name) in str(error.value) for name in names[:2])
+        with pytest.raises(cd.InputError, match="several splits"):
+            cd.from_table_per_client(source)
+    assert cd.from_table(files, "u").client_sizes().tolist() == [len(files)]
+
+
+@pytest.mark.parametrize(
+    "importer", ["from_leaf", "from_hdf5", "from_fedjax", "from_dataset_grouper"]
+)
+def test_no_importer_pools_a_folder_of_splits(tmp_path, importer):
+    for split in ("train", "test"):
+        saved(tmp_path, "", f"all_data_{split}_9.json")
+    with pytest.raises(cd.InputError, match="several splits"):
+        getattr(cd, importer)(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [["ann", "dev", "test"], ["blood_test", "scan"], ["a_train", "b_train"], ["latest", "trainee"]],
+    ids=str,
+)
+def test_a_word_in_a_name_is_no_split(tmp_path, names):
+    for name in names:
+        saved(tmp_path, "x\n1\n", f"{name}.csv")
+    assert cd.from_table_per_client(tmp_path).client_ids == names
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_a_file_and_a_link_to_it_are_refused(tmp_path, link):
+    link(saved(tmp_path, "u,x\na,1\n", "2024.csv"), tmp_path / "latest.csv")
+    for read in (lambda folder: cd.from_table(folder, "u"), cd.from_table_per_client):
+        with pytest.raises(cd.InputError, match=r"2024.csv and .*latest.csv"):
+            read(tmp_path)
+    assert cd.from_table(tmp_path / "latest.csv", "u").client_ids == ["a"]
+
+
+def test_a_subfolder_for_each_client(tmp_path):
+    for name, value in {"a/1.csv": 1, "a/more/2.csv": 2, "b/day.csv": 3}.items():
+        saved(tmp_path, f"x\n{value}\n", name)
+    assert contents(cd.from_table_per_client(tmp_path)) == {"a": {"x": [1, 2]}, "b": {"x": [3]}}
+    with pytest.raises(cd.InputError, match=r"holds \['a', 'b'\].*glob"):
+        cd.from_hdf5(tmp_path)

@@ -2,6 +2,8 @@ import datetime
 import gzip
 import json
 import pathlib
+import re
+import zipfile
 
 import numpy as np
 import pyarrow as pa
@@ -220,3 +222,83 @@ def test_an_index_that_pandas_saves_as_a_range_is_a_column(tmp_path):
     frame = pandas.DataFrame({"x": [1, 2]}, pandas.RangeIndex(5, 9, 2, name="u"))
     frame.to_parquet(tmp_path / "t")
     assert contents(cd.from_table(tmp_path / "t", "u")) == {"5": {"x": [1]}, "7": {"x": [2]}}
+
+
+def test_a_merged_cell_in_ods_counts_for_each_of_its_rows(tmp_path):
+    pytest.importorskip("python_calamine")
+
+    def cell(text, rows=1):
+        return (
+            f'<table:table-cell office:value-type="string" table:number-rows-spanned="{rows}">'
+            f"<text:p>{text}</text:p></table:table-cell>"
+        )
+
+    covered = "<table:covered-table-cell/>"
+    rows = [
+        cell("u") + cell("x"),
+        cell("a", 2) + cell(1),
+        covered + cell(2, 2),
+        cell("b") + covered,
+    ]
+    body = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    with (
+        zipfile.ZipFile(pathlib.Path(__file__).with_name("spreadsheets") / "table.ods") as model,
+        zipfile.ZipFile(tmp_path / "merged.ods", "w") as merged,
+    ):
+        for name in model.namelist():
+            text = re.sub(
+                "(?s)<table:table-row.*</table:table-row>", body, model.read(name).decode()
+            )
+            merged.writestr(name, text)
+    data = cd.from_table(tmp_path / "merged.ods", "u")
+    assert contents(data) == {"a": {"x": [1, 2]}, "b": {"x": [2]}}
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"+1 2:1 5:1\n-1 3:1 4:1\n", "libsvm.*load_svmlight_file"),
+        (b"# made by a tool\n3 qid:1" + b" 12:0.25" * 200 + b"\n", "libsvm"),
+        (
+            b"% a comment\n" * 99 + b"\n@RELATION iris\n@attribute x real\n@data\n1\n",
+            "ARFF.*loadarff",
+        ),
+        (b"MATLAB 5.0 MAT-file, Platform: posix" + bytes(100), "MATLAB.*loadmat"),
+        (b"RIFF\x24\x08\0\0WAVEfmt " + bytes(100), "WAV.*soundfile"),
+        (b"<stata_dta><header>", "Stata.*pandas"),
+        (bytes(range(256)), "binary format"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_another_format_is_named_with_the_way_in(tmp_path, data, message):
+    with pytest.raises(cd.InputError, match=message):
+        whole(saved(tmp_path, data, "data"))
+
+
+def test_times_of_day_are_not_libsvm(tmp_path):
+    arrays = whole(saved(tmp_path, "1\t12:30\n2\t13:45\n"), column_names=["n", "time"])
+    assert plain(arrays["time"]) == ["12:30", "13:45"]
+
+
+@pytest.mark.parametrize("repeats", [1, 6000])
+def test_values_of_mixed_forms_can_be_kept_as_json(tmp_path, repeats):
+    values = ["é"] * repeats + [["a", 1], {"b": None}, 7, None]
+    rows = [{"u": "a", "v": value, "m": {"w": value, "n": 1}} for value in values]
+    sources = [saved(tmp_path, lines(rows)), rows, {k: [row[k] for row in rows] for k in rows[0]}]
+    for source in [*sources, pytest.importorskip("pandas").DataFrame(rows)]:
+        with pytest.raises(cd.InputError, match=r"dtypes=\{'v': 'json'\}"):
+            cd.from_table(source, "u", columns=["v"], memory_limit=SMALL)
+        data = cd.from_table(source, "u", dtypes={"v": "json", "m/w": "json"}, memory_limit=SMALL)
+        found = contents(data)["a"]
+        assert (
+            found["v"] == found["m/w"] == ['"é"'] * repeats + ['["a", 1]', '{"b": null}', "7", ""]
+        )
+        assert set(found["m/n"]) == {1}
+
+
+def test_typed_columns_can_be_kept_as_json(tmp_path):
+    table = pa.table({"v": [[1, 2], None], "m": [{"w": [True]}, {"w": []}]})
+    pq.write_table(table, tmp_path / "t")
+    for source in (table, tmp_path / "t"):
+        arrays = whole(source, dtypes={"v": "json", "m/w": "json"})
+        assert (plain(arrays["v"]), plain(arrays["m"]["w"])) == (["[1, 2]", ""], ["[true]", "[]"])

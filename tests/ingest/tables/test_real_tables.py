@@ -1,22 +1,12 @@
 """Other people's files, beside Python's `csv` module and DuckDB."""
 
-import collections
 import csv
 import datetime
 
 import pytest
 
 import tff_clientdata as cd
-from tests.ingest.tables.reading import contents
-
-
-def by_client(rows, key):
-    clients = collections.defaultdict(lambda: collections.defaultdict(list))
-    for row in rows:
-        own = clients[row.pop(key)]
-        for name, value in row.items():
-            own[name].append(value)
-    return clients
+from tests.ingest.tables.reading import by_client, contents
 
 
 def number(cell):

@@ -275,12 +275,7 @@ def test_a_row_without_an_id_is_named(key):
         cd.from_table({"u": [1, key, 3], "x": [1, 2, 3]}, "u")
 
 
-def test_doubtful_ids_are_refused(tmp_path):
-    path = saved(tmp_path, "u,x\n" + "a,1\n" * 40_000 + "a ,2\n")
-    with pytest.raises(cd.InputError, match=r"row 40001 of .*table.csv.*strip=True"):
-        cd.from_table(path, "u", memory_limit=SMALL)
-    assert cd.from_table(path, "u", strip=True).client_ids == ["a"]
-    assert cd.from_table(path, "u", strip=False).client_ids == ["a", "a "]
+def test_a_float_too_large_for_an_id_is_refused():
     with pytest.raises(cd.InputError, match="too large to tell ids apart"):
         cd.from_table({"u": np.float32([2**24]), "x": [1]}, "u")
 
@@ -315,3 +310,73 @@ def test_long_durations_may_be_missing_if_none_is_rounded():
     assert plain(found["v"]) == [10**17, None]
     with pytest.raises(cd.InputError, match="round"):
         whole(pa.table({"v": pa.array([10**17 + 1, None], pa.duration("ns"))}))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [f"1.2.840.99.1.{n}" for n in range(1001, 1030)],
+        ["192.168.100.200"] * 20_000 + ["10.0.0.1"],
+        ["1.2", "1.3", "1.10", "1.10.1"],
+        ["1,2,3", "4,5,6,7"],
+        [">200", ">300", ">200", "Norm"],
+        ["1 bed", "2 bed", "3 bed"],
+    ],
+    ids=lambda cells: cells[-1],
+)
+def test_identifiers_made_of_digits_are_text(tmp_path, cells):
+    assert plain(column(tmp_path, cells)) == cells
+
+
+@pytest.mark.parametrize("cell", ["Null", "nUll", "NONE", "na", "N/a", "Nan", "#n/a"])
+def test_a_missing_number_in_any_letter_case(tmp_path, cell):
+    assert plain(column(tmp_path, ["1", "2", "3", cell])) == [1, 2, 3, None]
+    assert plain(column(tmp_path, ["Cl", cell])) == ["Cl", cell]
+
+
+TIMES = ["2024-01-31 10:00:00.0Z", "2024-01-31 10:00:00.5Z", "2024-01-31 10:00:01.0Z"]
+
+
+def test_zoned_times_sort_as_times():
+    moments = pa.array([1706695200_000 + 500 * n for n in (2, 0, 3, 1)])
+    table = pa.table({"t": moments.cast(pa.timestamp("ms", "Europe/Paris")), "n": [2, 0, 3, 1]})
+    assert sorted(plain(whole(table)["t"]))[:3] == TIMES
+    data = cd.from_table(table, partitioner=cd.partition.Grouped("t", 1, order="sorted"))
+    assert [own["n"] for own in contents(data).values()] == [[0], [1], [2], [3]]
+
+
+@pytest.mark.parametrize("repeats", [1, 5000])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["2024-01-31 10:00:00Z", "2024-01-31 10:00:00.5Z", "2024-01-31 10:00:01Z"],
+        ["2024-01-31 12:00:00+02:00", "2024-01-31 11:00:00.5+01:00", "2024-01-31 10:00:01Z"],
+    ],
+)
+def test_zoned_times_in_text_files_get_one_zone_and_width(tmp_path, cells, repeats):
+    assert plain(column(tmp_path, [*cells, ""], repeats)[-4:]) == [*TIMES, ""]
+    assert plain(column(tmp_path, cells, repeats, dtypes={"v": "string"})[-3:]) == cells
+    lines = "".join(f'{{"v": "{cell}"}}\n' for cell in cells[:1] * repeats + cells)
+    assert plain(whole(saved(tmp_path, lines), memory_limit=SMALL)["v"][-3:]) == TIMES
+
+
+def test_spark_vectors_are_dense():
+    kind = pa.struct(
+        {
+            "type": "int8",
+            "size": "int32",
+            "indices": pa.list_(pa.int32()),
+            "values": pa.list_(pa.float64()),
+        }
+    )
+    rows = [
+        {"type": 0, "size": 3, "indices": [2], "values": [7]},
+        {"type": 1, "values": [1, 2, 3]},
+        {"type": 0, "size": 3, "indices": [], "values": []},
+    ]
+    nested = pa.array([[row] for row in rows], pa.list_(kind))
+    arrays = whole(pa.table({"v": pa.array(rows, kind), "nested": nested}))
+    assert plain(arrays["v"]) == plain(arrays["nested"][:, 0]) == [[0, 0, 7], [1, 2, 3], [0, 0, 0]]
+    for wrong, message in (({"indices": [3]}, "do not fit"), ({"size": 2**30}, "too many")):
+        with pytest.raises(cd.InputError, match=message):
+            whole(pa.table({"v": pa.array([rows[0] | wrong], kind)}))

@@ -1,7 +1,7 @@
 """The rows below a header, without empty ones, repeats of the header, and the footer."""
 
 import collections
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,18 +10,25 @@ from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest.tables import cells, totals
 from tff_clientdata.ingest.tables.chunk import CELLS, Keep
 from tff_clientdata.ingest.tables.headers import Row
-from tff_clientdata.ingest.tables.layout import Layout
+from tff_clientdata.ingest.tables.layout import SheetLayout
 from tff_clientdata.ingest.tables.options import Options
 
 
 def read(
-    source: str, layout: Layout, batches: Iterable[pa.RecordBatch], keep: Keep, options: Options
+    source: str,
+    layout: SheetLayout,
+    batches: Callable[[], Iterable[pa.RecordBatch]],
+    keep: Keep,
+    options: Options,
 ) -> Iterator[pa.RecordBatch]:
-    """Yields the rows of data among batches of text, `as_cells`."""
+    """Yields the rows of data, `as_cells`, among the text that each call of `batches` reads."""
+
+    def rows() -> Iterator[pa.RecordBatch]:
+        return (data_rows(source, batch, layout) for batch in batches())
+
     held: collections.deque[pa.RecordBatch] = collections.deque()
-    footer, count, is_whole = options.skip_footer or 0, 0, True
-    for batch in batches:
-        batch = data_rows(source, batch, layout)
+    footer, count, passed = options.skip_footer or 0, 0, 0
+    for batch in rows():
         for at in range(len(layout.names), layout.width):
             if stray := batch[at].filter(pc.not_equal(pc.utf8_trim_whitespace(batch[at]), "")):
                 raise InputError(
@@ -32,16 +39,16 @@ def read(
             held.append(batch)
             count += len(batch)
         while len(held) > 2 and count - len(held[0]) > footer + totals.LAST_ROWS:
-            count, is_whole = count - len(held[0]), False
+            count, passed = count - len(held[0]), passed + len(held[0])
             yield as_cells(held.popleft(), layout.names, keep, options)
     if count > footer:
         last = pa.Table.from_batches(held).slice(0, count - footer)
         if options.skip_footer is None:
-            totals.refuse(source, last, is_whole)
+            totals.refuse(source, last, passed + count, rows if passed else last.to_batches)
         yield from (as_cells(batch, layout.names, keep, options) for batch in last.to_batches())
 
 
-def data_rows(source: str, batch: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
+def data_rows(source: str, batch: pa.RecordBatch, layout: SheetLayout) -> pa.RecordBatch:
     """Returns a batch without empty rows and repeats of the header."""
     batch = _without(batch, [""] * layout.width)
     if len(layout.header) < 2 or all(cells.is_typed(name) for name in layout.header if name):

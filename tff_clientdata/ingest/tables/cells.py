@@ -7,6 +7,7 @@ only on cells that are plain. Any others are told apart by patterns, on their di
 import contextlib
 import re
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +15,12 @@ import pyarrow.compute as pc
 
 from tff_clientdata.ingest.tables import dates, strays
 
+_ANY_CASE = ("", "?", "na", "n/a", "<na>", "nan", "-nan", "null", "none", "#n/a")
 MISSING = (
-    *("", "?", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NAN", "-nan", "null", "NULL", "None"),
-    *("\\N", "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"),
+    *("".join(own) for word in _ANY_CASE for own in product(*({c, c.upper()} for c in word))),
+    *("\\N", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"),
 )
+"""What stands for a missing number. Listing each letter case is faster than folding all cells."""
 EXACT = 2**53
 """Up to here float64 holds every integer."""
 
@@ -60,7 +63,7 @@ def note_integers(seen: Evidence, low: int, high: int) -> None:
             seen.setdefault(kind, str(value))
 
 
-class Cells:
+class CellSurvey:
     """Gathers the evidence of one column's cells, which does not depend on how they are batched.
 
     Attributes:
@@ -213,7 +216,7 @@ class Cells:
             digits = pc.replace_substring_regex(long, "[.,]", "").to_pylist()
             integers = [int(text.lstrip("0")[:30] or 0) for text in digits]
             note_integers(seen, min(integers), max(integers))
-        return len(tidied) - tidied.null_count if number.all() else None
+        return len(tidied) - tidied.null_count if (number & ~dotted).all() else None
 
 
 _MARKERS = pa.array(MISSING)

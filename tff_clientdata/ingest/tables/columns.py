@@ -14,7 +14,7 @@ from tff_clientdata import store
 from tff_clientdata.base import nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import offsets_of
-from tff_clientdata.ingest.tables import widening
+from tff_clientdata.ingest.tables import vectors, widening
 from tff_clientdata.ingest.tables.chunk import CELLS, Ready, check_depth
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.ingest.tables.scalars import Rule, Scalars, Where
@@ -37,6 +37,8 @@ def decoded(array: pa.Array) -> pa.Array:
         return decoded(pc.run_end_decode(array))
     if pa.types.is_string_view(kind):
         return array.cast(pa.large_string())
+    if vectors.is_spark(kind):
+        return vectors.dense(array)
     if pa.types.is_map(kind):
         return array.cast(pa.list_(pa.struct([("key", kind.key_type), ("value", kind.item_type)])))
     if isinstance(kind, pa.FixedShapeTensorType) and len(array) and not array.null_count:
@@ -165,7 +167,8 @@ class ColumnSurvey:
         if self._form not in (None, form):
             raise InputError(
                 f"The column {self._name!r} holds {self._form} in some rows and {form} in others. "
-                "Make them alike, or leave it out with columns=."
+                f"Make them alike, pass dtypes={{{self._name!r}: 'json'}} to keep them as JSON "
+                "text, or leave it out with columns=."
             )
         self._form = form
 

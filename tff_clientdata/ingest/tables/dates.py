@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,6 +14,8 @@ _WRITTEN = (
     r"|\d{1,2}[- ][A-Za-z]{3,9}[- ]\d{4}|[A-Za-z]{3,9} \d{1,2},? \d{4})"
     r"(?P<time>|,? (?:[01]?\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?)$"
 )
+_ZONED = r"^\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:\d\d)$"
+_SECONDS = len("2024-01-31 17:30:00")
 
 
 def from_temporal(array: pa.Array) -> pa.Array:
@@ -23,6 +25,39 @@ def from_temporal(array: pa.Array) -> pa.Array:
     if getattr(array.type, "unit", "s") in ("ms", "us", "ns") and not pa.types.is_date(array.type):
         text = pc.utf8_rtrim(pc.utf8_rtrim(text, "0"), ".")  # The same in every unit.
     return pc.binary_join_element_wise(text, "Z", "") if zone else text
+
+
+def is_zoned(text: pa.Array) -> bool:
+    """Tells whether all values are ISO times with a zone, such as `2024-01-31T17:30:00+01:00`."""
+    return not any(pc.match_substring_regex(part, _ZONED).false_count for part in (text[:8], text))
+
+
+def zoned_forms(times: pa.Array) -> set[str]:
+    """Returns the zones, and the digits after the seconds, that times use: `zone Z`, `digits 3`."""
+    is_utc = pc.ends_with(times, "Z")
+    offsets = pc.utf8_slice_codeunits(times.filter(pc.invert(is_utc)), -6).unique().to_pylist()
+    ends = pc.subtract(pc.binary_length(times), pc.if_else(is_utc, 1, 6)).drop_null().unique()
+    forms = {f"digits {max(end - _SECONDS - 1, 0)}" for end in ends.to_pylist()}
+    return forms | {f"zone {zone}" for zone in offsets + ["Z"] * bool(is_utc.true_count)}
+
+
+def sortable_digits(forms: Collection[str]) -> int | None:
+    """Returns the digits that times of these forms need, or `None` if they sort as they are."""
+    zones = {form for form in forms if form.startswith("zone ")}
+    digits = {int(form[-1]) for form in forms if form.startswith("digits ")}
+    return max(digits) if len(zones) > 1 or (zones == {"zone Z"} and len(digits) > 1) else None
+
+
+def to_sortable(times: pa.Array, digits: int) -> pa.Array:
+    """Returns zoned times in UTC and of one width, so that their text sorts as they do."""
+    times = times.cast(pa.string())
+    if pc.ends_with(times, "Z").false_count:
+        utc = from_temporal(times.cast(pa.timestamp("ns" if digits > 6 else "us", "UTC")))
+        is_spaced = pc.match_substring(times, " ")
+        times = pc.if_else(is_spaced, utc, pc.replace_substring(utc, " ", "T"))
+    padded = pc.ascii_rpad(pc.ascii_rtrim(times, "Z"), _SECONDS + bool(digits), ".")
+    padded = pc.ascii_rpad(padded, _SECONDS + bool(digits) + digits, "0")
+    return pc.binary_join_element_wise(padded, "Z", "")
 
 
 def survey(values: pa.Array) -> dict[str, str] | None:

@@ -29,7 +29,7 @@ def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
     table = Table(file, options)
     if table.find_layout():
         names = table.layout.names
-        batches = body.read(file.path, table.layout, table.batches(), keep, options)
+        batches = body.read(file.path, table.layout, table.batches, keep, options)
         semicolons = table.dialect.delimiter == ";"
         yield from from_batches(file.path, names, batches, keep, semicolons=semicolons)
     elif options.column_names is not None:
@@ -39,14 +39,19 @@ def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
 
 
 class Table:
-    """One text file, whose layout is found from its first lines."""
+    """One text file, whose layout is found from its first lines.
+
+    Attributes:
+        ending: The characters that end each row without being part of its last cell, if any.
+    """
 
     dialect: dialects.Dialect
-    layout: layouts.Layout
+    layout: layouts.SheetLayout
 
     def __init__(self, file: File, options: Options) -> None:
         self._file, self._options = file, options
         self.lines_above = self._bytes_above = 0
+        self.ending = ""
         self._rows: list[list[str]] | None = None  # All of them, if the sample held them all.
         self._is_checked = False
 
@@ -73,6 +78,8 @@ class Table:
             size = min(8 * size, limits.MAX_ROW_BYTES + 1)
         if not any("".join(row).strip() for row in rows):
             return False
+        self.ending = dialects.row_ending(rows, self.dialect, self._options)
+        rows = [[*row[:-1], row[-1].rstrip(self.ending)] if row else row for row in rows]
         self.layout = layouts.find(self._file.path, rows, self._options)
         self.lines_above = above + [0, *ends][self.layout.start]
         self._bytes_above = len("".join(lines[: self.lines_above]).encode())
@@ -106,11 +113,16 @@ class Table:
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Yields the rows below the header."""
         if self._rows is not None:
-            yield from self._batched(enumerate(self._rows, 1))
+            batches = self._batched(enumerate(self._rows, 1))
         elif not self.dialect.suits_arrow:
-            yield from self._batched(self._python_rows())
+            batches = self._batched(self._python_rows())
         else:
-            yield from self._arrow_batches()
+            batches = self._arrow_batches()
+        last = self.layout.width - 1
+        for batch in batches:
+            if self.ending:
+                batch = batch.set_column(last, str(last), pc.utf8_rtrim(batch[last], self.ending))
+            yield batch
 
     def _python_rows(self) -> Iterator[tuple[int, list[str]]]:
         with self._file.utf8(self._options.encoding) as stream:

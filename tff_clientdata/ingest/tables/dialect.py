@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from tff_clientdata.base import limits
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.ingest.tables import cells, layout
+from tff_clientdata.ingest.tables import cells, headers, layout
 from tff_clientdata.ingest.tables.options import Options
 
 _DELIMITERS = (",", "\t", ";", "|", "::")
 _ANY_DELIMITER = re.compile("|".join(map(re.escape, _DELIMITERS)))
+_ENDINGS = ";,|"
 _STAND_IN = "\x1f"
 
 
@@ -87,6 +88,12 @@ def sniff(lines: Sequence[str], options: Options, declared: str | None) -> Diale
     text = "".join(lines)
     given = options.delimiter or declared
     quote = '"' if options.quote is None else options.quote
+    for mark in () if given else _ENDINGS:  # A mark that only ever ends lines separates nothing.
+        bare = [line.rstrip().rstrip(mark) + "\n" for line in lines]
+        if mark in text and mark not in "".join(bare):
+            inner = sniff(bare, options, None)
+            if _is_regular(_sample(bare, inner)):
+                return inner
     found = []
     for delimiter in [given] if given else [d for d in _DELIMITERS if d in text]:
         dialect = Dialect(delimiter, quote, options.escape or "")
@@ -102,15 +109,43 @@ def sniff(lines: Sequence[str], options: Options, declared: str | None) -> Diale
         found.sort(key=lambda dialect: _score(lines, dialect, options), reverse=True)
     best = _sample(lines, found[0]) if found else []
     count = layout.common_width(best)[1]
-    if given or (count and count >= sum(map(any, best))):
+    if given or _is_regular(best):
         return found[0]
     aligned = Dialect(" ", quote, options.escape or "", spaced=True)
     uncommented = list(itertools.dropwhile(lambda line: line.startswith("#"), lines))
     rows = [row for row in _sample(uncommented, aligned) if any(row)]
-    is_regular = rows and layout.common_width(rows)[1] == len(rows)
-    if is_regular and any(map(cells.is_typed, rows[-1])) and not cells.is_typed(" ".join(rows[-1])):
+    last = rows[-1] if _is_regular(rows) else []
+    if any(map(cells.is_typed, last)) and not cells.is_typed(" ".join(last)):
         return aligned
     return found[0] if count else Dialect(",", quote, options.escape or "")
+
+
+def row_ending(rows: Sequence[list[str]], dialect: Dialect, options: Options) -> str:
+    """Returns the characters to remove from the ends of rows such as `1,A,2.5;`, or `""`.
+
+    Text may well end in such a mark. So it must follow numbers, or follow the header too.
+    """
+    width = layout.common_width(rows)[0]
+    rows = [row for row in rows if len(row) == width > 1]
+    for mark in _ENDINGS.replace(dialect.delimiter, ""):
+        ending = f"{mark} "
+        ended = [row[-1].rstrip(ending) for row in rows if row[-1].rstrip().endswith(mark)]
+        if ended and len(ended) * 2 >= len(rows):
+            words = sum(
+                headers.kind(cell.strip(), options) == "word" for cell in ended[1:] or ended
+            )
+            top = rows[0]
+            is_header = headers.is_named(top, options) or headers.against(top, rows[1:], options)[0]
+            if words * 2 < len(ended[1:] or ended) or (
+                is_header and top[-1].rstrip().endswith(mark)
+            ):
+                return ending
+    return ""
+
+
+def _is_regular(rows: Sequence[list[str]]) -> bool:
+    """Tells whether all rows that hold anything have the same number of cells, above one."""
+    return layout.common_width(rows)[1] >= max(1, sum(map(any, rows)))
 
 
 def _sample(lines: Sequence[str], dialect: Dialect) -> list[list[str]]:
@@ -156,7 +191,7 @@ def _score(lines: Sequence[str], dialect: Dialect, options: Options) -> tuple[bo
     table = [[cell.strip() for cell in row] for row in rows if len(row) == width]
     if not count:
         return False, 0, 0
-    is_named = any(name in row for row in table[:20] for name in options.expected)
+    is_named = any(options.expects(cell) for row in table[:20] for cell in row)
     is_named |= len(options.column_names or ()) == width
     tail = [cell for row in table[-5:] for cell in row]
     clean = sum(cells.is_typed(cell) or not _ANY_DELIMITER.search(cell) for cell in tail)

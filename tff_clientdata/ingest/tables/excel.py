@@ -1,6 +1,5 @@
 """Spreadsheets: xlsx, xlsm, xlsb, xls and ods. A sheet is held in memory whole."""
 
-import contextlib
 import datetime
 import math
 import os
@@ -16,15 +15,16 @@ from tff_clientdata.base.lazy import require
 from tff_clientdata.ingest.tables import body, objects, ods, xlsx
 from tff_clientdata.ingest.tables import layout as layouts
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, from_batches, is_too_sparse
-from tff_clientdata.ingest.tables.options import Options
+from tff_clientdata.ingest.tables.options import Options, folded
 from tff_clientdata.ingest.tables.streams import File
 
 
 def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
     """Yields one sheet's values, as the cells of the CSV file that would hold them in full."""
     calamine = require("python_calamine")
-    for extent in ods.extents(file):
-        _check_size(file, *extent)
+    outlines = {outline.name: outline for outline in ods.outlines(file)}
+    for outline in outlines.values():
+        _check_size(file, outline.name, *outline.extent)
     try:
         with file.seekable() as source, calamine.load_workbook(source) as workbook:
             sheet = _sheet(file, workbook, options)
@@ -37,19 +37,21 @@ def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
                 kept = {margin + at for at, name in enumerate(layout.names) if keep(name)}
                 stop = len(rows) - options.skip_footer if options.skip_footer else math.inf
                 _refuse_formulas(file, (f for f in formulas if above <= f[0] < stop), kept)
-                if may_have_merged:
-                    with contextlib.suppress(calamine.MergedCellsNotSupported):  # In ods.
-                        sheet = workbook.get_sheet_by_name(sheet.name, load_merged_cells=True)
-                        _fill_down(rows, sheet.merged_cell_ranges, above)
+                if outlines:
+                    _fill_down(rows, outlines[sheet.name].merged, above)
+                elif may_have_merged:
+                    _fill_down(rows, _merged(file, workbook, sheet.name), above)
     except calamine.CalamineError as error:
         raise InputError(f"{file.path} cannot be read as a spreadsheet: {error}") from error
     columns = [_cells(values) for values in list(zip(*rows[above:], strict=True))[margin:]]
     batches = [pa.record_batch(columns, list(map(str, range(len(columns)))))] if columns else []
-    named = body.read(file.path, layout, batches, keep, options)
+    named = body.read(file.path, layout, lambda: batches, keep, options)
     yield from from_batches(file.path, layout.names, named, keep)
 
 
-def _layout(file: File, sheet: str, rows: Iterable[list[Any]], options: Options) -> layouts.Layout:
+def _layout(
+    file: File, sheet: str, rows: Iterable[list[Any]], options: Options
+) -> layouts.SheetLayout:
     sample, filled = [], 0
     for row in rows:
         sample.append(list(map(objects.to_cell, row)))
@@ -70,6 +72,22 @@ def _refuse_formulas(file: File, formulas: Iterable[tuple[int, int]], kept: set[
             )
 
 
+def _load(workbook: Any, name: str, merged: bool) -> Any:
+    """Loads a sheet. The last reader for Python 3.10 always looks for its merged cells too."""
+    can_choose = hasattr(require("python_calamine"), "MergedCellsNotLoaded")
+    return workbook.get_sheet_by_name(name, **({"load_merged_cells": merged} if can_choose else {}))
+
+
+def _merged(file: File, workbook: Any, sheet: str) -> list[Any]:
+    ranges = _load(workbook, sheet, merged=True).merged_cell_ranges
+    if ranges is None and xlsx.has_binary_merges(file):
+        raise InputError(
+            f"{file.path} has merged cells, which this python-calamine cannot read in xlsb. Save "
+            "it as xlsx."
+        )
+    return ranges or []
+
+
 def _fill_down(rows: list[list[Any]], merged: Iterable[Any], above: int) -> None:
     """Gives a cell that is merged over several rows of data to each of them."""
     done: dict[int, int] = {}  # Only a damaged file has ranges that overlap.
@@ -85,7 +103,7 @@ def _sheet(file: File, workbook: Any, options: Options) -> Any:
 
     def load(name: str) -> Any:
         _check_size(file, name, *xlsx.extent(file, name))  # Loading takes memory for every cell.
-        sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
+        sheet = _load(workbook, name, merged=False)
         if sheet.end:  # A value takes at least a byte of the file.
             _check_size(file, name, sheet.end[0] + 1, sheet.end[1] + 1, os.path.getsize(source))
         return sheet
@@ -118,7 +136,8 @@ def _check_size(file: File, sheet: str, rows: int, columns: int, filled: int) ->
 
 def _has_header(sheet: Any, names: Sequence[str]) -> bool:
     rows = sheet.to_python(nrows=layouts.SAMPLE_ROWS)
-    return bool(names) and any(set(names) <= {str(cell).strip() for cell in row} for row in rows)
+    wanted = set(map(folded, names))
+    return bool(names) and any(wanted <= {folded(str(cell)) for cell in row} for row in rows)
 
 
 def _cells(values: Sequence[Any]) -> pa.Array:

@@ -14,13 +14,14 @@ import pyarrow as pa
 from tff_clientdata import store
 from tff_clientdata.base.errors import InputError, MissingFileError
 from tff_clientdata.ingest import images
-from tff_clientdata.ingest.tables import pictures, small_files
+from tff_clientdata.ingest.tables import json_text, pictures, small_files
 from tff_clientdata.ingest.tables.chunk import CELLS, Chunk, Keep, Ready
-from tff_clientdata.ingest.tables.options import Options
+from tff_clientdata.ingest.tables.options import Options, folded
 from tff_clientdata.ingest.tables.paths import Files
 from tff_clientdata.ingest.tables.streams import File
 
 _MODULES = {"csv": "delimited", "json": "json_lines", "arrow": "ipc"}
+_TEXT_FORMATS = ("csv", "excel", "json")
 _DAMAGE = (pa.ArrowException, OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 
 
@@ -65,11 +66,34 @@ def _parts(
     files: Files, options: Options, keep: Keep
 ) -> Iterator[tuple[str, dict[str, str | None], Iterable[Chunk]]]:
     """Yields the chunks of each file, or of a run of small ones under the first one's path."""
+    used = [*options.expected, *(options.dtypes or ())]
+    wanted = {folded(name): name for name in used}
+
+    def may_keep(name: str) -> bool:
+        return keep(name) or keep(wanted.get(folded(name), name))
+
     for run in small_files.runs(files, options.block_bytes):
-        if (joined := small_files.read(run, options, keep)) is not None:
-            yield run.paths[0], run.constants, [joined]
-        else:
-            yield from ((p, run.constants, _read_one(p, options, keep)) for p in run.paths)
+        joined = small_files.read(run, options, may_keep)
+        for path in run.paths if joined is None else run.paths[:1]:
+            chunks = _read_one(path, options, may_keep) if joined is None else [joined]
+            yield path, run.constants, (_respelled(chunk, used) for chunk in chunks)
+
+
+def _respelled(chunk: Chunk, used: list[str]) -> Chunk:
+    """Gives a column the name that the caller used, where only that column fits the name."""
+    spellings = {}
+    for name in set(used).difference(chunk.names):
+        fitting = [own for own in chunk.names if folded(own) == folded(name)]
+        if len(fitting) == 1 and fitting[0] not in used:
+            spellings[fitting[0]] = name
+    if not spellings:
+        return chunk
+    return dataclasses.replace(
+        chunk,
+        names=[spellings.get(name, name) for name in chunk.names],
+        columns={spellings.get(name, name): column for name, column in chunk.columns.items()},
+        images={spellings.get(name, name): channels for name, channels in chunk.images.items()},
+    )
 
 
 def _alike(files: Files, options: Options, keep: Keep) -> Iterator[Chunk]:
@@ -111,12 +135,14 @@ def _read_one(path: str, options: Options, keep: Keep) -> Iterator[Chunk]:
         file = File(path)
         name = options.format or file.format(options.encoding)
         reader = importlib.import_module(f"{__package__}.{_MODULES.get(name, name)}")
-        yield from reader.read(file, options, keep)
+        chunks = reader.read(file, options, keep)
+        yield from chunks if name in _TEXT_FORMATS else json_text.in_chunks(chunks, options)
     except UnicodeError as error:
         raise InputError(
             f"{path} is not {options.encoding or 'UTF-8'} text ({error}). Pass its encoding=, such "
             "as 'cp1252' for Excel's CSV on Western Windows or 'utf-16' for its Unicode Text, or "
-            "save it as UTF-8."
+            "save it as UTF-8. If it has a binary format, load it with that format's library, and "
+            "pass a dict of its arrays."
         ) from error
     except FileNotFoundError as error:
         raise MissingFileError(f"There is no file at {path}.") from error

@@ -1,15 +1,15 @@
 """Data frames: pandas, Polars, and whatever else can give an Arrow table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from tff_clientdata.ingest.tables import arrays
+from tff_clientdata.ingest.tables import arrays, json_text
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, from_batches, needed
 
 
-def read_pandas(frame: Any, keep: Keep) -> Iterator[Chunk]:
+def read_pandas(frame: Any, json_columns: Sequence[str], keep: Keep) -> Iterator[Chunk]:
     """Yields a `DataFrame`. The levels of its index that have names count as columns."""
     names = ["/".join(map(str, c)) if isinstance(c, tuple) else str(c) for c in frame.columns]
     levels = {
@@ -19,7 +19,7 @@ def read_pandas(frame: Any, keep: Keep) -> Iterator[Chunk]:
     }
     needed(arrays.SOURCE, names, keep)
     series = {name: frame.iloc[:, at] if keep(name) else None for at, name in enumerate(names)}
-    yield from arrays.read(levels | series, keep)
+    yield from arrays.read(json_text.in_columns(levels | series, json_columns), keep)
 
 
 def read_polars(frame: Any, keep: Keep) -> Iterator[Chunk]:

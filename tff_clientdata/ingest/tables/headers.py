@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest.tables import cells
-from tff_clientdata.ingest.tables.options import Options
+from tff_clientdata.ingest.tables.options import Options, folded
 
-MISSING = frozenset(cells.MISSING)
+MISSING = frozenset(cells.MISSING) - {"Na", "nA"}  # As names, these are sodium and a unit.
 Row = Sequence[str]
 
 
@@ -20,8 +20,10 @@ def kind(cell: str, options: Options) -> str | None:
 def is_named(row: Row, options: Options) -> bool:
     """Tells whether a row holds the names that the caller used."""
     if options.column_names is not None:
-        return [c.casefold() for c in row if c] == [n.casefold() for n in options.column_names]
-    return any(name in row and not cells.is_typed(name) for name in options.expected)
+        pairs = zip(filter(None, row), options.column_names, strict=False)
+        same = [cell for cell, name in pairs if folded(cell) == folded(name)]
+        return len(same) == len(options.column_names) or not all(map(cells.is_typed, same))
+    return any(options.expects(cell) and not cells.is_typed(cell) for cell in row)
 
 
 def typed_columns(rows: Sequence[Row], options: Options) -> set[int]:
@@ -97,11 +99,13 @@ def _integers(row: Row) -> list[int]:
     return list(map(int, row)) if all(c.isdecimal() and len(c) < 9 for c in row) else []
 
 
-def _rises(row: Row) -> bool:
+def _is_ordered(numbers: Row) -> bool:
+    """Tells whether numbers only rise or only fall."""
     try:
-        return all(float(a) < float(b) for a, b in itertools.pairwise(row))
+        steps = [float(b) - float(a) for a, b in itertools.pairwise(numbers)]
     except ValueError:
         return False
+    return all(step > 0 for step in steps) or all(step < 0 for step in steps)
 
 
 def _may_be_numbered(top: Row, body: Sequence[Row], options: Options) -> bool:
@@ -111,44 +115,36 @@ def _may_be_numbered(top: Row, body: Sequence[Row], options: Options) -> bool:
         return True
     if not body:
         return False
-    numbers: list[tuple[str, Row]] = []  # Each cell of the row, with the values below it.
-    words: list[tuple[str, Row]] = []
+    names, values, has_word, is_like_data = [], [], False, False
     for cell, column in zip(top, zip(*body, strict=True), strict=False):
         own, below = kind(cell, options), [other for other in column if other not in MISSING]
         if own and below and all(cells.kind(other) != own for other in below):
             return True
-        if own in ("number", "word"):
-            (numbers if own == "number" else words).append((cell, below))
-    names = [cell for cell, _ in numbers]
-    if not names or not _rises(names):
+        if own == "number":
+            names.append(cell)
+            values += below
+        elif own == "word":
+            has_word = True
+            is_like_data |= _shape(cell) in map(_shape, below)
+        else:
+            is_like_data |= bool(cell)
+    if not names or len(set(names)) < len(names):
         return False
-    integers, values = _integers(names), [value for _, below in numbers for value in below]
-    if len(integers) > (not words) and integers[0] >= 1900 and integers[-1] <= 2100:
+    integers, is_ordered = _integers(names), _is_ordered(names)
+    if (
+        is_ordered
+        and len(integers) > (not has_word)
+        and 1900 <= min(integers) <= max(integers) <= 2100
+    ):
         return sum(bool(re.fullmatch(r"(19|20)\d\d", v)) for v in values) * 2 < len(values)
-    if not words:
-        if list(top) == ["0"]:  # The name that pandas gives a single column.
-            return "0" not in values and values[:1] != ["1"]
-        return len(integers) > 2 and sum(map(str.isdecimal, values)) * 10 < len(values)
-    if any(_shape(cell) in map(_shape, below) for cell, below in words):
-        return False  # The word is like the others of its column.
-    if all(len(below) >= 4 * len(set(below)) for _, below in words):
-        return True  # It is alone among a few categories.
-    if len(names) < 2:
-        return False
-    if not integers:
-        return all("." in name for name in names) and not any("." in value for value in values)
-    places = [at for at, cell in enumerate(top) if kind(cell, options) == "number"]
-    rising = sum(_rises([row[at] for at in places]) for row in body)
-    return rising * 4 < len(body) * 3 or not any(_is_among(*pair) for pair in numbers)
+    if has_word:  # An integer and a fraction are in order by chance.
+        is_series = is_ordered and (len(names) > 2 or not any(map(str.isdecimal, names)))
+        return not is_like_data and (bool(integers) or is_series)
+    if list(top) == ["0"]:  # The name that pandas gives a single column.
+        return "0" not in values and values[:1] != ["1"]
+    return is_ordered and len(integers) > 2 and sum(map(str.isdecimal, values)) * 10 < len(values)
 
 
 def _shape(word: str) -> str:
     """Returns a word, or the same for all codes with digits, such as `u7`."""
     return "0" if re.search(r"\d", word) else word
-
-
-def _is_among(number: str, others: Row) -> bool:
-    """Tells whether a number is neither below nor above all of the others."""
-    return not (
-        all(_rises([number, o]) for o in others) or all(_rises([o, number]) for o in others)
-    )

@@ -13,8 +13,8 @@ import pyarrow.json
 
 from tff_clientdata.base import limits
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.ingest.tables import cells, objects
-from tff_clientdata.ingest.tables.chunk import Chunk, Keep, Span, is_too_sparse
+from tff_clientdata.ingest.tables import cells, dates, json_text, objects
+from tff_clientdata.ingest.tables.chunk import CELLS, Chunk, Keep, Span, is_too_sparse
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.ingest.tables.streams import File
 
@@ -29,9 +29,10 @@ def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
     schema = None
     is_guessed = not (options.format or file.is_named_json_lines)
     for block, is_last in _blocks(file, options):
-        table = _by_arrow(block, schema)
+        table = None if options.json_columns else _by_arrow(block, schema)
         if table is None:
             records = _by_python(file.path, block, line)
+            records = json_text.in_record(records, options.json_columns)
             names = list(dict.fromkeys(key for record in records for key in record))
             columns, size = objects.by_key("", records, keep=keep), len(records)
         else:
@@ -39,8 +40,15 @@ def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
             columns = {name: table[name].combine_chunks() for name in names if keep(name)}
         if is_guessed and (start, size) == (0, 1) and is_last and block.lstrip()[:1] == b"{":
             _check_is_row(file.path, records[0] if table is None else table.to_pylist()[0])
+        columns = {name: _with_times(column) for name, column in columns.items()}
         yield Chunk(names, columns, [Span(file.path, start, size)], is_open=True)
         start, line = start + size, line + block.count(b"\n")
+
+
+def _with_times(column: pa.Array) -> pa.Array:
+    """JSON has no type for times, so text that spells zoned ones is read for what it spells."""
+    is_text = column.type in (pa.string(), pa.large_string()) and column.null_count < len(column)
+    return CELLS.wrap_array(column.cast("string")) if is_text and dates.is_zoned(column) else column
 
 
 def _check_is_row(source: str, record: dict[str, Any]) -> None:

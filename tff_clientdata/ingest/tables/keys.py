@@ -1,20 +1,33 @@
 """The client column: each row's id, which is its key's own text."""
 
+import dataclasses
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from absl import logging
 
+from tff_clientdata.base import nested
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.ingest.tables import scalars, strays
-from tff_clientdata.ingest.tables.chunk import CELLS, Chunk, Ready, no_column
+from tff_clientdata.ingest.tables import scalars, spellings, strays
+from tff_clientdata.ingest.tables.chunk import CELLS, Chunk, Ready, Span, no_column
 from tff_clientdata.ingest.tables.columns import decoded, fields
 from tff_clientdata.ingest.tables.options import Options
 
-_NO_ID = "has no client id. Give the row one, or remove it"
+_NO_ID = "has no client id. Give the row one, or pass drop_missing_ids=True to leave such rows out"
 _ROUNDED = r"^-?\d(?:[.,]\d+)?[eE]\+\d\d$"
 _ZEROS = r"[.,](?:00?|0000+)"  # Three zeros may be thousands.
+
+
+def without_missing(chunks: Iterable[Chunk], name: str) -> Iterator[Chunk]:
+    """Yields the chunks without their rows that have no id in the column `name`."""
+    for chunk in chunks:
+        has_id = np.zeros(len(chunk), bool)
+        if len(chunk) and (_find(chunk.columns, name) is not None or not chunk.is_open):
+            has_id = ~_is_missing(_column(chunk, name))
+        yield chunk if has_id.all() else _filtered(chunk, has_id)
 
 
 class Keys:
@@ -26,11 +39,14 @@ class Keys:
         self._dtype = dtype if dtype.startswith(("string", "int", "uint")) else None
         self._is_text = False
         self._respelled: str | None = None
+        self._spellings = spellings.Spellings()
+        self._is_from_json = False
 
     def of(self, chunk: Chunk) -> pa.Array:
         """Returns the ids of a chunk's rows, as text or integers."""
         self._chunk = chunk
-        keys = self._column()
+        keys = _column(chunk, self._name)
+        self._refuse(keys, pa.array(_is_missing(keys)), _NO_ID)
         is_cells, is_decimal = keys.type == CELLS, pa.types.is_decimal(keys.type)
         if is_cells and self._dtype not in (None, "string"):
             numbers = scalars.Scalars(self._name, self._dtype, self._options)
@@ -38,7 +54,6 @@ class Keys:
             is_cells, keys = False, numbers.convert(numbers.rule(set()))
         keys = scalars.plain(keys)
         keys = keys.storage if keys.type == CELLS else keys
-        self._refuse(keys, keys.is_null(nan_is_null=True), _NO_ID)
         if pa.types.is_integer(keys.type):
             return keys  # They sort faster than text.
         if pa.types.is_floating(keys.type):
@@ -49,23 +64,23 @@ class Keys:
             raise InputError(
                 f"The client column {self._name!r} must hold UTF-8 text: {error}"
             ) from error
-        self._refuse(keys, pc.equal(pc.binary_length(keys), 0), _NO_ID)
         if is_decimal:
             return pc.replace_substring_regex(keys, r"\.0+$", "")
-        return self._from_cells(keys) if is_cells else keys
+        return self._from_text(keys, is_cells) if is_cells or chunk.is_open else keys
 
-    def _column(self) -> pa.Array:
-        keys = _find(self._chunk.columns, self._name)
-        if keys is None:
-            raise no_column("client_column", self._name, self._chunk.names)
-        if isinstance(keys, Ready):
-            keys = keys.array.cast(pa.bool_()) if str(keys.feature) == "bool" else keys.array
-        if isinstance(keys, pa.Array) and not pa.types.is_nested((keys := decoded(keys)).type):
-            return keys
-        raise InputError(
-            f"client_column must hold one id a row, but {self._name!r} holds lists or dicts. Name "
-            "a field of a dict as in 'user/id'."
+    def check_spellings(self) -> None:
+        """Once all rows are in, names two ids that may be one client spelled in two ways."""
+        pair = self._spellings.look_alikes(ignore_spaces=self._options.strip is not False)
+        if not pair:
+            return
+        message = (
+            f"The client column {self._name!r} holds {pair[0]!r} and {pair[1]!r}, which may be one "
+            "client spelled in two ways. Correct one; or, if they are two clients, pass "
+            f"dtypes={{{self._name!r}: 'string'}} to keep all ids as they are written."
         )
+        if not self._is_from_json:
+            raise InputError(message)
+        logging.warning("%s", message)  # A program wrote it, and JSON declares its text exact.
 
     def _from_floats(self, keys: pa.Array) -> pa.Array:
         values = keys.to_numpy()
@@ -79,20 +94,20 @@ class Keys:
             return whole
         return pc.if_else(is_whole, whole.cast(pa.string()), keys.cast(pa.string()))
 
-    def _from_cells(self, keys: pa.Array) -> pa.Array:
+    def _from_text(self, keys: pa.Array, is_cells: bool) -> pa.Array:
+        """Returns the ids of a text file or a spreadsheet, which people may have typed."""
         bounds, text = strays.raw(keys)
         data = text[bounds[0] :].view(np.int8)  # Bytes past ASCII are negative.
-        low = data.min()
-        if low <= ord(" ") and self._options.strip is None:
-            trimmed = pc.utf8_trim_whitespace(keys)
-            self._refuse(keys, pc.equal(trimmed, ""), _NO_ID)
-            self._refuse(
-                keys,
-                pc.not_equal(trimmed, keys),
-                "holds {}, with a space at one end. Pass strip=True to remove such spaces, or "
-                "strip=False if they belong to the id",
-            )
-        if self._dtype or (low >= ord("0") and data.max() <= ord("9")):
+        low, self._is_from_json = data.min(), self._chunk.is_open
+        if low >= ord("0") and data.max() <= ord("9"):
+            return keys
+        if low <= ord(" ") and self._options.strip is None and not self._is_from_json:
+            keys = pc.utf8_trim_whitespace(keys)
+        if self._dtype:
+            return keys
+        keys = spellings.composed(keys) if low < 0 else keys
+        self._spellings.add(keys)
+        if not is_cells:
             return keys
         if (data == ord("+")).any():
             self._refuse(
@@ -126,6 +141,46 @@ class Keys:
         if (row := pc.index(mask, True).as_py()) >= 0:
             found, where = problem.format(repr(keys[row].as_py())), self._chunk.where(row)
             raise InputError(f"The client column {self._name!r}, in {where}, {found}.")
+
+
+def _column(chunk: Chunk, name: str) -> pa.Array:
+    keys = _find(chunk.columns, name)
+    if keys is None:
+        raise no_column("client_column", name, chunk.names)
+    if isinstance(keys, Ready):
+        keys = keys.array.cast(pa.bool_()) if str(keys.feature) == "bool" else keys.array
+    if isinstance(keys, pa.Array) and not pa.types.is_nested((keys := decoded(keys)).type):
+        return keys
+    raise InputError(
+        f"client_column must hold one id a row, but {name!r} holds lists or dicts. Name a field of "
+        "a dict as in 'user/id'."
+    )
+
+
+def _is_missing(keys: pa.Array) -> np.ndarray:
+    """Tells which keys are null, NaN, empty, or cells of nothing but spaces."""
+    is_cells = keys.type == CELLS
+    keys = keys.storage if is_cells else keys
+    missing = keys.is_null(nan_is_null=True)
+    if scalars.is_text(keys.type) or keys.type in (pa.binary(), pa.large_binary()):
+        missing = pc.or_kleene(missing, pc.equal(pc.binary_length(keys), 0))
+    return np.asarray(pc.or_kleene(missing, pc.utf8_is_space(keys)) if is_cells else missing)
+
+
+def _filtered(chunk: Chunk, is_kept: np.ndarray) -> Chunk:
+    """Returns some of a chunk's rows, which messages still name by their places in the source."""
+
+    def rows(column: Any) -> Any:
+        if isinstance(column, Ready):
+            return Ready(column.feature, column.array.filter(is_kept))
+        return decoded(column).filter(is_kept)
+
+    spans, done = [], 0
+    for source, start, size in chunk.spans:
+        edges = np.flatnonzero(np.diff(is_kept[done : done + size], prepend=False, append=False))
+        spans += [Span(source, start + a, b - a) for a, b in edges.reshape(-1, 2).tolist()]
+        done += size
+    return dataclasses.replace(chunk, columns=nested.map_leaves(rows, chunk.columns), spans=spans)
 
 
 def _find(parts: dict[Any, Any], name: str) -> Any:

@@ -12,7 +12,7 @@ from tff_clientdata.ingest.tables.options import Options
 SAMPLE_ROWS = 100
 
 
-class Layout(NamedTuple):
+class SheetLayout(NamedTuple):
     """A sheet's table.
 
     Attributes:
@@ -37,7 +37,7 @@ def common_width(rows: Iterable[Row]) -> tuple[int, int]:
     return max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
 
 
-def find(source: str, sample: Sequence[Row], options: Options) -> Layout:
+def find(source: str, sample: Sequence[Row], options: Options) -> SheetLayout:
     """Returns the layout of a sheet that starts with these rows, of which some are not empty."""
     filled = {at: [c.strip() for c in row] for at, row in enumerate(sample) if "".join(row).strip()}
     positions, rows = list(filled), list(filled.values())
@@ -80,6 +80,7 @@ def find(source: str, sample: Sequence[Row], options: Options) -> Layout:
         )
     used = used if has_header else max(used, min(width, len(options.column_names or ())))
     names = [name or f"column{at}" for at, name in enumerate([*header, *[""] * used][:used])]
+    names = _numbered(names)
     if options.column_names is not None:
         names = list(options.column_names)
         if not used <= len(names) <= max(width, used):
@@ -88,7 +89,24 @@ def find(source: str, sample: Sequence[Row], options: Options) -> Layout:
                 "name for each, or pass delimiter= if the columns were not told apart."
             )
     may_repeat = has_header and headers.could_be_data(top, body, options)
-    return Layout(positions[first] + has_header, names, max(width, len(names)), header, may_repeat)
+    return SheetLayout(
+        positions[first] + has_header, names, max(width, len(names)), header, may_repeat
+    )
+
+
+def _numbered(names: list[str]) -> list[str]:
+    """Renames repeats as pandas does: a second `Len` is `Len.1`, unless that name is taken."""
+    taken, distinct = set(names), []
+    counts: dict[str, int] = {}
+    for name in names:
+        own = name
+        while name in counts and own in taken:
+            counts[name] += 1
+            own = f"{name}.{counts[name]}"
+        counts.setdefault(name, 0)
+        taken.add(own)
+        distinct.append(own)
+    return distinct
 
 
 def _used(row: Row) -> int:

@@ -49,7 +49,8 @@ def to_arrow(name: str, values: Sequence[Any], depth: int = 0) -> pa.Array:
         raise InputError(
             f"The column {name!r} holds values of the types {sorted(t.__name__ for t in types)}, "
             "which make no tensor. Convert them to all numbers, all text, all lists or all "
-            "dicts, or leave the column out with columns=."
+            f"dicts; pass dtypes={{{name!r}: 'json'}} to keep them as JSON text; or leave the "
+            "column out with columns=."
         )
     try:
         return _single_values(values, types)

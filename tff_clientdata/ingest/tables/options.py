@@ -2,6 +2,8 @@
 
 import codecs
 import dataclasses
+import functools
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,6 +25,7 @@ class Options:
     Attributes:
         expected: Names that the caller used, which point to the header.
         memory: The memory limit, in bytes.
+        json_columns: The columns whose dtype is `"json"`. Readers make text of those.
     """
 
     column_names: Sequence[str] | None = None
@@ -42,6 +45,7 @@ class Options:
     sheet: str | int | None = None
     expected: Sequence[str] = ()
     memory: int = limits.DEFAULT_MEMORY_LIMIT
+    json_columns: Sequence[str] = dataclasses.field(init=False, default=())
 
     def __post_init__(self) -> None:
         def check(name: str, wanted: str, is_valid: Any) -> None:
@@ -65,6 +69,15 @@ class Options:
                 object.__setattr__(self, name, texts(name, getattr(self, name)))
         dtypes = {str(name): _dtype(name, dtype) for name, dtype in (self.dtypes or {}).items()}
         object.__setattr__(self, "dtypes", dtypes)
+        object.__setattr__(self, "json_columns", [n for n in dtypes if dtypes[n] == "json"])
+
+    def expects(self, cell: str) -> bool:
+        """Tells whether a cell holds a name that the caller used, in any letter case."""
+        return folded(cell) in self._folded_names
+
+    @functools.cached_property
+    def _folded_names(self) -> set[str]:
+        return set(map(folded, self.expected))
 
     def refuse_file_arguments(self) -> None:
         """Raises for an argument that a source in memory would ignore."""
@@ -76,6 +89,11 @@ class Options:
     def block_bytes(self) -> int:
         """How much of a file to parse at a time. As columns it may be many times larger."""
         return min(max(self.memory // 64, 1 << 16), 4 << 20)
+
+
+def folded(name: str) -> str:
+    """Returns a name without what a reader would overlook: case, outer spaces and Unicode forms."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def texts(argument: str, values: Any) -> list[str]:
@@ -107,6 +125,8 @@ def _is_encoding(name: Any) -> bool:
 
 
 def _dtype(name: str, given: Any) -> str:
+    if isinstance(given, str) and given == "json":
+        return given
     try:
         dtype = np.dtype(str if given == "string" else getattr(given, "as_numpy_dtype", given))
     except TypeError:
@@ -117,6 +137,6 @@ def _dtype(name: str, given: Any) -> str:
     if is_time or (dtype.kind in "biuf" and dtype.itemsize <= 8):
         return dtype.name
     raise InputError(
-        f"dtypes[{name!r}] must be 'string', 'bool', an integer or float dtype, or a time unit "
-        f"such as 'datetime64[s]', not {given!r}."
+        f"dtypes[{name!r}] must be 'string', 'json', 'bool', an integer or float dtype, or a "
+        f"time unit such as 'datetime64[s]', not {given!r}."
     )

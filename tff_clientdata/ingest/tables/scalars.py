@@ -26,11 +26,13 @@ class Rule(NamedTuple):
         dtype: What they become: `"text"`, `"bytes"`, or a NumPy dtype's name.
         decimal: The decimal mark of cells that spell numbers.
         day_first: The order of cells that spell dates, or `None` if they are not dates.
+        digits: How many follow the seconds of zoned times, or `None` if they stay as they are.
     """
 
     dtype: str
     decimal: str = "."
     day_first: bool | None = None
+    digits: int | None = None
 
 
 def plain(array: pa.Array) -> pa.Array:
@@ -64,8 +66,9 @@ class Scalars:
     """A column of single values: `observe` each batch, then `convert` it by the `rule`."""
 
     def __init__(self, name: str, dtype: str | None, options: Options) -> None:
-        self._name, self._dtype, self._options = name, dtype, options
-        self._cells = cells.Cells(
+        self._name, self._options = name, options
+        self._dtype = "string" if dtype == "json" else dtype  # Readers have made it text.
+        self._cells = cells.CellSurvey(
             options.missing, (dtype or "").startswith(("float", "int", "uint"))
         )
         self._stray_row = ""
@@ -106,6 +109,7 @@ class Scalars:
         if kind == CELLS or is_text(kind):
             self._types.add("cells" if kind == CELLS else "text")
             array = array.storage if kind == CELLS else array
+            self._observe_zones(array, given.type)
             if pa.types.is_decimal(given.type) and given.type.scale > 0:
                 array = self._observe_decimals(array)
             elif self._dtype != "string" and (self._dtype or "code" not in self._seen):
@@ -128,6 +132,15 @@ class Scalars:
             raise self._refusal(f"has the type {kind}, which no tensor has", "Convert it")
         self._array = array
 
+    def _observe_zones(self, text: pa.Array, kind: pa.DataType) -> None:
+        """Notes the forms of times with a zone, as long as the column holds nothing else."""
+        if "unzoned" in self._seen or text.null_count == len(text):
+            return
+        is_zoned = bool(getattr(kind, "tz", None))
+        if kind == CELLS and dates.is_zoned(self._cells.tidy(text[:8])):
+            is_zoned = dates.is_zoned(text := self._cells.tidy(text))
+        self._seen.update(dict.fromkeys(dates.zoned_forms(text) if is_zoned else ["unzoned"], ""))
+
     def _observe_decimals(self, text: pa.Array) -> pa.Array:
         digits = pc.utf8_trim(pc.replace_substring_regex(text, r"E.*|\D", ""), "0")
         long = text.filter(pc.greater(pc.binary_length(digits), 15))
@@ -148,6 +161,9 @@ class Scalars:
         seen, asked = self._seen, self._dtype
         if "bytes" in self._types and asked in (None, "string"):
             return Rule("bytes")
+        is_zoned = not asked and "unzoned" not in seen and self._types <= {"cells", "text"}
+        if is_zoned and (digits := dates.sortable_digits(seen)) is not None:
+            return Rule("text", digits=digits)
         if asked == "string" or (self._types == {"text"} and not asked):
             return Rule("text")
         kinds = seen.keys() & {"word", "date", "bool", "number"}
@@ -272,6 +288,8 @@ class Scalars:
             if rule.day_first is not None:
                 written = dates.from_written(self._cells.tidy(array.cast("string")), rule.day_first)
                 array = pc.coalesce(written, array)
+            if rule.digits is not None:
+                array = dates.to_sortable(self._cells.tidy(array), rule.digits)
         array = array.cast(pa.large_binary() if rule.dtype == "bytes" else pa.large_string())
         return array.fill_null("") if array.null_count else array
 

@@ -21,7 +21,7 @@ from tff_clientdata.ingest.tables.streams import File
 _SMALL_BYTES = 1 << 16
 
 
-class Run(NamedTuple):
+class FileRun(NamedTuple):
     """Consecutive small files with one first line and the same folder columns, or any one file."""
 
     paths: list[str]
@@ -30,7 +30,7 @@ class Run(NamedTuple):
     bodies: list[bytes]
 
 
-def runs(files: Files, budget: int) -> Iterator[Run]:
+def runs(files: Files, budget: int) -> Iterator[FileRun]:
     """Yields the files in order, in runs of about `budget` bytes at most."""
     run, size = None, 0
     for path, constants in files:
@@ -39,7 +39,7 @@ def runs(files: Files, budget: int) -> Iterator[Run]:
         if run and not (header and size < budget and run[1:3] == (constants, header)):
             yield run
             run, size = None, 0
-        run = run or Run([], constants, header, [])
+        run = run or FileRun([], constants, header, [])
         run.paths.append(path)
         run.bodies.append(rest if not rest or rest.endswith(b"\n") else rest + b"\n")
         size += len(rest)
@@ -47,7 +47,7 @@ def runs(files: Files, budget: int) -> Iterator[Run]:
         yield run
 
 
-def read(run: Run, options: Options, keep: Keep) -> Chunk | None:
+def read(run: FileRun, options: Options, keep: Keep) -> Chunk | None:
     """Returns the rows of all of a run's files, or `None` if they must be read one by one."""
     if len(run.paths) < 2 or options.skip_rows or options.skip_footer or options.encoding:
         return None
@@ -84,7 +84,8 @@ def _refuse_totals(
     last = iter(_rows(batch, ranges(starts + sizes - counts, counts)))
     for path, start, size, count in zip(paths, starts, sizes, counts, strict=True):
         if totals.are_possible(list(itertools.islice(last, count))):
-            totals.refuse(path, pa.table(batch.slice(start, size)), is_whole=True)
+            rows = pa.table(batch.slice(start, size))
+            totals.refuse(path, rows, len(rows), rows.to_batches)
 
 
 def _whole(path: str) -> bytes:
@@ -96,7 +97,7 @@ def _whole(path: str) -> bytes:
     return data if len(data) < _SMALL_BYTES else b""
 
 
-def _first_table(run: Run, options: Options) -> delimited.Table | None:
+def _first_table(run: FileRun, options: Options) -> delimited.Table | None:
     """Returns the first file, if it is a CSV file whose first line names every column."""
     if b"\0" in run.header or b"\0" in run.bodies[0]:
         return None
@@ -118,7 +119,7 @@ def _is_plain(header: bytes, data: bytes, table: delimited.Table) -> bool:
     """Tells whether each of the files, read alone, would have this dialect and no stray quote."""
     dialect = table.dialect
     mark = dialect.delimiter.encode()
-    if not dialect.suits_arrow or dialect.escape or dialect.quote != '"':
+    if not dialect.suits_arrow or table.ending or dialect.escape or dialect.quote != '"':
         return False
     if b"\0" in data or b'\\"' in data or (b'"' in header and mark + b" " in data):
         return False

@@ -1,22 +1,26 @@
 """Cells that keep a column of numbers from being one: stray words, units and accountants' signs."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 PHONE = r"^\+\d{10,15}$"
-_DIGITS = r"(?:\d[\d.,]*|\.\d+)"
+_DIGITS = r"(?:\d+(?:[.,]\d\d\d)*(?:[.,]\d*)?|\.\d+)"
 _CURRENCY = "[$€£¥₹]"
 _UNIT = rf"(?:{_CURRENCY}|%|°[CF]?|[kcmµn]m|[kmµ]g|m[lLs]|km/h|lbs?|oz|ft|min|sec|bpm|mmHg|USD|EUR)"
 _MEASURE = rf"[+-]?(?:{_CURRENCY} ?-?{_DIGITS}|{_DIGITS}(?:[ \xa0]?{_UNIT}| [ghlLms])?)"
 _READABLE = rf"^(?:{_MEASURE}|\({_MEASURE}\)|{_DIGITS}-)$"
 _NUMERIC = (
-    rf"{_READABLE}|^[+-]?{_DIGITS}(?:[eE][+-]?\d\d?| [a-z][A-Za-z]?[a-z]?| [KMG]B?)$"
-    rf"|^[<>≤≥~]=? ?{_DIGITS}$"
+    rf"{_READABLE}|^[+-]?{_DIGITS}[eE][+-]?\d\d?$"
     r"|^-?\d{1,3}(?:[ '’]\d\d\d)+[.,]\d+$|^-?\d\d?[ '’]\d\d\d$"  # noqa: RUF001
 )
-_DOTTED = r"^\d+\.\d+\.(?:\d\d?|\d{4}|\d+\.\d+)$"  # A version, a date or an IP address.
-_MAY_START = np.array([byte > 127 or chr(byte) in "0123456789+-.($<>~" for byte in range(256)])
+_NOT_NUMERIC = (
+    r"^\d+(?:\.\d+){3,}$|^\d+(?:\.\d+)+\.(?:\d\d?|\d{4,})$|^\d+(?:,\d+)+,(?:\d\d?|\d{4,})$"
+)
+"""Addresses, versions and lists, whose marks cannot be those of thousands and a fraction."""
+_MAY_START = np.array([byte > 127 or chr(byte) in "0123456789+-.($" for byte in range(256)])
 _PLACEHOLDERS = {"-", "--", "\u2013", "\u2014", ".", "..", "..."}
 _FEW_WORDS = 5
 
@@ -71,7 +75,7 @@ class Tally:
         maybe = cells.filter(is_number)
         matches = pc.match_substring_regex(maybe, _NUMERIC)
         if matches.true_count:
-            matches = pc.and_not(matches, pc.match_substring_regex(maybe, _DOTTED))
+            matches = pc.and_not(matches, pc.match_substring_regex(maybe, _NOT_NUMERIC))
             codes = pc.match_substring_regex(
                 maybe.filter(matches), r"^[+-]?0\d+(?:[.,]\d+)?$|" + PHONE
             )
@@ -85,7 +89,8 @@ class Tally:
     @property
     def is_mostly_numbers(self) -> bool:
         """Whether the other values are rare, a minority of a few words, or just dashes or dots."""
-        weight = 1 if len(self._words) <= _FEW_WORDS else 9
+        has_parts = any(re.match(_NOT_NUMERIC, word) for word in self._words)  # 1.2 beside 1.2.1
+        weight = 1 if len(self._words) <= _FEW_WORDS and not has_parts else 9
         if self._words and self._words <= _PLACEHOLDERS:
             weight = 0
         return not self._has_codes and self.numbers > weight * self.others

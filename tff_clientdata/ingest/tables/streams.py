@@ -25,13 +25,31 @@ _FORMATS = {
     rb"ARROW1\0\0|\xff\xff\xff\xff": "arrow",
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "excel",
 }
+_THEN = "and pass a dict of its arrays"
+# A label, then pairs of an index and a value, of which some are no time of day.
+_LIBSVM = (
+    rb"(#.*\n)*(?=(?s:.*)\s\d+:(?![0-5]\d\s)[-+.\d]+\s)"
+    rb"[-+]?\d[-+.,\deE]*([ \t]+(qid|\d+):[-+.\deE]+)+[ \t]*(#|\r?\n|[\d:]*\Z)"
+)
 _OTHERS = {
     rb"SQLite format 3\0": "an SQLite database: use SqlClientData or from_fedjax",
     rb"\x89HDF": "an HDF5 file: use from_hdf5",
     rb"\x93NUMPY": "a NumPy array: pass a dict of loaded arrays",
     rb"\x80[\x02-\x05]": "a pickle, which is never loaded: pass the table that it holds",
     rb"(?s).{257}ustar[\0 ]": "a tar archive: unpack it first",
-    rb"%PDF-|\x89PNG|\xff\xd8\xff": "a document or an image",
+    rb"MATLAB \d\.\d MAT-file": f"a MATLAB file: use scipy.io.loadmat, {_THEN}",
+    rb"(?i)\s*(%.*\n\s*)*@relation\s": f"an ARFF file: use scipy.io.arff.loadarff, {_THEN}",
+    _LIBSVM: f"in the libsvm format: use sklearn.datasets.load_svmlight_file, {_THEN}",
+    rb"(?s)RIFF.{4}WAVE|fLaC\0|OggS\0|ID3[\2-\4]": (
+        f"a sound file (WAV, FLAC, Ogg or MP3): use soundfile.read, {_THEN}"
+    ),
+    rb"<stata_dta>|\$FL[23]@|\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}": (
+        "a Stata, SPSS or SAS file: load it with pandas, and pass the DataFrame"
+    ),
+    rb"RD[XA][23]\n|X\n\0\0\0[\2\3]": "an R data file: save it from R as CSV or Parquet",
+    rb"Obj\x01|ORC[\0-\x09]": "an Avro or ORC file: save it as Parquet",
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*": "an image: use from_image_folder",
+    rb"%PDF-": "a PDF document",
     rb"(?i)\s*<(!doctype|html|\?xml)": "a web page or XML, perhaps from a failed download",
     rb"version https://git-lfs": "a Git LFS pointer: run git lfs pull",
 }
@@ -68,6 +86,10 @@ class File:
         if _WORKBOOKS.intersection(names):
             self._packing = None
             self._check_size(sum(member.file_size for member in members))
+        elif names and all(name.endswith(".npy") for name in names):
+            raise InputError(
+                f"{self.path} is not a table. It is a NumPy archive: pass dict(numpy.load(path))."
+            )
         elif len(names) == 1 and not members[-1].flag_bits & 1:
             self._member = names[0]
         else:
@@ -78,7 +100,11 @@ class File:
 
     def format(self, encoding: str | None) -> str:
         """Returns the name of the format."""
-        if other := _match(_OTHERS, self.head):
+        head = self.head
+        if head.lstrip().startswith(b"%"):  # The comments above ARFF's header can be long.
+            with self._unpacked() as stream:
+                head = stream.read(1 << 16)
+        if other := _match(_OTHERS, head):
             raise InputError(f"{self.path} is not a table. It is {other}.")
         if found := _match(_FORMATS, self.head):
             return found

@@ -41,6 +41,13 @@ def blanks(file: File, sheet: str) -> tuple[bool, list[tuple[int, int]]]:
     return has_merged or not is_xlsx, formulas
 
 
+def has_binary_merges(file: File) -> bool:
+    """Tells whether a sheet of an xlsb file has a BrtBeginMergeCells and a BrtMergeCell record."""
+    with file.seekable() as source, zipfile.ZipFile(source) as archive:
+        sheets = (archive.read(name) for name in archive.namelist() if "/worksheets/" in name)
+        return any(re.search(rb"(?s)\xb1\x01\x04.{4}\xb0\x01\x10", sheet) for sheet in sheets)
+
+
 def _blocks(file: File, sheet: str, size: int = 1 << 22) -> Iterator[bytes]:
     """Yields the XML, or nothing if the workbook has another format."""
     if not file.head.startswith(b"PK"):

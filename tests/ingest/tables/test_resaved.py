@@ -1,15 +1,16 @@
-"""Other people's tables, saved again as people save them, give what the originals give."""
+"""Generated tables and other people's, saved again as people save them, give the same clients."""
 
 import csv
 import gzip
 import io
 import json
+import random
 import re
 
 import pytest
 
 import tff_clientdata as cd
-from tests.ingest.tables.reading import contents
+from tests.ingest.tables.reading import by_client, contents
 
 HEART = [f"c{number}" for number in range(14)]
 TABLES = {
@@ -77,9 +78,29 @@ FORMS = {
 }
 
 
-@pytest.fixture(scope="module", params=TABLES)
-def table(request, real_data):
-    path, (client_column, names) = real_data / request.param, TABLES[request.param]
+def generated(size):
+    """Returns a header and rows with codes, words, dates, integers, fractions and gaps."""
+    rng = random.Random(size)
+    makers = {
+        "site": lambda: rng.choice(["North", "Zoé", "St. Mary, East", "007", "7"]),
+        "visit": lambda: str(rng.randrange(-5, 5000)),
+        "mass (kg)": lambda: rng.choice(["NA", *[f"{rng.uniform(-9, 200):.2f}"] * 9]),
+        "age": lambda: rng.choice(["?", *[str(rng.randrange(99))] * 9]),
+        "day": lambda: f"2024-{rng.randrange(1, 13):02}-{rng.randrange(1, 29):02}",
+        "scan": lambda: f"1.2.840.{rng.randrange(99)}.{rng.randrange(9999)}",
+        "note": lambda: rng.choice(["well", 'said "no"', "a; b", "two\nlines", "mean", "NA"]),
+    }
+    return [list(makers), *([make() for make in makers.values()] for _ in range(size))]
+
+
+@pytest.fixture(scope="module", params=[12, 1500, *TABLES])  # Python parses 12 rows, Arrow more.
+def table(request):
+    """The rows, the client column, and the clients that they should give."""
+    if request.param not in TABLES:
+        rows = generated(request.param)
+        return rows, "site", by_client(records(rows), "site")
+    path = request.getfixturevalue("real_data") / request.param
+    client_column, names = TABLES[request.param]
     rows = [*filter(None, [names]), *csv.reader(path.read_text().splitlines())]
     return rows, client_column, contents(cd.from_table(path, client_column, column_names=names))
 
