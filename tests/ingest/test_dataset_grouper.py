@@ -84,6 +84,9 @@ def test_damaged_and_foreign_files_are_named(tmp_path):
         cd.from_dataset_grouper(file)
 
 
-def test_missing_shards_are_reported(tmp_path, groups, caplog):
+def test_missing_shards_are_refused_unless_the_others_were_chosen(tmp_path, groups):
     assert len(cd.from_dataset_grouper(tmp_path / "a-00000-*")) == 5
-    assert "only 1 of the 2 shards" in caplog.text
+    (tmp_path / "a-00001-of-00002.gz").unlink()
+    with pytest.raises(cd.InputError, match=r"a-00001-of-00002\.gz is missing.*list"):
+        cd.from_dataset_grouper(tmp_path / "a-*")
+    assert len(cd.from_dataset_grouper(list(tmp_path.glob("a-*")))) == 5

@@ -53,6 +53,43 @@ def test_a_partitioner_deals_out_classes(tmp_path):
     assert data.origin["class_names"] == ["dog", "eel", "cat"] and "partitioner" in data.origin
 
 
+def labelled(root):
+    """Returns the class names, and the names that the labels in use stand for."""
+    is_flat = any(root.glob("*/*.png"))
+    data = cd.from_image_folder(root, cd.partition.IID(1) if is_flat else None)
+    names = data.origin["class_names"]
+    return names, [names[label] for own in contents(data).values() for label in own["label"]]
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("train", "test"),
+        ("Training", "val"),
+        ("seg_train/seg_train", "seg_test/seg_test"),
+        ("train2017/images", "val2017/images"),
+    ],
+)
+@pytest.mark.parametrize("clients", [("", ""), ("a/", "a/"), ("a/", "")])
+def test_splits_side_by_side_number_their_classes_alike(tmp_path, train, test, clients):
+    folder(tmp_path / train, *(f"{clients[0]}{name}/0.png" for name in ("cat", "dog", "fox")))
+    folder(tmp_path / test, *(f"{clients[1]}{name}/0.png" for name in ("ant", "dog", "fox")))
+    names = ["cat", "dog", "fox", "ant"]
+    assert labelled(tmp_path / train) == (names, ["cat", "dog", "fox"])
+    assert labelled(tmp_path / test) == (names, ["ant", "dog", "fox"])
+
+
+def test_a_class_that_training_lacks_takes_none_of_its_labels(tmp_path):
+    folder(tmp_path, "train/cat/0.png", "train/dog/0.png", "test/ant/0.png")
+    assert labelled(tmp_path / "test") == (["cat", "dog", "ant"], ["ant"])
+
+
+def test_unlabelled_splits_and_other_datasets_add_no_class(tmp_path):
+    folder(tmp_path, "train/cat/0.png", "test/images/0.png", "val/0.png", "birds_test/cat/0.png")
+    folder(tmp_path, "birds_test/owl/0.png")
+    assert labelled(tmp_path / "train") == (["cat"], ["cat"])
+
+
 def test_a_given_layout_searches_deeper_folders(tmp_path):
     folder(tmp_path, "a/0.png", "a/2024/05/1.png")
     assert contents(cd.from_image_folder(tmp_path, layout="client")) == {"a": {"image": [0, 1]}}
@@ -64,6 +101,7 @@ def test_a_given_layout_searches_deeper_folders(tmp_path):
         (["a/0.png", "a/cat/0.png"], {}, "different depths.*layout="),
         (["a/b/c/0.png"], {}, "3 folders deep.*layout="),
         (["train/cat/0.png", "test/cat/0.png"], {}, "splits.*layout="),
+        (["seg_train/cat/0.png", "seg_test/cat/0.png"], {}, "splits.*layout="),
         (["a/train/0.png", "a/test/0.png"], {}, "splits.*layout="),
         (["a/b/0.png"], {"partitioner": cd.partition.IID(1)}, "layout="),
         (["0.png"], {}, "partitioner"),

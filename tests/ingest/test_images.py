@@ -128,3 +128,58 @@ def test_a_bad_image_is_named_and_leaves_no_store(tmp_path, name):
     with pytest.raises(cd.InputError, match=rf"01\.png .*{cause}"):
         imported(tmp_path / "in", [encoded(noise()), make()], path=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def palette_image(indices):
+    image = Image.fromarray(indices)
+    image.putpalette(np.random.default_rng(0).bytes(768))
+    return image
+
+
+def in_hugging_face(tmp_path, files, way="memory", mode=None):
+    datasets = pytest.importorskip("datasets")
+    table = datasets.Dataset.from_dict(
+        {"user": ["a"] * len(files), "mask": [{"bytes": file, "path": None} for file in files]}
+    ).cast_column("mask", datasets.Image(mode=mode))
+    if way == "parquet":
+        table.to_parquet(tmp_path / "masks.parquet")
+    return table, cd.from_table(table if way == "memory" else tmp_path / "masks.parquet", "user")
+
+
+INDICES = np.arange(24, dtype=np.uint8).reshape(4, 6) % 5
+MASKS = {
+    "palette": lambda: [
+        encoded(palette_image(INDICES)),
+        encoded(palette_image(INDICES), bits=4, transparency=0),
+        *(encoded(palette_image(INDICES), kind) for kind in ("BMP", "GIF", "TIFF")),
+    ],
+    "one bit": lambda: [encoded(Image.fromarray(INDICES > 2), kind) for kind in ("PNG", "TIFF")],
+    "with grey": lambda: [encoded(Image.fromarray(INDICES)), encoded(palette_image(INDICES))],
+}
+
+
+@pytest.mark.parametrize("way", ["memory", "parquet"])
+@pytest.mark.parametrize("kind", MASKS)
+def test_masks_in_a_table_give_the_numbers_that_hugging_face_gives(tmp_path, kind, way):
+    table, data = in_hugging_face(tmp_path, MASKS[kind](), way)
+    wanted = np.stack([np.atleast_3d(row["mask"]) for row in table]).astype(np.uint8)
+    assert wanted[0, ..., 0].tolist() == (INDICES > 2 if kind == "one bit" else INDICES).tolist()
+    np.testing.assert_array_equal(data.arrays("a")["mask"], wanted)
+    decoded = [example["mask"] for example in data.create_tf_dataset_for_client("a")]
+    np.testing.assert_array_equal(decoded, wanted)
+
+
+@pytest.mark.parametrize(("mode", "photos"), [("RGB", 0), ("L", 0), (None, 1)])
+def test_a_palette_gives_colours_with_a_mode_or_among_photos(tmp_path, mode, photos):
+    mask = palette_image(INDICES)
+    files = [encoded(mask), *[encoded(noise(4, 6))] * photos]
+    data = in_hugging_face(tmp_path, files, mode=mode)[1]
+    wanted = np.atleast_3d(mask.convert(mode or "RGB"))
+    np.testing.assert_array_equal(data.arrays("a")["mask"][0], wanted)
+
+
+def test_exported_palette_pictures_come_back_as_pictures(tmp_path):
+    data = imported(tmp_path / "in", [encoded(palette_image(INDICES))])
+    cd.export.to_parquet(data, tmp_path / "a.parquet", client_column="user")
+    again = cd.from_table(tmp_path / "a.parquet", "user")
+    np.testing.assert_array_equal(again.arrays("a")["image"], data.arrays("a")["image"])

@@ -136,7 +136,7 @@ def _batches(data: ClientData, client_column: str) -> Iterator[pa.RecordBatch]:
             "Pass another, such as client_column='owner'."
         )
     images = {
-        n: {"_type": "Image"}
+        n: {"_type": "Image", "mode": {1: "L", 3: "RGB", 4: "RGBA"}[f.shape[2]]}
         for n, f in zip(stored.names, features, strict=True)
         if f.kind == "image"
     }

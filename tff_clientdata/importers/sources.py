@@ -41,8 +41,9 @@ def from_image_folder(
         layout: What the folders are, from the outside in: `"client"`, `"class"`, `"client/class"`
             or `"class/client"`. By default one level is clients, or classes if there is a
             partitioner, and two levels are `"client/class"`.
-        class_names: The classes in the order of their labels; by default the folders, sorted. Pass
-            the training split's to give a test split the same labels.
+        class_names: The classes in the order of their labels. By default they are the folders,
+            sorted. Splits that stand side by side, such as `train` and `test`, share one list:
+            the training split's classes, and then any others.
         channels: 1, 3 or 4; by default 1 if all images are grey, 4 if one is transparent, else 3.
         path: The folder to write the store to; by default a temporary one.
         overwrite: Whether to replace a store at `path`.
@@ -57,7 +58,7 @@ def from_image_folder(
     if folder.class_names:
         target.origin["class_names"] = folder.class_names
     element = folder.element(channels)
-    rows = folder.rows(element, by_client.chunk_bytes(target))
+    rows = folder.rows(by_client.chunk_bytes(target))
     if partitioner is not None:
         return partitioned.write(element, (batch for _, batch in rows), partitioner, target)
     return ArrowClientData(store.write_rows(element, rows, target, folder.client_ids))
@@ -179,10 +180,13 @@ def from_dataset_grouper(
         memory_limit: Bytes of examples to hold in memory; by default 1 GiB.
 
     Raises:
-        InputError: If a file is damaged, or an example does not fit `element_spec`.
+        InputError: If a file is damaged, a glob finds that shards are missing, or an example does
+            not fit `element_spec`.
     """
     target = store.Target(path, overwrite, memory_limit, {"source": "dataset_grouper"})
     files = _files(pattern)
+    if paths.is_path(pattern) and not os.path.isfile(os.path.expanduser(pattern)):
+        dataset_grouper.check_shards(files)
     decode: Any = lambda examples: examples  # noqa: E731
     element: Any = store.Feature("string")
     if element_spec is not None:

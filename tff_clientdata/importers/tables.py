@@ -263,4 +263,9 @@ def _reader(source: Any, options: Options) -> Reader:
 
 def _read_dataset(dataset: Any, keep: Keep) -> Iterator[Chunk]:
     element = tfdata.element_of(dataset.element_spec)
+    if tfdata.is_batched(dataset):
+        raise InputError(
+            "The dataset is batched, so each batch would be one example. Pass dataset.unbatch(); "
+            "or, to make examples of packed rows, batch it with drop_remainder=True."
+        )
     return arrays.read_examples(element, tfdata.to_chunks(dataset, element), keep)

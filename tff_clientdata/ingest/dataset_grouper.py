@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import math
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from absl import logging
 
 from tff_clientdata import store
 from tff_clientdata.base import nested
@@ -40,7 +39,6 @@ def read(
         id_feature: The feature that holds each group's id, if any.
         budget: About how many bytes to decode at a time.
     """
-    _warn_of_missing_shards(files)
     for file in files:
         try:
             for records in _records(file, budget):
@@ -52,11 +50,16 @@ def read(
             ) from error
 
 
-def _warn_of_missing_shards(files: Sequence[str]) -> None:
-    matches = (re.fullmatch(r"(.*)-\d{5,}-of-(\d{5,})(.*)", file) for file in files)
-    for (prefix, total, _), count in collections.Counter(m.groups() for m in matches if m).items():
-        if count != int(total):
-            logging.warning("Reading only %d of the %d shards of %s.", count, int(total), prefix)
+def check_shards(files: Sequence[str]) -> None:
+    """Raises if the files are named as shards of a set of which one does not exist."""
+    matches = (re.fullmatch(r"(.*)-\d{5,}(-of-(\d{5,}).*)", file) for file in files)
+    for prefix, suffix, total in sorted({match.groups() for match in matches if match}):
+        for number in range(int(total)):
+            if not os.path.exists(shard := f"{prefix}-{number:0{len(total)}}{suffix}"):
+                raise InputError(
+                    f"The shard {shard} is missing, and its clients with it. Fetch it or, to "
+                    "import only some shards, pass a list of their files."
+                )
 
 
 def _records(file: str, budget: int) -> Iterator[list[bytes]]:

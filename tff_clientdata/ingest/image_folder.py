@@ -15,7 +15,7 @@ from tff_clientdata.base import progress
 from tff_clientdata.base.clutter import is_clutter
 from tff_clientdata.base.errors import InputError, MissingFileError
 from tff_clientdata.base.spans import cuts
-from tff_clientdata.ingest import images
+from tff_clientdata.ingest import images, splits
 from tff_clientdata.store.ids import as_text
 
 LAYOUTS = ("client", "class", "client/class", "class/client")
@@ -24,7 +24,6 @@ _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif", ".avif", ".jp2", ".jxl"),
 )
-_SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation", "dev", "eval"}
 _Parts = tuple[str, ...]
 
 
@@ -74,17 +73,21 @@ class ImageFolder:
                     f"classes in {root} are {self.class_names}."
                 )
             self.class_names = given
+        elif self.class_names:
+            self.class_names = _shared_classes(
+                self._root, self.class_names, self._levels.index("class")
+            )
 
     def element(self, channels: int | None) -> dict[str, store.Feature]:
         """Returns what an example holds, from a pass over the images."""
         names = list(map(self._path, self._files))
         with progress.bar(names, label="Checking", unit=" images") as counted:
-            image = images.image_feature(map(_read, counted), names, channels)
+            self._format = images.format_of(map(_read, counted), names, channels)
         label = {"label": store.Feature("int64")} if self.class_names else {}
-        return collections.OrderedDict(image=image, **label)
+        return collections.OrderedDict(image=self._format.feature, **label)
 
-    def rows(self, element: Any, budget: int) -> Iterator[tuple[Any, pa.RecordBatch]]:
-        """Yields batches of about `budget` bytes, each after its rows' clients, if any."""
+    def rows(self, budget: int) -> Iterator[tuple[Any, pa.RecordBatch]]:
+        """After `element`, yields each batch of about `budget` bytes with its clients, if any."""
         names = list(map(self._path, self._files))
         labels = {name: label for label, name in enumerate(self.class_names or ())}
         with progress.bar(label="Reading", unit=" images", total=len(names)) as bar:
@@ -94,7 +97,7 @@ class ImageFolder:
                     level: [parts[depth] for parts in self._files[start:stop]]
                     for depth, level in enumerate(self._levels)
                 }
-                columns = {"image": images.image_column(map(_read, own), element["image"], own)}
+                columns = {"image": self._format.column(map(_read, own), own)}
                 if labels:
                     columns["label"] = pa.array([labels[name] for name in folders["class"]])
                 yield as_text(folders.get("client", [])), pa.record_batch(columns)
@@ -136,12 +139,12 @@ class ImageFolder:
         depth, tops = len(deepest) - 1, {parts[0] for parts in self._files}
         if len(shallowest) < len(deepest):
             doubt = f"{self._path(shallowest)} and {self._path(deepest)} are at different depths"
-        elif splits := [
+        elif named := [
             sorted(names)
             for names in (tops, {parts[depth - 1] for parts in self._files})
-            if depth and {name.lower() for name in names} <= _SPLITS
+            if depth and _are_splits(names)
         ]:
-            doubt = f"the folders {splits[0]} look like splits, which are imported one at a time"
+            doubt = f"the folders {named[0]} look like splits, which are imported one at a time"
         elif depth > (1 if partitioned else 2):
             doubt = f"{self._path(deepest)} is {depth} folders deep"
         else:
@@ -150,6 +153,51 @@ class ImageFolder:
             f"The layout of {self._root} is ambiguous: {doubt}. Say what the folders are with "
             f"layout=, one of {LAYOUTS}; deeper folders are then searched for images."
         )
+
+
+def _are_splits(names: set[str]) -> bool:
+    bare = all(splits.named(name) and not splits.other_words(name) for name in names)
+    return bare or (all(map(splits.named, names)) and bool(splits.mixed(names)))
+
+
+def _shared_classes(root: str, own: list[str], depth: int) -> list[str]:
+    """Returns the classes of a folder and of the other splits beside it, in one order for all.
+
+    The training split's come first, so that its labels do not depend on the other splits.
+    """
+    everyone, training = set(own), set()
+    for split, folder in _splits_beside(root):
+        levels = [
+            {found.name for found in folder.glob(pattern) if _is_folder(found, folder)}
+            for pattern in ("*/", "*/*/")
+        ]
+        # Another split may have another layout, or no labels at all.
+        classes = max(levels, key=lambda names: len(names.intersection(own)))
+        if classes.isdisjoint(own):
+            is_alike = split == "train" and depth == bool(levels[1])
+            classes = levels[depth] if is_alike else set()
+        everyone |= classes
+        training |= classes if split == "train" else set()
+    return sorted(training) + sorted(everyone - training)
+
+
+def _is_folder(path: pathlib.Path, top: pathlib.Path) -> bool:
+    return path.is_dir() and not any(map(is_clutter, path.relative_to(top).parts))
+
+
+def _splits_beside(root: str) -> Iterator[tuple[str, pathlib.Path]]:
+    """Yields each split, such as `data/train/images` for `data/test/images`, and its own too."""
+    path = pathlib.Path(os.path.abspath(root))
+    for own in (path, *path.parents):
+        if len(splits.named(own.name)) == 1:
+            for other in own.parent.glob("*"):
+                names = splits.named(other.name)
+                is_twin = splits.other_words(other.name) == splits.other_words(own.name)
+                if len(names) == 1 and is_twin and not is_clutter(other.name):
+                    below = (
+                        other.name if p == own.name else p for p in path.relative_to(own).parts
+                    )
+                    yield names.pop(), other.joinpath(*below)
 
 
 def _read(path: str) -> bytes:

@@ -2,19 +2,20 @@
 
 Most JPEG and PNG files are kept byte for byte. The rest are decoded by Pillow and stored as PNG:
 other formats, CMYK, photos with an EXIF orientation (which is applied), progressive JPEGs that
-lack scans, colour read as grey, and JPEGs or PNGs of under 8 bits read with an alpha channel.
+lack scans, colour read as grey, JPEGs or PNGs of under 8 bits read with an alpha channel, and
+masks, whose palette indices or bits become grey levels.
 """
 
 import concurrent.futures
 import contextlib
 import io
-import itertools
 import re
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from tff_clientdata import store
@@ -29,64 +30,68 @@ _EXIF_ORIENTATION, _TIFF_BITS = 274, 258
 _THREADED_FROM_BYTES = 8 << 10  # Smaller files spend their time in Python, not in the codec.
 
 
-def image_feature(
-    files: Iterable[bytes], names: Iterable[str] | None = None, channels: int | None = None
-) -> store.Feature:
-    """Returns the feature that holds all these images, from one pass over their headers.
+class ImageFormat(NamedTuple):
+    """How all the images of one source are stored.
 
-    A height or width that varies is `None`.
+    Attributes:
+        feature: What holds them. A height or width that varies is `None`.
+        masks: Whether a pixel is its index in the palette, or its bit, and not its colour.
+    """
+
+    feature: store.Feature
+    masks: bool
+
+    def column(self, files: Iterable[bytes], names: Iterable[str]) -> pa.Array:
+        """Returns the column of some of the images, after checking that each decodes to its end.
+
+        Raises:
+            InputError: If a file is corrupt or cut short, or does not have the feature's shape.
+        """
+        named = list(_named(files, names))
+
+        def storable(pair: tuple[bytes, str]) -> bytes:
+            return _storable(*pair, self.feature.shape, self.masks)
+
+        if sum(len(file) for file, _ in named) <= _THREADED_FROM_BYTES * len(named):
+            return pa.array(map(storable, named), pa.large_binary())
+        with concurrent.futures.ThreadPoolExecutor(min(pa.cpu_count(), 8)) as pool:
+            return pa.array(pool.map(storable, named), pa.large_binary())
+
+
+def format_of(
+    files: Iterable[bytes], names: Iterable[str], channels: int | None, may_be_masks: bool = False
+) -> ImageFormat:
+    """Returns the format that holds all these images, from one pass over their headers.
 
     Args:
         files: Each image file's bytes.
-        names: What an error calls each file; by default its number.
+        names: What an error calls each file.
         channels: 1, 3 or 4. By default 1 if all images are grey, 4 if some pixel of one is
             transparent, and otherwise 3.
+        may_be_masks: Whether images that all have one number a pixel are read as those numbers,
+            as Hugging Face does, unless `channels` is given.
 
     Raises:
         InputError: If a file is no image, is too large, or has more than uint8 pixels can hold.
     """
     if channels not in (None, *_MODES):
         raise InputError(f"channels must be 1 (grey), 3 (RGB) or 4 (RGBA), not {channels!r}.")
-    sizes, needed = set(), 1
+    sizes, modes, needed = set(), set(), 1
     for file, name in _named(files, names):
         with _opened(file, name) as image:
             sizes.add(image.size if _orientation(image) < 5 else _upright(image).size)
+            modes.add(image.mode)
             if channels is None and needed < 4:
                 needed = max(needed, _channels(image))
     widths, heights = ({size[axis] for size in sizes} for axis in (0, 1))
     shape = [found.pop() if len(found) == 1 else None for found in (heights, widths)]
-    return store.Feature("uint8", (*shape, channels or needed), kind="image")
+    masks = may_be_masks and channels is None and modes <= {"1", "L", "P"} and modes != {"L"}
+    channels = 1 if masks else channels or needed
+    return ImageFormat(store.Feature("uint8", (*shape, channels), kind="image"), masks)
 
 
-def image_column(
-    files: Iterable[bytes], feature: store.Feature | None = None, names: Iterable[str] | None = None
-) -> pa.Array:
-    """Returns the column of these images, after checking that each one decodes to its end.
-
-    Args:
-        files: Each image file's bytes.
-        feature: The `image_feature` of the whole source. It is needed unless `files` is the whole
-            source, because which files can be kept as they are depends on the channels.
-        names: What an error calls each file; by default its number.
-
-    Raises:
-        InputError: If a file is corrupt or cut short, or does not have the feature's shape.
-    """
-    named = list(_named(files, names))
-    shape = (feature or image_feature((f for f, _ in named), (n for _, n in named))).shape
-
-    def storable(pair: tuple[bytes, str]) -> bytes:
-        return _storable(*pair, shape)
-
-    if sum(len(file) for file, _ in named) <= _THREADED_FROM_BYTES * len(named):
-        return pa.array(map(storable, named), pa.large_binary())
-    with concurrent.futures.ThreadPoolExecutor(min(pa.cpu_count(), 8)) as pool:
-        return pa.array(pool.map(storable, named), pa.large_binary())
-
-
-def _named(files: Iterable[bytes], names: Iterable[str] | None) -> Iterator[tuple[bytes, str]]:
-    numbered = (f"Image {number}" for number in itertools.count())
-    for file, name in zip(files, numbered if names is None else names, strict=False):
+def _named(files: Iterable[bytes], names: Iterable[str]) -> Iterator[tuple[bytes, str]]:
+    for file, name in zip(files, names, strict=False):
         if file is None:
             raise InputError(f"{name} is missing; give the row an image, or remove it.")
         yield file, name
@@ -155,15 +160,20 @@ def _is_grey(image: Any) -> bool:
     return image.mode in ("1", "L", "LA")
 
 
-def _storable(file: bytes, name: str, shape: Any) -> bytes:
+def _storable(file: bytes, name: str, shape: Any, masks: bool) -> bytes:
     with _opened(file, name) as image:
-        if _decoders_agree(image, file, shape[2]):
+        is_mask = masks and image.mode != "L"
+        if _decoders_agree(image, file, shape[2]) and not is_mask:
             width, height = image.size
             image.draft(None, (1, 1))  # A JPEG is still read to its end, at a fraction of the cost.
             image.load()
         else:
-            image = _upright(image).convert("RGBA" if image.has_transparency_data else None)
-            image = image.convert(_MODES[shape[2]])
+            image = _upright(image)
+            if is_mask:
+                image = require("PIL.Image").fromarray(np.asarray(image).astype(np.uint8))
+            else:
+                image = image.convert("RGBA" if image.has_transparency_data else None)
+                image = image.convert(_MODES[shape[2]])
             image.info.clear()
             image.save(encoded := io.BytesIO(), "PNG", compress_level=1)
             (width, height), file = image.size, encoded.getvalue()

@@ -32,10 +32,10 @@ def mixed(paths: Iterable[str]) -> list[str]:
     if len(examples) > 1 and (not has_unnamed or any("train" in names for names in examples)):
         return sorted(examples.values())
     if examples:
-        unnamed = {_rest(path): path for path, names in own.items() if names == shared}
+        unnamed = {other_words(path): path for path, names in own.items() if names == shared}
         for path, names in own.items():
-            if names != shared and _rest(path) in unnamed:
-                return sorted([path, unnamed[_rest(path)]])
+            if names != shared and other_words(path) in unnamed:
+                return sorted([path, unnamed[other_words(path)]])
     return []
 
 
@@ -44,7 +44,7 @@ def _spaced(path: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", path).lower()
 
 
-def _rest(path: str) -> tuple[str, ...]:
+def other_words(path: str) -> tuple[str, ...]:
     """Returns the words of a path, without its suffix, the names of splits, and `data`."""
     words = re.findall(r"[^\W_]+", _SPLIT.sub(" ", _spaced(os.path.splitext(path)[0])))
     return tuple(word for word in words if word != "data")

@@ -1,5 +1,6 @@
 """`tf.data` datasets of clients. It imports TensorFlow, so its users import it lazily."""
 
+from tff_clientdata.tfdata.batches import is_batched
 from tff_clientdata.tfdata.checks import check_fits, checked, empty, first_spec, is_empty, size_of
 from tff_clientdata.tfdata.compose import choose, joined, masked, picked
 from tff_clientdata.tfdata.convert import from_batches, from_runs, to_chunks
@@ -34,6 +35,7 @@ __all__ = [
     "folders_of",
     "from_batches",
     "from_runs",
+    "is_batched",
     "is_empty",
     "is_pure",
     "joined",

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from tff_clientdata import store
 from tff_clientdata.base.errors import InputError, MissingFileError
 from tff_clientdata.ingest import images
 from tff_clientdata.ingest.tables import json_text, pictures, small_files
@@ -39,27 +38,28 @@ def read(files: Files, options: Options, keep: Keep) -> Iterator[Chunk]:
 
 def _with_images(chunks: Iterator[Chunk], files: Files, options: Options) -> Iterator[Chunk]:
     """Makes features of image columns, whose shapes take a pass of their own over all files."""
-    features: dict[str, store.Feature] = {}
+    formats: dict[str, images.ImageFormat] = {}
     for chunk in chunks:
         for name in chunk.images.keys() & chunk.columns.keys():
-            if name not in features:
-                features[name] = _image_feature(files, options, name, chunk.images[name])
+            if name not in formats:
+                formats[name] = _image_format(files, options, name, chunk.images[name])
             own, labels = pictures.files(chunk, name), pictures.labels(chunk, name)
-            column = images.image_column(own, features[name], labels)
-            chunk.columns[name] = Ready(features[name], column)
+            chunk.columns[name] = Ready(formats[name].feature, formats[name].column(own, labels))
         yield chunk
 
 
-def _image_feature(
+def _image_format(
     files: Files, options: Options, name: str, channels: int | None
-) -> store.Feature:
+) -> images.ImageFormat:
     own, labels = itertools.tee(
         pair
         for chunk in _alike(files, options, lambda other: other == name)
         if len(chunk) and name in chunk.images
         for pair in zip(pictures.files(chunk, name), pictures.labels(chunk, name), strict=True)
     )
-    return images.image_feature((p[0] for p in own), (p[1] for p in labels), channels)
+    return images.format_of(
+        (p[0] for p in own), (p[1] for p in labels), channels, may_be_masks=True
+    )
 
 
 def _parts(

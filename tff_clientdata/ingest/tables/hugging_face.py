@@ -41,15 +41,16 @@ def read(dataset: Any, options: Options, keep: Keep) -> Iterator[Chunk]:
             rows = min(rows, 256)  # The files may be outside the table.
             files = (f for table in tables([name], rows) for f in _files(table[name]))
             channels = CHANNELS[dataset.features[name].mode]
-            pictures[name] = images.image_feature(files, _names(name, 0, len(dataset)), channels)
+            row_names = _names(name, 0, len(dataset))
+            pictures[name] = images.format_of(files, row_names, channels, may_be_masks=True)
     yield Chunk(names, {}, [Span(_SOURCE, 0, 0)])
     start = 0
     for table in tables(kept, rows):
         columns = {name: table[name].combine_chunks() for name in kept}
-        for name, feature in pictures.items():
+        for name, stored in pictures.items():
             row_names = _names(name, start, len(table))
-            column = images.image_column(_files(table[name]), feature, row_names)
-            columns[name] = Ready(feature, column)
+            column = stored.column(_files(table[name]), row_names)
+            columns[name] = Ready(stored.feature, column)
         yield Chunk(names, columns, [Span(_SOURCE, start, len(table))])
         start += len(table)
 
