@@ -6,6 +6,7 @@
 import contextlib
 import functools
 import http.server
+import os
 import pathlib
 import shutil
 import sqlite3
@@ -94,6 +95,7 @@ def a_plot():
 
 
 def a_store_over_http():
+    os.environ["no_proxy"] = "127.0.0.1"
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=".")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
