@@ -45,6 +45,12 @@ def test_import_by_column(run):
     assert cd.load("new").client_ids == ["007", "7", "b"]
 
 
+def test_import_of_messy_json(run, tmp_path):
+    (tmp_path / "m.jsonl").write_text('{"u": "a", "v": 1}\n{"u": "a", "v": [1]}\n{"v": 2}\n')
+    run("import m.jsonl new --client-column u --drop-missing-ids --dtype v=json")
+    assert cd.load("new").arrays("a")["v"].tolist() == [b"1", b"[1]"]
+
+
 @pytest.mark.parametrize(
     ("line", "partitioner"),
     [

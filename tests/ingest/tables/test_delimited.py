@@ -116,6 +116,16 @@ def test_odd_names_are_kept(tmp_path):
         ("1,5;2,5\n3,5;4\n", {}, {"column0": [1.5, 3.5], "column1": [2.5, 4]}),
         ("a,?\nb,5\n", {"column_names": ["u", "n"]}, {"u": ["a", "b"], "n": [None, 5]}),
         ("U,N\nb,5\n", {"column_names": ["u", "n"]}, {"u": ["b"], "n": [5]}),
+        ("1,N\n2,B\n", {"column_names": ["u", "n"]}, {"u": [1, 2], "n": ["N", "B"]}),
+        ("w,n\na,1\nb,1\nsum,1\n", {}, {"w": ["a", "b", "sum"], "n": [1, 1, 1]}),
+        ("w,n\na,2\nb,1\nc,1\nmean,1\n", {"columns": ["n"]}, {"n": [2, 1, 1, 1]}),
+        ("ip;x\n192.168.100.200;1,5\n", {}, {"ip": ["192.168.100.200"], "x": [1.5]}),
+        (
+            "n;x\n1.168.100.200;1,5\n7;2\n",
+            {"columns": ["n"], "decimal": ","},
+            {"n": [1168100200, 7]},
+        ),
+        ("pain,x\nnone,1\nnone,2\n", {}, {"pain": ["none", "none"], "x": [1, 2]}),
         ("p,q\n1,5\n", {"column_names": ["u", "n"]}, {"u": [1], "n": [5]}),
         ("1,\n2,\n", {"column_names": ["u", "n"]}, {"u": [1, 2], "n": [None, None]}),
         (",x\n0,5\n1,7\n", {}, {"column0": [0, 1], "x": [5, 7]}),
@@ -315,4 +325,6 @@ def test_numbers_beside_a_name_are_never_taken_for_data_silently(tmp_path, names
     path = saved(tmp_path, f"name,{names}\nann,1{more}\nbo,2{more}\n")
     with pytest.raises(cd.InputError, match="header=True or header=False"):
         whole(path)
+    with pytest.raises(cd.InputError, match="header=True or header=False"):
+        whole(path, column_names=["name", *"xyz"[: names.count(",") + 1]])
     assert cd.from_table(path, "name").client_ids == ["ann", "bo"]

@@ -1,6 +1,7 @@
 """Client ids and column names as people type them, and rows that have no id."""
 
 import json
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -49,11 +50,13 @@ def test_spaces_around_an_id_are_no_part_of_it(tmp_path, kind):
     assert " North " in cd.from_table(path, "u", strip=False, dtypes={"u": "string"}).client_ids
 
 
-@pytest.mark.parametrize("other", ["NORTH END", "North End.", "North  End", "\uff2eorth End"])
+@pytest.mark.parametrize(
+    "other", ["NORTH END", "North End.", "North  End", "North\u200b End", "\uff2eorth End"]
+)
 @pytest.mark.parametrize(("kind", "repeats"), [("csv", 1), ("csv", 20_000), ("excel", 1)])
 def test_ids_that_look_alike_are_named(tmp_path, kind, repeats, other):
     path = written(tmp_path, kind, ["North End", *["South"] * repeats, other])
-    with pytest.raises(cd.InputError, match=f"'North End' and '{other}'.*'string'"):
+    with pytest.raises(cd.InputError, match=re.escape(f"'North End' and {other!r}")):
         cd.from_table(path, "u", memory_limit=SMALL, path=tmp_path / "store")
     assert not (tmp_path / "store").exists()
     assert len(cd.from_table(path, "u", dtypes={"u": "string"})) == 3

@@ -27,6 +27,7 @@ EXACT = 2**53
 _NUMBER = r"^[+-]?(?:(?:\d+|[1-9]\d?\d?(?:G\d\d\d)+)(?:D\d*)?|D\d+)(?:[eE][+-]?\d+)?$"
 _POINT = _NUMBER.replace("G", ",").replace("D", r"\.")
 _COMMA = _NUMBER.replace("G", r"\.").replace("D", ",")
+ADDRESS = r"^(?:(?:1?\d?\d|2[0-4]\d|25[0-5])(?:\.|$)){4}$"
 _INFINITY = r"^[+-]?(?i:inf|infinity)$"
 _BOOLEAN = r"^(?i:true|false)$"
 _DATE = r"^\d+[-/.]\d\d?[-/.]\d+(?:[ T][\d:.+Z-]+)?$"
@@ -93,6 +94,8 @@ class CellSurvey:
         if self._is_new:
             self._is_new = False
             self._glance(cells[:_HEAD].to_pylist())
+        if not self.seen.keys() & {"word", "number"} and pc.is_in(cells, _WORDS_TOO).true_count:
+            self.seen.setdefault("word_if_alone", "")
         if "word" not in self.seen:
             numbers = None if self.seen.keys() & _NOT_PLAIN else self._plain(cells)
             if numbers is not None:
@@ -209,6 +212,7 @@ class CellSurvey:
         note("point", point & ~comma)
         note("comma", comma & ~point & has_comma)
         note("dotted", dotted)
+        note("no_address", number & ~match(ADDRESS) if dotted.any() else number)
         note("either_point", point & comma & has_point)
         note("either_comma", point & comma & has_comma)
         long = values.filter(number & match(r"^[+-]?(\d{16,}|\d+([.,]\d\d\d){5,})$"))
@@ -220,6 +224,7 @@ class CellSurvey:
 
 
 _MARKERS = pa.array(MISSING)
+_WORDS_TOO = pa.array(["none", "NONE", "Na", "Nan"])  # In a column without numbers they are text.
 
 
 def _fits_float(text: str) -> bool:

@@ -20,9 +20,7 @@ def kind(cell: str, options: Options) -> str | None:
 def is_named(row: Row, options: Options) -> bool:
     """Tells whether a row holds the names that the caller used."""
     if options.column_names is not None:
-        pairs = zip(filter(None, row), options.column_names, strict=False)
-        same = [cell for cell, name in pairs if folded(cell) == folded(name)]
-        return len(same) == len(options.column_names) or not all(map(cells.is_typed, same))
+        return list(map(folded, filter(None, row))) == list(map(folded, options.column_names))
     return any(options.expects(cell) and not cells.is_typed(cell) for cell in row)
 
 
@@ -57,7 +55,9 @@ def is_header(source: str, top: Row, body: Sequence[Row], options: Options) -> b
         return True
     words, typed = against(top, body, options)
     if options.column_names is not None:
-        if not words or (words > 1 and not typed):
+        pairs = zip(top, options.column_names, strict=False)
+        has_own_name = any(len(name) > 1 and cell == name for cell, name in pairs)
+        if not (words or (has_own_name and typed)) or (words > 1 and not typed):
             return words > 0
     elif words > typed or (words and _counts_up(top)) or _is_indexed(top, body):
         return True

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.ingest.tables import cells, dates, strays
+from tff_clientdata.ingest.tables import cells, dates, notation, strays
 from tff_clientdata.ingest.tables.chunk import CELLS
 from tff_clientdata.ingest.tables.options import Options
 
@@ -168,13 +168,17 @@ class Scalars:
             return Rule("text")
         kinds = seen.keys() & {"word", "date", "bool", "number"}
         kinds |= {"bool" if t == "bool" else "number" for t in self._types - {"cells", "text"}}
-        day_first = self._day_first(conventions) if kinds == {"date"} else None
+        if not kinds and not asked and "word_if_alone" in seen:
+            return Rule("text")
+        day_first = decimal = None
+        if kinds == {"date"}:
+            day_first = notation.day_first(self._name, seen, self._options.day_first, conventions)
         if asked and asked.startswith("datetime"):
             if kinds & {"number", "bool"}:
                 raise self._refusal(f"holds numbers, which cannot be {asked}", "Change dtypes=")
             return Rule(asked, day_first=day_first)
-        is_number = kinds <= {"number"} and (asked or "code" not in seen)
-        decimal = self._decimal(conventions) if is_number else None
+        if kinds <= {"number"} and (asked or "code" not in seen):
+            decimal = notation.decimal(self._name, seen, self._options.decimal, conventions)
         if kinds == {"bool"}:
             return Rule(asked or ("float64" if "missing" in seen else "bool"))
         if len(self._cells.units) > 1:
@@ -215,49 +219,6 @@ class Scalars:
                 "accept the rounding",
             )
         return "float64" if is_whole else dtype.name
-
-    def _decimal(self, conventions: set[str]) -> str | None:
-        """Returns the decimal mark, or `None` if the cells are not numbers after all."""
-        seen, mark = self._seen, self._options.decimal
-        own, proven = seen.keys() & {"point", "comma"}, conventions & {"point", "comma"}
-        if not mark:
-            if "semicolons" in conventions:
-                options = own or proven
-            elif own == {"point"} or not seen.keys() & {"has_comma", "dotted"}:
-                is_doubted = not own and proven == {"comma"}
-                options = set() if is_doubted else {"point"}
-            else:  # Among decimal points, 1,2 may well be a list.
-                options = own | proven | ({"point"} if "either_point" in seen else set())
-            doubts = [seen[k] for k in ("comma", "either_comma", "either_point") if k in seen]
-            if len(options) != 1 and doubts:
-                raise self._refusal(
-                    f"holds {doubts[0]!r}, and the table does not settle whether its decimal mark "
-                    "is a point or a comma",
-                    f"Pass decimal='.' or decimal=',', or dtypes={{{self._name!r}: 'string'}}",
-                )
-            mark = "," if options == {"comma"} else "."
-        return None if seen.keys() & ({"comma", "dotted"} if mark == "." else {"point"}) else mark
-
-    def _day_first(self, conventions: set[str]) -> bool:
-        seen, given = self._seen, self._options.day_first
-        orders = seen.keys() & {"day_first", "month_first"}
-        if given is not None:
-            orders.add("day_first" if given else "month_first")
-        if len(orders) == 2:
-            found = " and ".join(repr(seen[order]) for order in sorted(orders) if order in seen)
-            raise self._refusal(
-                f"holds {found}, so its dates do not all have the "
-                f"{'month' if given is False else 'day'} first",
-                f"Correct them or day_first=, or pass dtypes={{{self._name!r}: 'string'}}",
-            )
-        orders = orders or conventions & {"day_first", "month_first"}
-        if len(orders) != 1 and "either_first" in seen:
-            raise self._refusal(
-                f"holds dates such as {seen['either_first']!r}, which may have the day or the "
-                "month first",
-                "Pass day_first=True or day_first=False",
-            )
-        return orders == {"day_first"}
 
     def convert(self, rule: Rule) -> pa.Array:
         """Returns the batch last observed, with no nulls, in the store's layout."""
@@ -345,4 +306,4 @@ class Scalars:
         self._cells.units.update(units)
 
     def _refusal(self, problem: str, remedy: str) -> InputError:
-        return InputError(f"The column {self._name!r} {problem}. {remedy}.")
+        return notation.refusal(self._name, problem, remedy)

@@ -29,6 +29,8 @@ class Spellings:
         """Returns two ids that differ only in case, width, spaces or a last full stop, or none."""
         ids = self._distinct()
         folded = pc.utf8_lower(_normalized(ids, "NFKC"))
+        if pc.string_is_ascii(folded).false_count:  # Such as a space of no width.
+            folded = pc.replace_substring_regex(folded, r"\p{Cf}", "")
         if ignore_spaces and pc.match_substring_regex(folded, r"\s").true_count:
             folded = pc.utf8_trim_whitespace(pc.replace_substring_regex(folded, r"\s+", " "))
         if pc.ends_with(folded, ".").true_count:

@@ -13,7 +13,8 @@ from tff_clientdata.ingest.tables.headers import Row
 
 LAST_ROWS = 3
 """How many of the last rows may hold totals, which notes often follow."""
-_WORD = "(sub)?totals?|sum|summe|gesamt|average|avg|mean"
+_MEAN = "average|avg|mean"
+_WORD = f"(sub)?totals?|sum|summe|gesamt|{_MEAN}"
 _LABEL = rf"(?i)^\W*(\S+ ){{0,2}}({_WORD})(\W*|\s*\(.*\)|( \S+){{1,3}})$"
 _NUMBER = r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$"
 _ADORNMENTS = "[\\s\u00a0\u202f$€£¥₹%+]"
@@ -36,7 +37,7 @@ def refuse(
         if label:
             sign = f"starts with {label!r} and holds the sums or means of the rows above"
             tests = (
-                _Sums(row, mark, read(), count - back, at).fit_label() for mark in _marks(last)
+                _Sums(row, mark, read(), count - back, at).fit_label(label) for mark in _marks(last)
             )
         elif back == 1 and _is_large(rows):
             gaps = any(
@@ -77,7 +78,7 @@ class _Sums:
         places = np.flatnonzero(np.isfinite(own)).tolist()
         self._own = own[places]
         decimals = [len(re.sub(r"\D.*", "", row[at].partition(mark)[2])) for at in places]
-        self._rounding = 0.5 * 0.1 ** np.array(decimals)
+        self._rounding = np.minimum(0.5 * 0.1 ** np.array(decimals), 0.05 * np.abs(self._own))
         # Totals may count every row, those that are no totals, or those since the last totals.
         self._every, self._plain, self._section = np.zeros((3, len(places)))
         self._count, self._nonzero, self._largest, self._fractions = np.zeros((4, len(places)))
@@ -103,9 +104,10 @@ class _Sums:
         """Allows for fractions that were rounded after they were added up."""
         return np.abs(self._own - sums) <= np.where(self._fractions, 1e-3, 1e-12) * np.abs(sums)
 
-    def fit_label(self) -> bool:
+    def fit_label(self, label: str) -> bool:
         """Tells whether a third of the numbers are sums or means. Others may be ids or ratios."""
         fits = np.abs(self._own - self._plain / self._count.clip(1)) <= self._rounding
+        fits &= bool(re.search(_MEAN, label.lower())) | (self._own % 1 != 0)  # Or a mean rate.
         for sums in (self._every, self._plain, self._section):
             fits |= self._equal(sums) | (np.abs(self._own - sums) <= self._rounding)
         telling = self._nonzero > 0
