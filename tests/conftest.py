@@ -2,6 +2,7 @@ import importlib.metadata
 import os
 import pathlib
 import tempfile
+import types
 
 import pytest
 
@@ -33,3 +34,11 @@ def real_data():
     if not folder:
         pytest.skip("TFF_CLIENTDATA_TEST_DATA is not set")
     return pathlib.Path(folder)
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """Skips the waits between a download's tries, and lists how long each would have been."""
+    asked = []
+    monkeypatch.setattr("tenacity.nap.time", types.SimpleNamespace(sleep=asked.append))
+    return asked

@@ -37,7 +37,6 @@ MAY_IMPORT = {
     "__main__": {"cli"},
 }
 EXCEPTIONS = {
-    ("files/staging.py", "store"),
     ("clientdata/base.py", "federated"),  # dataset_computation
     ("clientdata/base.py", "importers"),  # repartition
     ("clientdata/base.py", "analysis"),  # _repr_html_

@@ -5,7 +5,7 @@ from tff_clientdata.hosted import download
 
 
 @pytest.fixture(autouse=True)
-def mirror(monkeypatch, tmp_path):
+def mirror(monkeypatch, tmp_path, pauses):
     """Every test downloads from a loopback server, and has a home folder of its own."""
     with Mirror() as server:
         monkeypatch.setenv(download.MIRROR_VARIABLE, server.url)

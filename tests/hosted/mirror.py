@@ -1,5 +1,6 @@
 """A loopback server, and files for it in the layout of TFF's."""
 
+import collections
 import contextlib
 import dataclasses
 import hashlib
@@ -16,12 +17,19 @@ import tensorflow as tf
 
 
 class Mirror(http.server.ThreadingHTTPServer):
-    """Serves `files`. It sends half of each while `cut`, and nothing until `gate` is set."""
+    """Serves `files`, also as a proxy. It sends nothing until `gate` is set.
+
+    Attributes:
+        cut: Whether every answer stops halfway through the file.
+        faults: By name, what to do to the next requests: answer with a status, or stop at a share.
+        sent: By name, the bytes sent.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/tff"
         self.files, self.requests, self.cut, self.declares_length = {}, [], False, True
+        self.faults, self.sent, self.takes_ranges = {}, collections.Counter(), True
         self.asked, self.gate = threading.Event(), threading.Event()
         self.gate.set()
 
@@ -45,19 +53,31 @@ class Mirror(http.server.ThreadingHTTPServer):
 
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
-        name = self.path.removeprefix("/tff/")
+        name = self.path.rpartition("/")[2]
         self.server.requests.append(name)
         self.server.asked.set()
         self.server.gate.wait()
         if name not in self.server.files:
             return self.send_error(404)
-        content = self.server.files[name]
+        content, server = self.server.files[name], self.server
+        fault = (server.faults.get(name) or [0.5 if server.cut else 1.0]).pop(0)
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if server.takes_ranges else 0
+        if isinstance(fault, int) or start >= len(content):
+            self.send_response(fault if isinstance(fault, int) else 416)
+            self.send_header("Retry-After", "7" if fault == 429 else "0")
+            return self.end_headers()
         with contextlib.suppress(ConnectionError):
-            self.send_response(200)
-            if self.server.declares_length:
-                self.send_header("Content-Length", str(len(content)))
+            self.send_response(206 if start else 200)
+            if start:
+                self.send_header(
+                    "Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}"
+                )
+            if server.declares_length:
+                self.send_header("Content-Length", str(len(content) - start))
             self.end_headers()
-            self.wfile.write(content[: len(content) // 2] if self.server.cut else content)
+            body = content[start : int(len(content) * fault)]
+            server.sent[name] += len(body)
+            self.wfile.write(body)
 
     def log_message(self, *arguments):
         pass

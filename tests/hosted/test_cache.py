@@ -2,6 +2,7 @@ import dataclasses
 import io
 import lzma
 import pathlib
+import shutil
 import subprocess
 import sys
 
@@ -36,7 +37,7 @@ def assert_loads(cache):
 
 
 def files(cache):
-    return {p.name for p in cache.rglob("*") if p.is_file()} - {"lock"}
+    return {p.name for p in cache.rglob("*") if p.is_file()}
 
 
 def start_loader(cache):
@@ -68,11 +69,13 @@ def test_the_default_cache_is_tffs_and_a_relative_one_stays_readable(cache, tmp_
 
 
 @pytest.mark.parametrize("declares_length", [True, False])
-def test_a_download_cut_short_leaves_nothing_and_a_retry_succeeds(declares_length, cache, mirror):
+def test_a_download_cut_short_never_looks_whole_and_a_retry_succeeds(
+    declares_length, cache, mirror
+):
     mirror.cut, mirror.declares_length = True, declares_length
     with pytest.raises(DownloadError, match=NAME):
         cd.emnist.load_data(cache_dir=cache)
-    assert not files(cache)
+    assert files(cache) <= {f"{NAME}.partial"}
     mirror.cut = False
     assert_loads(cache)
 
@@ -155,6 +158,21 @@ def test_each_step_shows_progress_on_a_terminal_only(is_terminal, cache, monkeyp
     assert [step in screen.getvalue() for step in steps] == [is_terminal] * 4
 
 
+@pytest.mark.parametrize("step", ["download", "conversion", "conversion of TFF's file"])
+def test_too_little_room_is_found_before_the_work(step, cache, mirror, monkeypatch):
+    free = {"download": len(PACKED) - 1, "conversion": len(DATABASE) * 3 // 2}.get(step, 999)
+    if "TFF" in step:
+        cache.mkdir()
+        (cache / "emnist_all.sqlite").write_bytes(DATABASE)
+    with monkeypatch.context() as patch, pytest.raises(DownloadError, match=r"GB are.*cache_dir"):
+        usage = shutil.disk_usage(".")._replace(free=free)
+        patch.setattr(shutil, "disk_usage", lambda path: usage)
+        cd.emnist.load_data(cache_dir=cache)
+    assert files(cache) - {"emnist_all.sqlite"} == ({NAME} if step == "conversion" else set())
+    assert_loads(cache)
+    assert len(mirror.requests) == {"download": 2, "conversion": 1}.get(step, 0)
+
+
 def test_an_archive_put_in_the_cache_by_hand_is_used(cache, mirror):
     folder = cache / "tff_clientdata/emnist_all"
     folder.mkdir(parents=True)
@@ -191,7 +209,7 @@ def test_a_killed_loader_blocks_nobody_and_its_files_are_removed(cache, mirror):
     assert files(cache)
     mirror.gate.set()
     assert_loads(cache)
-    assert not list(cache.rglob("partial"))
+    assert not [*cache.rglob("*.partial"), *cache.rglob("*.lock")]
 
 
 def test_four_loaders_cause_one_download_and_only_one_imports_tensorflow(cache, mirror):

@@ -24,7 +24,13 @@ STRIDE = int(os.environ.get("DAMAGE_STRIDE", 23))
 @pytest.fixture
 def folder(tmp_path):
     sample.write(tmp_path / "store")
-    return tmp_path / "store"
+    return writable(tmp_path / "store")
+
+
+def writable(folder):
+    for path in folder.iterdir():
+        path.chmod(0o644)
+    return folder
 
 
 def test_a_store_of_format_1_opens():
@@ -97,7 +103,7 @@ def test_verify_names_only_the_damaged_client(tmp_path):
     cd.from_table(
         {"c": np.arange(900) // 9, "x": np.arange(900_000).reshape(900, -1)}, "c", path=tmp_path
     )
-    (shard,) = tmp_path.glob("shard-*")
+    (shard,) = writable(tmp_path).glob("shard-*")
     content = shard.read_bytes()
     shard.write_bytes(content.replace(np.int64(373_456).tobytes(), np.int64(1).tobytes()))
     with pytest.raises(cd.StoreError, match="Clients affected: '41'") as caught:
@@ -109,7 +115,7 @@ def test_a_manifest_of_more_features_than_the_blocks_have_is_refused(tmp_path):
     cd.from_table({"c": [1], "x": [2]}, "c", path=tmp_path / "narrow")
     cd.from_table({"c": [1], "x": ["text"]}, "c", path=tmp_path / "other")
     other = json.loads((tmp_path / "other" / "manifest.json").read_text())
-    rewrite(tmp_path / "narrow", lambda body: body.update(element=other["element"]))
+    rewrite(writable(tmp_path / "narrow"), lambda body: body.update(element=other["element"]))
     with pytest.raises(cd.StoreError, match="not the manifest's"):
         cd.load(tmp_path / "narrow")
 

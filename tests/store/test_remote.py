@@ -5,6 +5,7 @@ import functools
 import http.server
 import json
 import os
+import pathlib
 import subprocess
 import sys
 import threading
@@ -17,9 +18,7 @@ import pytest
 
 import tff_clientdata as cd
 from tff_clientdata import store
-from tff_clientdata.store import manifest, remote, shards
-
-pytest.importorskip("aiohttp")
+from tff_clientdata.store import manifest, shards
 
 
 def write(path, first=0):
@@ -46,8 +45,8 @@ class Handler(http.server.SimpleHTTPRequestHandler):
 
 
 @pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv(remote.CACHE_VARIABLE, str(tmp_path / "cache"))
+def cache(tmp_path, monkeypatch, pauses):
+    monkeypatch.setenv("TFF_CLIENTDATA_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(shards, "SHARD_BYTES", 1 << 12)
     return tmp_path / "cache" / "stores"
 
@@ -114,7 +113,7 @@ def test_a_store_overwritten_during_the_download_is_not_mixed(server, cache):
 
 
 @pytest.mark.parametrize("fault", ["flipped", "short", "long", "missing", "dropped", "refused"])
-def test_a_bad_download_leaves_nothing_and_a_retry_succeeds(server, cache, fault):
+def test_a_bad_download_never_looks_whole_and_a_retry_succeeds(server, cache, fault):
     good = server.shard.read_bytes()
     flipped = good[:900] + bytes([good[900] ^ 1]) + good[901:]
     body = {"flipped": flipped, "long": good * 9}.get(fault, good[:-9])
@@ -131,18 +130,25 @@ def test_a_bad_download_leaves_nothing_and_a_retry_succeeds(server, cache, fault
     server.intercept = spoil
     with pytest.raises(cd.StoreError, match=server.shard.name):
         cd.load(server.url)
-    assert not copies(cache)
+    assert not [*cache.rglob(manifest.NAME), *cache.rglob(server.shard.name)]
     server.intercept = lambda request: False
     assert_holds(cd.load(server.url))
 
 
-def test_a_copy_that_lost_a_file_or_was_left_unfinished_is_fetched_again(server, cache):
-    folder = remote.fetch(server.url)
-    os.remove(os.path.join(folder, server.shard.name))
+@pytest.mark.parametrize("fault", ["lost", "changed", "unfinished"])
+def test_only_what_a_copy_lacks_is_fetched_again(server, cache, fault):
+    folder = pathlib.Path(cd.load(server.url).path)
+    shard = folder / server.shard.name
+    shard.unlink()
+    if fault == "changed":
+        shard.write_bytes(server.shard.read_bytes()[::-1])
+    elif fault == "unfinished":
+        (folder / manifest.NAME).unlink()
+        (folder / f"{shard.name}.partial").write_bytes(server.shard.read_bytes()[:99])
+    server.requests.clear()
     assert_holds(cd.load(server.url))
-    os.rename(folder, folder + ".partial")
-    assert_holds(cd.load(server.url))
-    assert list(map(str, copies(cache))) == [folder]
+    assert server.requests == ["/s/manifest.json", f"/s/{shard.name}"]
+    assert copies(cache) == [folder] and set(os.listdir(folder)) == set(os.listdir(server.folder))
 
 
 def test_a_manifest_that_names_other_files_is_refused(server):
@@ -150,6 +156,7 @@ def test_a_manifest_that_names_other_files_is_refused(server):
     body = json.loads(path.read_text())
     del body["checksum"]
     body["shards"][0]["name"] = "../elsewhere.arrow"
+    path.unlink()
     path.write_text(json.dumps({**body, "checksum": manifest._checksum(body)}))
     with pytest.raises(cd.StoreError, match="not the name of a store's file"):
         cd.load(server.url)
@@ -179,10 +186,67 @@ def test_credentials_reach_the_server_but_no_file_or_error(server, cache):
         (f"{server.url}?token={secret}2", "403"),
         (with_password + "-misspelt", "no store at http://127.0.0.1"),
         (f"unheardof://me:{secret}?@host/s", "Cannot copy"),
+        (f"unheardof://me:a/{secret}@host/s", "from unheardof://host/s "),
+        (f"unheardof://a/b::unheardof://me:{secret}@host/s", "Cannot copy"),
     ]:
         with pytest.raises(cd.StoreError, match=cause) as caught:
             cd.load(url)
         assert secret not in "".join(traceback.format_exception(caught.value))
+
+
+def test_other_options_than_headers_go_to_fsspec(server):
+    aiohttp = pytest.importorskip("aiohttp")
+    server.intercept = lambda request: server.requests.append(request.headers["Cookie"])
+    options = {"client_kwargs": {"timeout": aiohttp.ClientTimeout(60)}, "cookies": {"a": "b"}}
+    assert_holds(cd.load(server.url, storage_options=options))
+    assert "a=b" in server.requests
+
+
+def test_an_at_sign_in_a_path_is_shown():
+    with pytest.raises(cd.StoreError, match="no store at memory://team/data@v2/s:"):
+        cd.load("memory://team/data@v2/s")
+
+
+class Bucket(fsspec.AbstractFileSystem):
+    """Local files behind a cache of sizes and a connection that fails once in each shard."""
+
+    protocol = "bucket"
+
+    def __init__(self, is_flaky=False, **options):
+        super().__init__(**options)
+        self.is_flaky, self.failed = is_flaky, set()
+
+    def invalidate_cache(self, path=None):
+        self.dircache.clear()
+
+    def info(self, path, **options):
+        return self.dircache.setdefault(path, fsspec.filesystem("file").info(path))
+
+    def _open(self, path, mode="rb", **options):
+        return BucketFile(self, path, mode, cache_type="none")
+
+    def get_file(self, source, target, callback, **options):
+        if self.is_flaky:  # As gcsfs does, it starts again and keeps on counting.
+            callback.relative_update(self.size(source) // 2)
+        super().get_file(source, target, callback=callback, **options)
+
+
+class BucketFile(fsspec.spec.AbstractBufferedFile):
+    def _fetch_range(self, start, end):
+        if self.fs.is_flaky and "shard" in self.path and self.path not in self.fs.failed:
+            self.fs.failed.add(self.path)
+            raise ConnectionResetError
+        return pathlib.Path(self.path).read_bytes()[start : min(end, self.size)]
+
+
+@pytest.mark.parametrize("is_flaky", [False, True])
+def test_a_filesystem_that_caches_sizes_or_starts_again(tmp_path, is_flaky):
+    fsspec.register_implementation("bucket", Bucket, clobber=True)
+    load = functools.partial(cd.load, storage_options={"is_flaky": is_flaky})
+    cd.from_table({"c": [1], "x": [2]}, "c", path=tmp_path / "s")
+    assert len(load(f"bucket://{tmp_path}/s")) == 1
+    write(tmp_path / "s")
+    assert_holds(load(f"bucket://{tmp_path}/s"))
 
 
 def test_other_filesystems(tmp_path, cache):
@@ -205,6 +269,7 @@ def test_a_missing_package_is_named(monkeypatch):
 
 
 def test_a_cache_that_cannot_be_written_names_the_variable(server, cache):
-    cache.parent.write_text("a file")
-    with pytest.raises(cd.StoreError, match=remote.CACHE_VARIABLE):
+    cache.parent.mkdir(exist_ok=True)
+    cache.write_text("a file")
+    with pytest.raises(cd.StoreError, match="TFF_CLIENTDATA_CACHE"):
         cd.load(server.url)

@@ -92,5 +92,41 @@ if __name__ == '__main__':
 
 def test_a_killed_users_store_goes_when_the_next_is_made(root, tmp_path_factory):
     run(f"data = {MAKE}; os.kill(os.getpid(), 9)", tmp_path_factory.mktemp("program"))
-    (abandoned,) = left(root)
+    (abandoned,) = (name for name in left(root) if (root / name).is_dir())
     assert [os.path.basename(make().path)] != [abandoned] and not left(root)
+
+
+def test_a_killed_worker_does_not_keep_it(root, tmp_path_factory):
+    program = f"""
+data = {MAKE}
+if not os.fork():
+    os.kill(os.getpid(), 9) if data.arrays('7')['x'].sum() == 90 else os._exit(1)
+print(os.wait()[1], os.path.exists(data.path))
+del data
+gc.collect()
+print(os.listdir(os.environ['TFF_CLIENTDATA_TMPDIR']))
+"""
+    assert run(program, tmp_path_factory.mktemp("program")).stdout == "9 True\n[]\n"
+
+
+def test_a_sweep_leaves_a_live_processs_store(root, tmp_path_factory):
+    data = make()
+    assert not run(MAKE, tmp_path_factory.mktemp("program")).returncode
+    assert cd.load(data.path).arrays("7")["x"].sum() == 90
+
+
+def test_many_cost_one_descriptor_and_the_same_work_each(root, tmp_path_factory):
+    program = """
+import sys
+events, stores = [], []
+sys.addaudithook(lambda event, _: event in ("open", "os.listdir") and events.append(event))
+for _ in range(3):
+    events.clear()
+    stores += [cd.from_table({"c": [1], "x": [2]}, "c") for _ in range(50)]
+    print(len(events), len(os.listdir("/dev/fd")))
+"""
+    output = run(program, tmp_path_factory.mktemp("program")).stdout
+    _, (work, descriptors), (later_work, later_descriptors) = (
+        map(int, line.split()) for line in output.splitlines()
+    )
+    assert later_work < 1.4 * work and later_work < 50 * 50 and later_descriptors == descriptors

@@ -14,7 +14,6 @@ import tensorflow as tf
 import tff_clientdata as cd
 from tests.store import sample
 from tff_clientdata import store
-from tff_clientdata.store import files
 
 
 def test_a_kill_leaves_the_old_store_or_the_new(tmp_path, pytestconfig):
@@ -48,15 +47,21 @@ def test_a_full_disk_leaves_the_old_store(tmp_path):
 
 
 def test_data_is_flushed_before_the_manifest_is_in_place(tmp_path, monkeypatch):
-    flushed, sync = [], files.sync
+    folder, flushed, fsync = tmp_path / "store", set(), os.fsync
 
-    def record(path):
-        flushed.append((os.path.basename(path), (tmp_path / "store" / "manifest.json").exists()))
-        sync(path)
+    def record(descriptor):
+        flushed.add((os.fstat(descriptor).st_ino, (folder / "manifest.json").exists()))
+        fsync(descriptor)
 
-    monkeypatch.setattr(files, "sync", record)
-    names = [file.name for file in sample.write(tmp_path / "store")._store.manifest.files]
-    assert {(name, False) for name in (*names, "store")} | {("store", True)} <= set(flushed)
+    monkeypatch.setattr(os, "fsync", record)
+    sample.write(folder)
+    before = {(path.stat().st_ino, False) for path in (folder, *folder.iterdir())}
+    assert before | {(folder.stat().st_ino, True), (tmp_path.stat().st_ino, True)} <= flushed
+
+
+def test_a_stores_files_are_read_only(tmp_path):
+    sample.write(tmp_path)
+    assert [path.stat().st_mode & 0o222 for path in tmp_path.iterdir()] == [0] * 5
 
 
 def test_a_store_is_replaced_only_when_asked(tmp_path):

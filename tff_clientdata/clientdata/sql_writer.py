@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import secrets
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -92,30 +90,9 @@ def _staged(path: str, allow_overwrite: bool) -> contextlib.AbstractContextManag
     """Yields a local path to write, and then gives that file the name `path` in one step."""
     check = functools.partial(_check_is_free, allow_overwrite=allow_overwrite)
     stale = tff_sqlite.JOURNALS  # SQLite would apply an old file's to the new one.
-    return (_uploaded if is_remote(path) else staging.staged)(path, check, stale)
-
-
-@contextlib.contextmanager
-def _uploaded(path: str, check: Callable[[str], None], stale: Iterable[str]) -> Iterator[str]:
-    """Stages a file for a URL, which neither SQLite nor the operating system can write."""
-    folder = os.path.dirname(path)
-    tf.io.gfile.makedirs(folder)
-    partial = os.path.join(folder, f".{secrets.token_hex(8)}.partial")
-    try:
-        with tempfile.TemporaryDirectory() as local:
-            yield (built := os.path.join(local, "database"))
-            tf.io.gfile.copy(built, partial)
-        check(path)
-        for suffix in stale:
-            _remove(path + suffix)
-        tf.io.gfile.rename(partial, path, overwrite=True)
-    finally:
-        _remove(partial)
-
-
-def _remove(path: str) -> None:
-    if tf.io.gfile.exists(path):
-        tf.io.gfile.remove(path)
+    if is_remote(path):
+        return staging.uploaded(tf.io.gfile, path, check, stale)
+    return staging.staged(path, check, stale)
 
 
 def _serialized(

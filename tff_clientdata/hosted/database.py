@@ -16,6 +16,7 @@ from tff_clientdata.base import lazy, progress
 from tff_clientdata.base.errors import DatabaseFormatError, InputError, StoreError
 from tff_clientdata.clientdata.arrow import ArrowClientData
 from tff_clientdata.clientdata.ids import tfdata
+from tff_clientdata.files import staging
 from tff_clientdata.formats import tff_sqlite
 from tff_clientdata.hosted import download
 
@@ -44,10 +45,15 @@ def load_splits(
     folder = download.own_folder(cache_dir, archive)
     paths = {name: folder / f"{name}.clients" for name in split_names}
     if not all(map(_opens, paths.values())):
-        with download.working_in(folder) as scratch:
+        with (
+            download.writing_in(folder),
+            staging.workspace(str(folder / "database"), True) as scratch,
+        ):
             if missing := [name for name, path in paths.items() if not _opens(path)]:
                 cached = _left_by_tff(archive, cache_dir)
-                database = cached or _unpack(archive, scratch)
+                if cached:
+                    staging.check_room(scratch, cached.stat().st_size)
+                database = cached or _unpack(archive, folder, pathlib.Path(scratch))
                 try:
                     for name in missing:
                         _convert(database, name, element, paths[name], archive)
@@ -91,17 +97,21 @@ def _left_by_tff(archive: download.Archive, cache_dir: download.CacheDir) -> pat
     return None
 
 
-def _unpack(archive: download.Archive, scratch: pathlib.Path) -> pathlib.Path:
-    path, database = download.fetch(archive, scratch), scratch / "database.sqlite"
+def _unpack(archive: download.Archive, folder: pathlib.Path, scratch: pathlib.Path) -> pathlib.Path:
+    path, database = download.fetch(archive, folder), scratch / "database.sqlite"
     try:
         with lzma.open(path) as packed, database.open("wb") as file:
             chunk = packed.read(1 << 20)
             size = _declared_size(chunk)
             if size is None:
                 raise ValueError("it does not hold an SQLite database")
+            if size > archive.max_bytes:
+                raise archive.too_large()
+            # The stores, with the files that sort their rows, take about as much again.
+            staging.check_room(str(scratch), 2 * size)
             with progress.bar(label=f"Unpacking {archive.name}", unit="B", total=size) as bar:
                 while chunk:
-                    if max(size, file.tell() + len(chunk)) > archive.max_bytes:
+                    if file.tell() + len(chunk) > archive.max_bytes:
                         raise archive.too_large()
                     bar.update(file.write(chunk))
                     chunk = packed.read(1 << 20)

@@ -1,22 +1,19 @@
-"""Fetching a hosted file into the cache: checked, atomically, and once across processes."""
+"""TFF's hosted files: where they come from, and where they are kept."""
 
 import contextlib
 import dataclasses
+import hashlib
 import os
 import pathlib
-import shutil
 from collections.abc import Iterator
 
-import filelock
-from absl import logging
-
-from tff_clientdata.base import lazy, progress
+from tff_clientdata.base import progress
 from tff_clientdata.base.errors import DownloadError
+from tff_clientdata.files import downloads
+from tff_clientdata.files.urls import RemoteFolder
 
 MIRROR_VARIABLE = "TFF_CLIENTDATA_MIRROR"
 _HOST = "https://storage.googleapis.com/tff-datasets-public/"
-
-pooch = lazy.module("pooch")  # With its HTTP library, it is slow to import.
 
 CacheDir = str | os.PathLike[str] | None
 
@@ -35,6 +32,18 @@ class Archive:
     sha256: str | None
     max_bytes: int
 
+    def find_fault(self, path: str | os.PathLike[str]) -> str | None:
+        """Returns what is wrong with a copy of it, as far as its hash can tell."""
+        if not self.sha256:
+            return None
+        digest = hashlib.sha256()
+        with open(path, "rb") as file:
+            while piece := file.read(1 << 20):
+                digest.update(piece)
+        if digest.hexdigest() == self.sha256:
+            return None
+        return f"its SHA-256 hash does not match the published one, {self.sha256}"
+
     def too_large(self) -> ValueError:
         """Returns the error for a file that unpacks to more than `max_bytes`."""
         return ValueError(f"it unpacks to more than the limit of {self.max_bytes:,} bytes")
@@ -51,52 +60,39 @@ def own_folder(cache_dir: CacheDir, archive: Archive) -> pathlib.Path:
 
 
 @contextlib.contextmanager
-def working_in(folder: pathlib.Path) -> Iterator[pathlib.Path]:
-    """Waits to be the only process at work in `folder`, and gives it an empty scratch folder."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock, scratch = filelock.FileLock(folder / "lock"), folder / "partial"
+def writing_in(folder: pathlib.Path) -> Iterator[None]:
+    """Adds the remedy to the error of a cache that is full or cannot be written."""
     try:
-        lock.acquire(timeout=1)
-    except filelock.Timeout:
-        logging.warning("Waiting for another process that is preparing %s", folder)
-        lock.acquire()
-    try:
-        shutil.rmtree(scratch, ignore_errors=True)  # What a killed process left.
-        scratch.mkdir()
-        yield scratch
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-        lock.release()
+        yield
+    except DownloadError:
+        raise
+    except OSError as error:
+        raise DownloadError(
+            f"Cannot write in {folder} ({error}). Free some space, or pass another cache_dir."
+        ) from error
 
 
-def is_present(archive: Archive, folder: pathlib.Path) -> bool:
-    """Tells whether `folder` has the archive, with the right hash if one is known."""
-    path = folder / archive.name
-    return path.is_file() and (not archive.sha256 or pooch.file_hash(path) == archive.sha256)
-
-
-def fetch(archive: Archive, scratch: pathlib.Path) -> pathlib.Path:
-    """Returns the archive in the folder that `working_in` gave `scratch` for, downloading it once.
+def fetch(archive: Archive, folder: pathlib.Path) -> pathlib.Path:
+    """Returns the archive in `folder`, downloading it once.
 
     Raises:
         DownloadError: If it cannot be fetched whole, or has another hash.
     """
-    path = scratch.parent / archive.name
-    if is_present(archive, path.parent):
-        return path
-    host = (os.environ.get(MIRROR_VARIABLE) or _HOST).rstrip("/") + "/"
-    remote = pooch.Pooch(scratch, host, {archive.name: archive.sha256})
-    try:
-        with progress.bar(label=f"Downloading {archive.name}", unit="B", total=1) as bar:
-            downloader = pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 20)
-            downloaded = remote.fetch(archive.name, downloader=downloader)
-    except (OSError, ValueError) as error:
-        raise DownloadError(
-            f"Could not download {archive.name}: {error}\nNothing was kept. Try again, set "
-            f"{MIRROR_VARIABLE} to the URL of a mirror, or put the file in {path.parent}."
-        ) from error
-    os.replace(downloaded, path)
-    return path
+
+    def show(count: int, size: int | None) -> None:
+        bar.total = size
+        bar.update(count - bar.n)
+
+    host = RemoteFolder(os.environ.get(MIRROR_VARIABLE) or _HOST)
+    with writing_in(folder), progress.bar(label=f"Downloading {archive.name}", unit="B") as bar:
+        try:
+            downloads.fetch(host, archive.name, str(folder), archive.find_fault, show)
+        except DownloadError as error:
+            raise DownloadError(
+                f"{error}\nTry again, which goes on from where it stopped, set {MIRROR_VARIABLE} "
+                f"to the URL of a mirror, or put the file in {folder}."
+            ) from None
+    return folder / archive.name
 
 
 def discard(path: pathlib.Path, problem: Exception) -> DownloadError:

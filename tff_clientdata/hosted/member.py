@@ -14,15 +14,13 @@ def read(
 ) -> T:
     """Returns what `parse` makes of the member that is named as the archive is, less its suffix."""
     # TFF fetches these through Keras, and so keeps them in another place than its databases.
-    left_by_tff = download.cache_root(cache_dir, "~/.keras") / "datasets"
+    path = download.cache_root(cache_dir, "~/.keras") / "datasets" / archive.name
     own = download.own_folder(cache_dir, archive)
-    folder = next((f for f in (own, left_by_tff) if download.is_present(archive, f)), None)
-    if folder is None:
-        with download.working_in(own) as scratch:
-            folder = download.fetch(archive, scratch).parent
+    if not path.is_file() or archive.find_fault(path):
+        path = download.fetch(archive, own)
     name = archive.name.removesuffix(".tar.bz2")
     try:
-        with tarfile.open(folder / archive.name, "r:bz2") as members:
+        with tarfile.open(path, "r:bz2") as members:
             for member in members:
                 if member.offset_data + member.size > archive.max_bytes:
                     raise archive.too_large()

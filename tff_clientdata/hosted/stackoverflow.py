@@ -69,6 +69,9 @@ def load_data(cache_dir: download.CacheDir = None) -> tuple[ClientData, ClientDa
     the int64 `score`. The posts are by Stack Overflow's users, under CC BY-SA 3.0, as prepared by
     TFF.
 
+    The first call needs about 125 GB of free disk and over an hour. It stops early if the disk
+    has too little room.
+
     Args:
         cache_dir: Where files are kept; by default `~/.tff`.
     """

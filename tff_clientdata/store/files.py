@@ -10,6 +10,7 @@ import pyarrow as pa
 import xxhash
 
 from tff_clientdata.base.errors import StoreError
+from tff_clientdata.files import staging
 
 MANIFEST_NAME = "manifest.json"
 
@@ -87,16 +88,8 @@ def write_table(path: str, columns: dict[str, object]) -> File:
     batch = pa.record_batch(columns)
     with pa.OSFile(path, "wb") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
         writer.write_batch(batch)
+    staging.make_read_only(path)
     return describe(path, chunk_checksums(path))
-
-
-def sync(path: str) -> None:
-    """Flushes a file or a folder to disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _check_link(folder: str, path: str) -> None:

@@ -5,19 +5,27 @@ A page fault reads its surroundings and waits, so a cohort on disk would come a 
 
 import ctypes
 import mmap
-import resource
 
 import numpy as np
 
 _REQUEST_BYTES = 128 << 10  # Linux cuts a request short at the disk's read-ahead, at least this.
 _MAX_REQUESTS = 1 << 16
 MIN_BYTES = 8 << 10  # Reading this much takes as long as making a request.
-_madvise = ctypes.CDLL(None).madvise
-_madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+try:
+    import resource
+
+    _madvise = ctypes.CDLL(None).madvise
+    _madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+    _IS_SUPPORTED = True
+except (ImportError, OSError, TypeError):  # On Windows, each page comes when it is read.
+    _IS_SUPPORTED = False
 
 
 def disk_reads() -> int:
     """Returns a count that grows whenever this process reads from a disk."""
+    if not _IS_SUPPORTED:
+        return 0
     usage = resource.getrusage(resource.RUSAGE_SELF)
     return usage.ru_inblock + usage.ru_majflt
 
@@ -29,6 +37,8 @@ def is_worthwhile(requests: int, file_bytes: int) -> bool:
 
 def request(view: np.ndarray) -> None:
     """Starts reading a contiguous view of a mapped file into memory, without waiting for it."""
+    if not _IS_SUPPORTED:
+        return
     start = view.ctypes.data
     stop = start + view.nbytes
     for at in range(start - start % mmap.PAGESIZE, stop, _REQUEST_BYTES):

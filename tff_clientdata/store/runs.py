@@ -177,7 +177,8 @@ class DiskRun(SortedRun):
     def remove(self) -> None:
         """Gives the disk space back."""
         for path in self._paths:
-            os.remove(path)
+            with contextlib.suppress(PermissionError):  # Windows keeps it while it is mapped.
+                os.remove(path)
 
 
 def spill(path: str, batches: Iterable[pa.RecordBatch]) -> pa.ipc.RecordBatchFileReader:

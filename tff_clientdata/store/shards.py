@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tff_clientdata.base.spans import cuts, offsets_of
+from tff_clientdata.files import staging
 from tff_clientdata.store import encode, feature, files
 from tff_clientdata.store.transaction import new_name
 from tff_clientdata.store.weights import COLUMN_OVERHEAD, Weights
@@ -132,15 +133,16 @@ class ShardWriter:
             self._close_shard()
         elif self._sync and (not self._flushes or self._flushes[-1].done()):
             # The disk then works while the next block is prepared.
-            self._flushes.append(self._background.submit(files.sync, self._path))
+            self._flushes.append(self._background.submit(staging.sync, self._path))
 
     def _close_shard(self) -> None:
         self._writer.close()
         self._written_bytes += self._sink.tell()
         self._sink.close()
         self._sink = None
+        staging.make_read_only(self._path)
         if self._sync:
-            self._flushes.append(self._background.submit(files.sync, self._path))
+            self._flushes.append(self._background.submit(staging.sync, self._path))
         self._shards.append(self._background.submit(_describe, self._path))
 
 

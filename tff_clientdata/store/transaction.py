@@ -14,8 +14,9 @@ from absl import logging
 from tff_clientdata.base import arguments, limits
 from tff_clientdata.base.errors import InputError, StoreError, StoreExistsError
 from tff_clientdata.files import staging
+from tff_clientdata.files.locks import Lock
 from tff_clientdata.files.temporary import TemporaryFolder
-from tff_clientdata.store import files, manifest
+from tff_clientdata.store import manifest
 
 _LOCK = ".tff_clientdata.lock"
 
@@ -79,8 +80,8 @@ class Transaction:
             stack.callback(self._remove_if_empty)
             try:
                 os.makedirs(self.folder, exist_ok=True)
-                lock = os.path.join(self.folder, _LOCK)
-                stack.enter_context(staging.only_writer(self.folder, lock))
+                if not self.temporary:
+                    stack.enter_context(Lock(os.path.join(self.folder, _LOCK), self.folder))
             except OSError as error:
                 raise StoreError(f"Cannot write a store at {self.folder}: {error}") from error
             self._check_folder()  # Another writer may have finished meanwhile.
@@ -109,20 +110,19 @@ class Transaction:
             raise StoreError(
                 f"The manifest is over the limit of {limits.MAX_MANIFEST_BYTES:,} bytes."
             )
-        draft = os.path.join(self.folder, new_name("manifest", ""))
-        with open(draft, "xb") as file:
-            file.write(text)
-        self._sync(
-            *(os.path.join(self.folder, file.name) for file in new.files), draft, self.folder
-        )
-        os.replace(draft, os.path.join(self.folder, manifest.NAME))
-        self._sync(self.folder, *([os.path.dirname(self.folder)] if self._created else []))
+        final = os.path.join(self.folder, manifest.NAME)
+        if self.temporary:  # Nobody else knows of it, and it need not survive a power cut.
+            staging.write_read_only(final, text)
+        else:
+            draft = os.path.join(self.folder, new_name("manifest", ""))
+            staging.write_read_only(draft, text)
+            for file in new.files:
+                staging.sync(os.path.join(self.folder, file.name))
+            staging.sync(self.folder)
+            staging.publish(draft, final)
+            if self._created:
+                staging.sync(os.path.dirname(self.folder))
         logging.vlog(1, "Wrote %d clients to %s", new.num_clients, self.folder)
-
-    def _sync(self, *paths: str) -> None:
-        if not self.temporary:
-            for path in paths:
-                files.sync(path)
 
     def _remove_if_empty(self) -> None:
         if self._created:
@@ -135,7 +135,7 @@ class Transaction:
         if os.path.isdir(self.folder):
             names = os.listdir(self.folder)
             if manifest.NAME not in names:
-                if all(name == _LOCK or manifest.OWN_NAME.fullmatch(name) for name in names):
+                if all(n.startswith(_LOCK) or manifest.OWN_NAME.fullmatch(n) for n in names):
                     return
             elif self._named_files() is not None:
                 if self.target.overwrite:
@@ -168,4 +168,6 @@ class Transaction:
                 if entry.is_dir(follow_symlinks=False):
                     shutil.rmtree(entry.path, ignore_errors=True)
                 else:
-                    os.remove(entry.path)
+                    # Windows keeps a file that a reader has mapped; a later write removes it.
+                    with contextlib.suppress(PermissionError):
+                        os.remove(entry.path)
