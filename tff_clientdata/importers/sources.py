@@ -185,7 +185,7 @@ def from_dataset_grouper(
     """
     target = store.Target(path, overwrite, memory_limit, {"source": "dataset_grouper"})
     files = _files(pattern)
-    if paths.is_path(pattern) and not os.path.isfile(os.path.expanduser(pattern)):
+    if isinstance(pattern, str | os.PathLike) and not os.path.isfile(os.path.expanduser(pattern)):
         dataset_grouper.check_shards(files)
     decode: Any = lambda examples: examples  # noqa: E731
     element: Any = store.Feature("string")

@@ -19,7 +19,7 @@ from tff_clientdata.ingest.tables import arrays, files, frames, hugging_face, js
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep
 from tff_clientdata.ingest.tables.keys import Keys, without_missing
 from tff_clientdata.ingest.tables.options import Options, feature_names
-from tff_clientdata.ingest.tables.scan import Reader, Rows, Scan
+from tff_clientdata.ingest.tables.scan import Reader, Scan, ScannedRows
 
 _NOT_ARGUMENTS = {"expected", "memory", "json_columns"}
 
@@ -137,7 +137,7 @@ def from_table(
     def reader(keep: Keep) -> Iterator[Chunk]:
         return without_missing(read(keep), named[0]) if drop_missing_ids else read(keep)
 
-    def by_column(element: Any, _: Any, rows: Iterator[Rows]) -> ArrowClientData:
+    def by_column(element: Any, _: Any, rows: Iterator[ScannedRows]) -> ArrowClientData:
         def keyed() -> Iterator[tuple[pa.Array, pa.RecordBatch]]:
             keys = Keys(named[0], options)
             yield from ((keys.of(chunk), batch) for chunk, batch, _ in rows)
@@ -145,7 +145,7 @@ def from_table(
 
         return ArrowClientData(store.write_rows(element, keyed(), target))
 
-    def by_partitioner(element: Any, aside: Any, rows: Iterator[Rows]) -> ArrowClientData:
+    def by_partitioner(element: Any, aside: Any, rows: Iterator[ScannedRows]) -> ArrowClientData:
         outside: Any = {name: (feature, []) for name, feature in aside.items()}
 
         def batches() -> Iterator[pa.RecordBatch]:
@@ -209,7 +209,7 @@ def from_table_per_client(
         own = pa.array([owners[span.source] for span in chunk.spans], pa.large_string())
         return own.take(np.repeat(np.arange(len(own)), [span.size for span in chunk.spans]))
 
-    def write(element: Any, _: Any, rows: Iterator[Rows]) -> ArrowClientData:
+    def write(element: Any, _: Any, rows: Iterator[ScannedRows]) -> ArrowClientData:
         keyed = ((ids(chunk), batch) for chunk, batch, _ in rows)
         return ArrowClientData(store.write_rows(element, keyed, target, list(clients)))
 

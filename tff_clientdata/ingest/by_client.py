@@ -15,12 +15,12 @@ from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.ingest.tables import arrays, columns
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, Ready, Span
 from tff_clientdata.ingest.tables.options import Options
-from tff_clientdata.ingest.tables.scan import Rows, Scan
+from tff_clientdata.ingest.tables.scan import Scan, ScannedRows
 
 _OVERHEAD = 256  # Bytes that an array costs beside its values.
 
 
-class Clients(NamedTuple):
+class ClientSizes(NamedTuple):
     """Consecutive clients, which some rows belong to.
 
     Attributes:
@@ -36,7 +36,7 @@ class Clients(NamedTuple):
     continued: bool = False
 
 
-Group = tuple[Clients, Mapping[nested.Path, Any]]
+Group = tuple[ClientSizes, Mapping[nested.Path, Any]]
 """Clients, and their rows as a table's columns, by each feature's path."""
 
 
@@ -51,7 +51,7 @@ class ClientArrays(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _ClientsChunk(Chunk):
-    clients: Clients
+    clients: ClientSizes
 
     def where(self, row: int) -> str:
         return self.clients.where
@@ -109,7 +109,7 @@ def _joined(held: list[ClientArrays], sizes: list[int]) -> Group:
         values = np.concatenate([piece.arrays[path] for piece in held], dtype=dtype)
         joined[path] = _column(nested.path_name(path), values)
     ids = [piece.client_id for piece in held if not piece.continued]
-    return Clients(where(first.file, first.client_id), ids, sizes, first.continued), joined
+    return ClientSizes(where(first.file, first.client_id), ids, sizes, first.continued), joined
 
 
 def _column(name: str, array: np.ndarray) -> Any:
@@ -167,11 +167,11 @@ def write_inferred(
         if first is None:
             raise InputError("The source has no examples.")
 
-    def write_rows(element: Any, _: Any, rows: Iterator[Rows]) -> store.Store:
-        def groups() -> Iterator[tuple[Clients, pa.RecordBatch]]:
+    def write_rows(element: Any, _: Any, rows: Iterator[ScannedRows]) -> store.Store:
+        def groups() -> Iterator[tuple[ClientSizes, pa.RecordBatch]]:
             for chunk, batch, _ in rows:
                 yield chunk.clients, batch  # type: ignore[attr-defined]
-            yield Clients("", empty, [0] * len(empty)), batch[:0]
+            yield ClientSizes("", empty, [0] * len(empty)), batch[:0]
 
         return write(element, groups(), target)
 
@@ -179,7 +179,7 @@ def write_inferred(
 
 
 def write(
-    element: Any, groups: Iterable[tuple[Clients, pa.RecordBatch]], target: store.Target
+    element: Any, groups: Iterable[tuple[ClientSizes, pa.RecordBatch]], target: store.Target
 ) -> store.Store:
     """Writes clients and their rows as a store, which lists them sorted as text."""
     ids, count = [], 0

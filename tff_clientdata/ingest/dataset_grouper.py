@@ -29,7 +29,7 @@ def read(
     decode: Callable[[Any], Any],
     id_feature: str | None,
     budget: int,
-) -> Iterator[tuple[by_client.Clients, pa.RecordBatch]]:
+) -> Iterator[tuple[by_client.ClientSizes, pa.RecordBatch]]:
     """Yields the groups of the files, in order.
 
     Args:
@@ -77,7 +77,7 @@ def _records(file: str, budget: int) -> Iterator[list[bytes]]:
 
 def _groups(
     file: str, records: list[bytes], element: Any, decode: Any, id_feature: str | None, budget: int
-) -> Iterator[tuple[by_client.Clients, pa.RecordBatch]]:
+) -> Iterator[tuple[by_client.ClientSizes, pa.RecordBatch]]:
     lists = {_LIST: tf.io.RaggedFeature(tf.string)}
     groups = tf.io.parse_sequence_example(records, sequence_features=lists)[1][_LIST]
     examples = groups.flat_values
@@ -103,7 +103,7 @@ def _groups(
             previous, ids = ids[-1], ids[continued:]
         columns = nested.leaves(nested.map_leaves(_column, element, decoded))
         batch = pa.record_batch(columns, store.feature.schema(element).names)
-        yield by_client.Clients(file, ids, sizes, continued), batch
+        yield by_client.ClientSizes(file, ids, sizes, continued), batch
 
 
 def _ids(values: np.ndarray, sizes: np.ndarray, first: str | None) -> list[str] | None:

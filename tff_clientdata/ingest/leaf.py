@@ -103,7 +103,7 @@ def _groups(file: str, users: list[tuple[str, Any]], types: _Types) -> Iterator[
         yield from _groups(file, users[: len(users) // 2], types)
         yield from _groups(file, users[len(users) // 2 :], types)
     else:
-        yield by_client.Clients(where, ids, sizes), columns
+        yield by_client.ClientSizes(where, ids, sizes), columns
 
 
 def _lists(file: str, user: str, data: Any) -> dict[str, list[Any]]:

@@ -76,7 +76,7 @@ class _Column:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class _MessageDecoder(Decoder):
-    envelope: schema.Layout
+    envelope: schema.DecodeArguments
     root: MessagePlan
 
     def _decode(self, records: tf.Tensor) -> OrderedDict[str, Any]:

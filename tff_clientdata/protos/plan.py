@@ -39,8 +39,8 @@ class MessagePlan:
             index of each member.
     """
 
-    layout: schema.Layout
-    numbers: schema.Layout
+    layout: schema.DecodeArguments
+    numbers: schema.DecodeArguments
     number_paths: tuple[str, ...]
     fields: tuple[FieldPlan, ...]
     outputs: tuple[tuple[str, int | tuple[tuple[str, int], ...]], ...]

@@ -31,7 +31,7 @@ _DTYPE_OF = {kind: dtype for dtype, kinds in _DTYPES.items() for kind in kinds}
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class DecodeArguments:
     """The arguments of one `decode_proto` op."""
 
     source: bytes
@@ -73,7 +73,7 @@ def needs_utf8(field: Any) -> bool:
     return False
 
 
-def envelope(descriptor: Any) -> Layout:
+def envelope(descriptor: Any) -> DecodeArguments:
     """A message whose one field is `descriptor`, with every type that it reaches."""
     file = descriptor_pb2.FileDescriptorProto(name="envelope.proto")
     file.message_type.add(name=ROOT).field.add(
@@ -100,10 +100,10 @@ def envelope(descriptor: Any) -> Layout:
                 for index, number in enumerate(values):
                     enum.value.add(name=f"{enum.name}_{index}", number=number)
                 entry.type, entry.type_name = Field.TYPE_ENUM, enum.name
-    return Layout(_source(file), ("f1",), ("string",))
+    return DecodeArguments(_source(file), ("f1",), ("string",))
 
 
-def flat(fields: Sequence[Any]) -> Layout:
+def flat(fields: Sequence[Any]) -> DecodeArguments:
     """Reads `fields` of one message, with zeros if absent, leaving nested messages serialized."""
     entries = []
     for field in fields:
@@ -115,7 +115,7 @@ def flat(fields: Sequence[Any]) -> Layout:
     return _layout(entries)
 
 
-def as_bytes(fields: Sequence[Any]) -> Layout:
+def as_bytes(fields: Sequence[Any]) -> DecodeArguments:
     """Reads only the length-delimited values that carry the numbers of `fields`."""
     entries = [_plain(field, repeated=False) for field in fields]
     for entry in entries:
@@ -136,10 +136,10 @@ def _plain(field: Any, repeated: bool) -> Field:
     return entry
 
 
-def _layout(entries: Sequence[Field]) -> Layout:
+def _layout(entries: Sequence[Field]) -> DecodeArguments:
     file = descriptor_pb2.FileDescriptorProto(name="flat.proto")
     file.message_type.add(name=ROOT, field=entries)
-    return Layout(
+    return DecodeArguments(
         _source(file), tuple(e.name for e in entries), tuple(_DTYPE_OF[e.type] for e in entries)
     )
 

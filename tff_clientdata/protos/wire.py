@@ -6,7 +6,7 @@ from tff_clientdata.base.lazy import tf
 from tff_clientdata.protos import schema
 
 
-def canonical(envelope: schema.Layout, messages: tf.Tensor) -> tf.Tensor:
+def canonical(envelope: schema.DecodeArguments, messages: tf.Tensor) -> tf.Tensor:
     """Parses messages with protobuf's full parser and serializes them again.
 
     In the result each singular field occurs once and each list of numbers is one packed run.
@@ -21,14 +21,14 @@ def canonical(envelope: schema.Layout, messages: tf.Tensor) -> tf.Tensor:
     return tf.ensure_shape(tf.reshape(_without_spare(result, messages), [-1]), messages.shape)
 
 
-def read(layout: schema.Layout, messages: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+def read(layout: schema.DecodeArguments, messages: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
     """Counts as `[messages, fields]`, and each field's values as `[messages, at least 1]`."""
     counts, padded = _decode(layout, _with_spare(messages), sanitize=False)
     return _without_spare(counts, messages), [_without_spare(p, messages) for p in padded]
 
 
 def _decode(
-    layout: schema.Layout, messages: tf.Tensor, sanitize: bool
+    layout: schema.DecodeArguments, messages: tf.Tensor, sanitize: bool
 ) -> tuple[tf.Tensor, list[tf.Tensor]]:
     dtypes = [tf.as_dtype(dtype) for dtype in layout.dtypes]
     return tf.io.decode_proto(

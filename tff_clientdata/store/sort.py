@@ -29,6 +29,8 @@ Keyed = tuple[pa.Array, pa.RecordBatch]
 _RUNS_AT_ONCE = 64
 # Joining a run's batches copies them, and the source and the writer need room too.
 _RUNS_IN_MEMORY = 3
+# With smaller runs, the fixed costs of the reader and the allocator take up all the room.
+_ROOMY_BYTES = 128 << 20
 # Reordering a piece copies it three times, beside the source and the run that it joins.
 _PIECES_IN_MEMORY = 32
 
@@ -200,7 +202,8 @@ def _gather(
                 overhead += keys.dictionary.nbytes
         else:
             extra = runs.INDEX_BYTES + keys.nbytes // len(keys)
-        extra //= 2  # The budget leaves room for a copy, and only the values are copied.
+        if budget >= _ROOMY_BYTES:  # It leaves room for a copy, and only the values are copied.
+            extra //= 2
         for start, stop in weights.spans(0, len(batch), budget, extra):
             weight = weights.between(start, stop) + extra * (stop - start)
             if held and size + weight > budget:

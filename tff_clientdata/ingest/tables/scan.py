@@ -23,7 +23,7 @@ Reader = Callable[[Keep], Iterator[Chunk]]
 T = TypeVar("T")
 
 
-class Rows(NamedTuple):
+class ScannedRows(NamedTuple):
     """A chunk, its examples, and the columns that only the partitioner reads."""
 
     chunk: Chunk
@@ -31,7 +31,7 @@ class Rows(NamedTuple):
     aside: dict[str, pa.Array]
 
 
-Write = Callable[[Any, dict[str, store.Feature], Iterator[Rows]], T]
+Write = Callable[[Any, dict[str, store.Feature], Iterator[ScannedRows]], T]
 """Takes the element, the features of the columns set aside, and the rows."""
 
 
@@ -114,7 +114,7 @@ class Scan:
         """Returns the element that fits the evidence so far."""
         return self._element(self._plan(), None)[0]
 
-    def rows(self) -> Iterator[Rows]:
+    def rows(self) -> Iterator[ScannedRows]:
         """Reads the table once with that element, and raises `WidenedError` if it does not fit."""
         return self._rows(self.chunks(), self._plan(), self.element(), {})
 
@@ -192,7 +192,7 @@ class Scan:
 
     def _rows(
         self, chunks: Iterator[Chunk], plan: list[Leaf], element: Any, aside: dict[str, Any]
-    ) -> Iterator[Rows]:
+    ) -> Iterator[ScannedRows]:
         names = [nested.path_name(leaf.path) for leaf in plan]
         order = [at for at, leaf in enumerate(plan) if self._rank(leaf.path) is not None]
         if isinstance(element, dict):
@@ -206,5 +206,5 @@ class Scan:
                 raise WidenedError
             arrays = list(self.table.convert(iter(plan)))
             batch = pa.RecordBatch.from_arrays([arrays[at] for at in order], fields)
-            yield Rows(chunk, batch, {name: arrays[names.index(name)] for name in aside})
+            yield ScannedRows(chunk, batch, {name: arrays[names.index(name)] for name in aside})
         self.table.refuse_strays(plan)
