@@ -49,6 +49,16 @@ def test_clients_that_differ_widen_the_element(tmp_path):
             assert all(map(np.array_equal, array, wanted[key]))
 
 
+@pytest.mark.parametrize("memory_limit", [None, 1 << 16])
+def test_clients_padded_to_their_own_lengths_keep_them(tmp_path, memory_limit):
+    rng = np.random.default_rng(0)
+    shapes = {f"{n:03}": (n % 4, 3 + n // 40, 2 + n // 90) for n in range(100)} | {"z": (0, 9, 9)}
+    clients = {name: {"x": rng.integers(99, size=shape)} for name, shape in shapes.items()}
+    data = cd.from_hdf5(write_hdf5(tmp_path / "a.h5", clients), memory_limit=memory_limit)
+    for name, wanted in clients.items():
+        assert [row.tolist() for row in data.arrays(name)["x"]] == wanted["x"].tolist()
+
+
 def test_groups_records_and_variable_lengths(tmp_path):
     tokens = np.empty(2, h5py.vlen_dtype(np.int32))
     tokens[:] = [np.int32([1, 2]), np.int32([])]

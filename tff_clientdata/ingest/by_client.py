@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -79,7 +80,7 @@ def num_examples(lengths: Mapping[nested.Path, int | None], file: str, client_id
 
 
 def gather(pieces: Iterable[ClientArrays], budget: int) -> Iterator[Group]:
-    """Joins neighbours that have the same dtypes and shapes into groups of about `budget` bytes."""
+    """Joins neighbours with the same dtypes and ranks into groups of about `budget` bytes."""
     held: list[ClientArrays] = []
     sizes: list[int] = []
     layout, size = None, 0
@@ -87,7 +88,9 @@ def gather(pieces: Iterable[ClientArrays], budget: int) -> Iterator[Group]:
         given = piece.arrays
         lengths = {path: len(a) if a.ndim else None for path, a in given.items()}
         count = num_examples(lengths, piece.file, piece.client_id)
-        own = {p: (a.dtype.kind in "OSU" or a.dtype, a.shape[1:]) for p, a in given.items()}
+        own = {
+            p: a.shape[1:] if a.dtype.kind in "OSU" else (a.dtype, a.ndim) for p, a in given.items()
+        }
         if held and (own != layout or size > budget or piece.continued):
             yield _joined(held, sizes)
             held, sizes, size = [], [], 0
@@ -103,19 +106,25 @@ def _weight(array: np.ndarray) -> int:
 
 
 def _joined(held: list[ClientArrays], sizes: list[int]) -> Group:
-    first, joined = held[0], {}
-    for path, array in first.arrays.items() if any(sizes) else ():
-        dtype = object if array.dtype.kind in "SU" else None  # One long string would widen all.
-        values = np.concatenate([piece.arrays[path] for piece in held], dtype=dtype)
-        joined[path] = _column(nested.path_name(path), values)
+    first = held[0]
+    filled = [piece.arrays for piece in itertools.compress(held, sizes)]
+    joined = {
+        path: _column(nested.path_name(path), [own[path] for own in filled])
+        for path in (first.arrays if filled else ())
+    }
     ids = [piece.client_id for piece in held if not piece.continued]
     return ClientSizes(where(first.file, first.client_id), ids, sizes, first.continued), joined
 
 
-def _column(name: str, array: np.ndarray) -> Any:
-    """Returns an array as a column that keeps its dtype. Strings are text if all are UTF-8."""
-    if not array.dtype.hasobject:
-        return arrays.ready(arrays.feature_of(name, array.dtype, array.shape[1:]), array)
+def _column(name: str, parts: list[np.ndarray]) -> Any:
+    """Joins arrays into a column that keeps their dtype. Strings are text if all are UTF-8."""
+    dtype = parts[0].dtype
+    if dtype.kind not in "OSU":
+        feature = arrays.feature_of(name, dtype, arrays.common_shape([a.shape[1:] for a in parts]))
+        if feature.is_fixed:
+            return arrays.ready(feature, np.concatenate(parts))
+        return Ready(feature, pa.concat_arrays([store.to_column(feature, a) for a in parts]))
+    array = np.concatenate(parts, dtype=object)  # One long string would widen all the others.
     if array.size and isinstance(array.flat[0], np.ndarray):  # Rows of variable length.
         if array.ndim == 1:
             return arrays.column(name, array)

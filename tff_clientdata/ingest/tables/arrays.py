@@ -129,7 +129,7 @@ def _from_numpy(name: str, values: Any) -> Any:
 def _from_objects(name: str, rows: list[Any]) -> Any:
     types = set(map(type, rows))
     if types == {store.SparseValue}:
-        shape = _common_shape([tuple(row.dense_shape) for row in rows])
+        shape = common_shape([tuple(row.dense_shape) for row in rows])
         return ready(feature_of(name, rows[0].values.dtype, shape, "sparse"), forms.objects(rows))
     if types == {store.RaggedValue}:
         flat, rank = rows[0].flat_values, len(rows[0].nested_row_lengths)
@@ -145,7 +145,7 @@ def _from_objects(name: str, rows: list[Any]) -> Any:
     if len(dtypes) > 1 or dtype.kind in "OSUTmM":
         return objects.to_arrow(name, [row.tolist() for row in rows])
     rows = [row.astype(dtype, copy=False) for row in rows]  # An empty array's dtype says nothing.
-    feature = feature_of(name, dtype, _common_shape([row.shape for row in rows]))
+    feature = feature_of(name, dtype, common_shape([row.shape for row in rows]))
     return ready(feature, np.array(rows) if feature.is_fixed else forms.objects(rows))
 
 
@@ -154,7 +154,8 @@ def _is_tensor(kind: type) -> bool:
     return is_array and not issubclass(kind, np.generic)
 
 
-def _common_shape(shapes: list[tuple[int, ...]]) -> tuple[int | None, ...] | None:
+def common_shape(shapes: list[tuple[int, ...]]) -> tuple[int | None, ...] | None:
+    """Returns the shape with `None` for a size that varies, or `None` if the rank does."""
     distinct = set(shapes)
     if len(set(map(len, distinct))) > 1:
         return None
