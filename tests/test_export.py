@@ -308,7 +308,7 @@ def test_a_kill_around_any_rename_leaves_a_whole_export_and_the_next_clears_up(
     old, new = (
         cd.TestClientData({i: {"x": [n]} for i in ids}) for n, ids in [(1, "ab"), (2, "bc")]
     )
-    live, left, rename = tmp_path / "live", [], os.rename
+    live, left, rename = tmp_path / "live", [], os.replace
 
     def copy_what_a_kill_would_leave():
         left.append(shutil.copytree(live, tmp_path / str(len(left))))
@@ -321,6 +321,7 @@ def test_a_kill_around_any_rename_leaves_a_whole_export_and_the_next_clears_up(
     export.to_tfrecords(old, live / "out")
     with monkeypatch.context() as patch:
         patch.setattr(os, "rename", watched)
+        patch.setattr(os, "replace", watched)
         export.to_tfrecords(new, live / "out", overwrite=True)
     assert not all((folder / "out").exists() for folder in left)
     found = []

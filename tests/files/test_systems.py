@@ -51,6 +51,18 @@ assert len(os.listdir("store")) == 5 and len(os.listdir("temporary")) <= 1
 """
 
 
+KILLED_WRITER = """
+import tff_clientdata as cd
+from tff_clientdata import store
+
+if not os.fork():
+    with store.Writer({"x": store.Feature("int8")}, store.Target("store")):
+        os.kill(os.getpid(), 9)
+os.wait()
+assert os.listdir("store")
+"""
+
+
 def run(setup, tmp_path, pytestconfig):
     imports = "import ctypes, errno, gc, mmap, os, pickle, random, sys, numpy as np, pandas"
     variables = {"PYTHONPATH": str(pytestconfig.rootpath), "TFF_CLIENTDATA_TMPDIR": "temporary"}
@@ -60,7 +72,9 @@ def run(setup, tmp_path, pytestconfig):
 
 
 @pytest.mark.parametrize(
-    "setup", [LIKE_WINDOWS, WITHOUT_FLOCK.format("ENOSYS")], ids=["Windows", "no flock"]
+    "setup",
+    [LIKE_WINDOWS, WITHOUT_FLOCK.format("ENOSYS") + KILLED_WRITER],
+    ids=["Windows", "no flock"],
 )
 def test_a_store_is_written_replaced_and_read(setup, tmp_path, pytestconfig):
     result = run(setup, tmp_path, pytestconfig)

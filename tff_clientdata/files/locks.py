@@ -35,6 +35,10 @@ class Lock:
         self._lock = _filelock.FileLock(path, thread_local=False)
         remedy = f"If that was killed on another machine, delete {path}."
         try:
+            # A first try may only clear away the record of a holder that was killed.
+            with contextlib.suppress(_filelock.Timeout):
+                self._lock.acquire(timeout=0)
+                return
             self._lock.acquire(timeout=1 if wait else 0)
         except _filelock.Timeout:
             if not wait:
@@ -54,8 +58,10 @@ class Lock:
     def release(self) -> None:
         """Removes the file and lets go. In a forked child, the lock stays its parent's."""
         if os.getpid() == self._owner:
-            with contextlib.suppress(OSError):  # On Windows, it goes only when it is released.
-                os.remove(self._path)
+            # `filelock` itself removes a file that records its holder, and any file on Windows.
+            with contextlib.suppress(OSError):
+                if not os.path.getsize(self._path):
+                    os.remove(self._path)
             self._lock.release()
 
     def __enter__(self) -> None:
