@@ -72,9 +72,7 @@ def distinct(files: Files) -> Files:
         raise MissingFileError("source names no file. Pass at least one.")
     names: dict[Any, list[str]] = {}
     for path, _ in files:
-        status = os.stat(path) if os.path.exists(path) else None
-        key = (status.st_dev, status.st_ino) if status and status.st_ino else os.path.realpath(path)
-        names.setdefault(key, []).append(path)
+        names.setdefault(_identity(path), []).append(path)
     if len(same := max(names.values(), key=len)) > 1:
         raise InputError(
             f"source names one file {len(same)} times, as {same[0]} and {same[1]}, which would "
@@ -112,6 +110,15 @@ def by_client(source: Any) -> dict[str, Files]:
                 f"{client_id!r}. Pass a dict from each id to its file or files."
             )
     return clients
+
+
+def _identity(path: str) -> object:
+    """Returns what all names of one file share. Some network drives do not number their files."""
+    try:
+        status = os.stat(path)
+    except OSError:  # Reading it will say why.
+        return path
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
 
 
 def _search(path: str, subfolders: bool, suffix: str) -> tuple[str, list[str]]:

@@ -1,5 +1,6 @@
 """A row of totals at the end of a table. Its numbers tell it; a label only says where to look."""
 
+import contextlib
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -17,6 +18,7 @@ _MEAN = "average|avg|mean"
 _WORD = f"(sub)?totals?|sum|summe|gesamt|{_MEAN}"
 _LABEL = rf"(?i)^\W*(\S+ ){{0,2}}({_WORD})(\W*|\s*\(.*\)|( \S+){{1,3}})$"
 _NUMBER = r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$"
+_ROUNDED = 1e-3
 _ADORNMENTS = "[\\s\u00a0\u202f$€£¥₹%+]"
 
 
@@ -39,7 +41,7 @@ def refuse(
             tests = (
                 _Sums(row, mark, read(), count - back, at).fit_label(label) for mark in _marks(last)
             )
-        elif back == 1 and _is_large(rows):
+        elif back == 1 and _is_large(rows) and not (len(last) == count and _is_no_sum(last)):
             gaps = any(
                 not cell.strip() and not pc.any(pc.equal(column[:-1], "")).as_py()
                 for cell, column in zip(row, last.columns, strict=True)
@@ -102,7 +104,7 @@ class _Sums:
 
     def _equal(self, sums: np.ndarray) -> np.ndarray:
         """Allows for fractions that were rounded after they were added up."""
-        return np.abs(self._own - sums) <= np.where(self._fractions, 1e-3, 1e-12) * np.abs(sums)
+        return np.abs(self._own - sums) <= np.where(self._fractions, _ROUNDED, 1e-12) * np.abs(sums)
 
     def fit_label(self, label: str) -> bool:
         """Tells whether a third of the numbers are sums or means. Others may be ids or ratios."""
@@ -152,6 +154,16 @@ def _is_large(last: Sequence[Row]) -> bool:
         if total < sum(before) * 0.999 and min(before) >= 0:
             return False
     return True
+
+
+def _is_no_sum(table: pa.Table) -> bool:
+    """Tells, quickly, whether a column of plain numbers ends with one that is not their sum."""
+    for column in table.columns:
+        if math.isfinite(total := _number(column[-1].as_py())):
+            with contextlib.suppress(pa.ArrowInvalid):
+                own = pc.sum(column[:-1].cast(pa.float64())).as_py()
+                return not math.isclose(total, own, rel_tol=_ROUNDED)
+    return False
 
 
 def _number(cell: str) -> float:
