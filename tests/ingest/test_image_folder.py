@@ -101,6 +101,7 @@ def test_a_given_layout_searches_deeper_folders(tmp_path):
         (["a/0.png", "a/cat/0.png"], {}, "different depths.*layout="),
         (["a/b/c/0.png"], {}, "3 folders deep.*layout="),
         (["train/cat/0.png", "test/cat/0.png"], {}, "splits.*layout="),
+        (["train/0.png", "test/0.png", "unlabeled/0.png"], {}, "splits.*layout="),
         (["seg_train/cat/0.png", "seg_test/cat/0.png"], {}, "splits.*layout="),
         (["a/train/0.png", "a/test/0.png"], {}, "splits.*layout="),
         (["a/b/0.png"], {"partitioner": cd.partition.IID(1)}, "layout="),

@@ -157,7 +157,7 @@ class ImageFolder:
 
 def _are_splits(names: set[str]) -> bool:
     bare = all(splits.named(name) and not splits.other_words(name) for name in names)
-    return bare or (all(map(splits.named, names)) and bool(splits.mixed(names)))
+    return bare or bool(splits.mixed(names))
 
 
 def _shared_classes(root: str, own: list[str], depth: int) -> list[str]:
