@@ -64,7 +64,7 @@ assert os.listdir("store")
 
 
 def run(setup, tmp_path, pytestconfig):
-    imports = "import ctypes, errno, gc, mmap, os, pickle, random, sys, numpy as np, pandas"
+    imports = "import ctypes, errno, gc, mmap, os, pickle, random, sys, numpy as np"
     variables = {"PYTHONPATH": str(pytestconfig.rootpath), "TFF_CLIENTDATA_TMPDIR": "temporary"}
     command = [sys.executable, "-c", imports + setup + USE]
     options = {"cwd": tmp_path, "env": os.environ | variables, "text": True}

@@ -53,7 +53,7 @@ READS = {
     "pooled batches": lambda data: list(cd.pooled_batches(data, 9999)),
     "view": lambda data: [part.arrays("client 50") for part in data.split_examples(0.5)],
     "save": lambda data: data.save(os.path.join(data.path, "..", "copy")),
-    "export": cd.export.to_pandas,
+    "export": lambda data: cd.export.to_parquet(data, f"{data.path}.parquet"),
 }
 
 
