@@ -15,8 +15,6 @@ import tempfile
 import time
 import traceback
 
-import numpy as np
-
 import tff_clientdata as cd
 from tests.store import sample
 from tff_clientdata.store import manifest
@@ -81,7 +79,7 @@ def read(data):
     for client_id in data.client_ids:
         with contextlib.suppress(cd.UnknownClientError):  # A damaged index may not find it.
             data.arrays(client_id)
-    list(data._rows_at(np.arange(len(data))))
+    cd.export.to_arrow(data)
 
 
 def read_store(path):

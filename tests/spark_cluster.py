@@ -16,6 +16,8 @@ import pyarrow as pa
 import pyspark
 from pyspark.sql import SparkSession
 
+from tff_clientdata.sources.source import source_of
+
 # Spark runs a speculative task only on another host, so the workers go by two names of this one.
 _WORKER_HOSTS = ("127.0.0.1", "localhost")
 _JAVA = "-XX:+UseSerialGC -XX:TieredStopAtLevel=1 -Djava.net.preferIPv4Stack=true"
@@ -28,14 +30,21 @@ SPECULATION = {
 
 def differences(written, expected):
     """Returns what differs between two stores: the features, the clients, or some examples."""
-    ours, theirs = written._store, expected._store
-    if ours.manifest.element != theirs.manifest.element or ours.schema != theirs.schema:
+    ours, theirs = source_of(written).store, source_of(expected).store
+    gatherer = source_of(written).gatherer
+    if (
+        gatherer.element != theirs.manifest.element
+        or gatherer.schema != source_of(expected).gatherer.schema
+    ):
         return [f"{written} is not {expected}"]
     if not ours.ids.ids.equals(theirs.ids.ids) or not np.array_equal(ours.sizes, theirs.sizes):
         return ["the clients or their sizes"]
     found = []
     for positions in np.array_split(np.arange(len(written)), len(written) // 50_000 + 1):
-        a, b = ([rows.batch for rows in data._rows_at(positions)] for data in (written, expected))
+        a, b = (
+            [gatherer.batch(chunk.columns) for chunk in source_of(data).chunks(positions)]
+            for data in (written, expected)
+        )
         # Bytes are compared, since NaN equals nothing.
         if pa.concat_batches(a).serialize() != pa.concat_batches(b).serialize():
             found.append(f"examples of the clients from {positions[0]} to {positions[-1]}")

@@ -1,8 +1,11 @@
 """Imports point one way, and TensorFlow loads only for those who ask for it."""
 
 import ast
+import collections
 import functools
+import graphlib
 import pathlib
+import re
 import subprocess
 import sys
 
@@ -13,35 +16,23 @@ import tff_clientdata as cd
 NAME = "tff_clientdata"
 ROOT = pathlib.Path(cd.__file__).parent
 
-BASICS = {"base", "files"}
-DATA = {"clientdata", "formats", "store", "tfdata"}
-JOINERS = {"importers", "protos", "spark"}
-MAY_IMPORT = {
-    **{name: set() for name in BASICS},
-    "__init__": set(),
-    "store": set(),
-    "partition": set(),
-    "formats": {"store"},
-    "tfdata": {"store"},
-    "ingest": {"formats", "store", "partition"},
-    "clientdata": {"formats", "store", "tfdata"},
-    "protos": {"ingest", *DATA},
-    "importers": {"ingest", "partition", "protos", *DATA},
-    "spark": {"ingest", "importers", *DATA},
-    "rounds": DATA,
-    "analysis": DATA,
-    "export": DATA,
-    "hosted": {"importers", "protos", *DATA},
-    "federated": DATA,
-    "cli": {"__init__", "analysis", "export", "hosted", "partition", "rounds", *JOINERS, *DATA},
-    "__main__": {"cli"},
-}
-EXCEPTIONS = {
-    ("clientdata/base.py", "federated"),  # dataset_computation
-    ("clientdata/base.py", "importers"),  # repartition
-    ("clientdata/base.py", "analysis"),  # _repr_html_
-    ("clientdata/sql_parsed.py", "protos"),
-}
+# A package imports only those on earlier lines.
+LAYERS = [
+    {"base"},
+    {"files"},
+    {"partition", "store"},
+    {"formats"},
+    {"ingest", "sources"},
+    {"protos", "tfdata"},
+    {"analysis", "export", "federated", "rounds"},
+    {"clientdata"},
+    {"importers"},
+    {"hosted", "spark"},
+    {"__init__"},
+    {"cli"},
+    {"__main__"},
+]
+LAYER_OF = {package: number for number, layer in enumerate(LAYERS) for package in layer}
 TENSORFLOW_PACKAGES = {"clientdata", "protos", "federated", "base", "tfdata"}
 TENSORFLOW_FILES = {
     "cli/parsing.py",  # The specs of records.
@@ -75,6 +66,13 @@ def named_module(call, package):
 def modules_used(source, package):
     """The dotted names that some source imports, at once or lazily. Type hints do not count."""
     nodes = list(ast.walk(ast.parse(source)))
+    for_checkers = [
+        line
+        for node in nodes
+        if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+        for line in node.body
+    ]
+    nodes = [node for node in nodes if node not in for_checkers]
     hints = [getattr(node, field, None) for node in nodes for field in ("annotation", "returns")]
     in_hints = {node for hint in hints if hint for node in ast.walk(hint)}
     found = set()
@@ -126,18 +124,71 @@ def test_every_kind_of_import_is_seen(source, wanted):
 
 def test_every_package_has_its_place():
     files = (path.relative_to(ROOT).as_posix() for path in ROOT.rglob("*.py"))
-    assert set(map(package_of, files)) == MAY_IMPORT.keys()
+    assert set(map(package_of, files)) == LAYER_OF.keys()
+
+
+def module_of(name):
+    """The file that a dotted name of this library's is in, without its suffix."""
+    for stop in range(len(name), 0, -1):
+        for file in ("/".join(name[1:stop]), "/".join([*name[1:stop], "__init__"])):
+            if (ROOT / f"{file}.py").is_file():
+                return file
+
+
+def imports():
+    """The modules that each module imports. `base/lazy.py` only holds stand-ins for others."""
+    found = collections.defaultdict(set)
+    for file, name in uses():
+        if name[0] == NAME and file != "base/lazy.py":
+            is_stand_in = name[1:] == ["base", "lazy", "tfdata"]
+            found[file[:-3]].add("tfdata/__init__" if is_stand_in else module_of(name))
+    return found
 
 
 def test_imports_point_one_way():
-    against = set()
-    for file, (library, *inner) in uses():
-        if library == NAME:
-            own = package_of(file)
-            other = inner[0] if inner and inner[0] in MAY_IMPORT else "__init__"
-            if other not in {own, *BASICS, *MAY_IMPORT[own]}:
-                against.add((file, other))
-    assert against == EXCEPTIONS
+    against = {
+        (file, other)
+        for file, others in imports().items()
+        for other in others
+        if package_of(other) != package_of(file)
+        and LAYER_OF[package_of(other)] >= LAYER_OF[package_of(file)]
+    }
+    assert not against
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graphlib.TopologicalSorter(imports()).prepare()  # Which raises, and names the circle.
+
+
+def private_names(source):
+    """The private names that some source defines, and those that it uses on other objects."""
+    defined, used = set(), set()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            defined.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            defined.add(node.id)
+        elif isinstance(node, ast.Attribute):
+            is_own = isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self"
+            (defined if is_own else used).add(node.attr)
+        elif isinstance(node, ast.ImportFrom):
+            used.update(alias.name for alias in node.names)
+    return [{name for name in names if re.fullmatch("_[^_].*", name)} for names in (defined, used)]
+
+
+def test_every_kind_of_private_name_is_seen():
+    source = "from a import _b\n_c = d._e\ndef _f(self): self._g = self._h, d.__len__"
+    assert private_names(source) == [{"_c", "_f", "_g"}, {"_b", "_e", "_h"}]
+
+
+def test_no_package_uses_the_private_names_of_another():
+    defined, used = collections.defaultdict(set), collections.defaultdict(set)
+    for path in ROOT.rglob("*.py"):
+        package = package_of(path.relative_to(ROOT).as_posix())
+        for found, names in zip((defined, used), private_names(path.read_bytes()), strict=True):
+            found[package] |= names
+    ours = set().union(*defined.values()) - set(dir(collections.namedtuple("Public", ())))
+    assert not {(p, name) for p in used for name in (used[p] - defined[p]) & ours}
 
 
 def test_only_federated_imports_tff():

@@ -16,7 +16,7 @@ import tff_clientdata as cd
 from tests.contract.model import clients, examples, unstack
 from tests.ingest.sources import encoded, noise, write_files
 from tff_clientdata import export
-from tff_clientdata.clientdata import bulk
+from tff_clientdata.sources import bulk
 
 
 def one(**arrays):
@@ -106,7 +106,8 @@ def test_empty_clients_are_reported(caplog):
 
 
 def test_clients_that_span_batches_keep_their_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr(bulk, "_BATCH_BYTES", 1)
+    monkeypatch.setattr(bulk, "SCAN_BYTES", 1)
+    monkeypatch.setattr("tff_clientdata.sources.source.SCAN_BYTES", 4000)
     arrays = clients({"a": 2, "giant": 700, "empty": 0, "b": 90, "last": 0})
     data = cd.TestClientData(arrays).save(tmp_path / "store", memory_limit=1 << 16)
     assert (

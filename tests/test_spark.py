@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import tff_clientdata as cd
+from tff_clientdata.sources.source import source_of
 
 pyspark = pytest.importorskip("pyspark")
 if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
@@ -73,7 +74,7 @@ def frame(spark, table, tmp_path_factory):
 def assert_equal(written, expected):
     assert spark_cluster.differences(written, expected) == []
     cd.verify(written.path)
-    names = {file.name for file in written._store.manifest.files}
+    names = {file.name for file in source_of(written).store.manifest.files}
     assert set(os.listdir(written.path)) == names | {"manifest.json"}
 
 
@@ -84,10 +85,10 @@ def test_the_store_equals_from_tables(frame, table, tmp_path, monkeypatch):
     )
     written = cd.spark.write(frame, tmp_path / "s", "user", num_shards=3, memory_limit=1 << 18)
     assert_equal(written, cd.from_table(table, "user"))
-    assert len(written._store.manifest.shards) == 3
+    assert len(source_of(written).store.manifest.shards) == 3
     assert [len(rows) for rows in collected] == [3, 3]  # A row per task, not per client.
-    assert str(written._feature_tree["a.b `c`"]) == "float64"
-    assert str(written._feature_tree["tokens"]) == "int64[?]"
+    assert str(source_of(written).features["a.b `c`"]) == "float64"
+    assert str(source_of(written).features["tokens"]) == "int64[?]"
 
 
 def test_a_sorted_frame_keeps_its_order_with_a_nested_id_and_options(frame, table, tmp_path):

@@ -21,7 +21,7 @@ import pyarrow as pa
 from tff_clientdata import store
 from tff_clientdata.base import arguments, lazy
 from tff_clientdata.base.errors import InputError, StoreError
-from tff_clientdata.clientdata.arrow import ArrowClientData
+from tff_clientdata.clientdata.base import ArrowClientData
 from tff_clientdata.files import staging
 from tff_clientdata.ingest.parts import CHANGED, Part
 from tff_clientdata.ingest.tables.chunk import no_column

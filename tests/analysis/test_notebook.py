@@ -7,8 +7,8 @@ import pytest
 
 import tff_clientdata as cd
 from tests.analysis.federations import AWKWARD, skewed, stored
+from tests.rounds.made import peak_bytes
 from tff_clientdata.base.lazy import tf
-from tff_clientdata.store import reader
 
 ROOT = pathlib.Path(__file__).parents[2]
 
@@ -52,12 +52,10 @@ def test_size_does_not_grow_with_the_data():
     assert max(len(data._repr_html_()) for data in (wide, skewed(100_000, 5))) < 20_000
 
 
-def test_only_the_first_block_of_a_huge_client_is_read(monkeypatch):
+def test_only_the_start_of_a_huge_client_is_read():
     data = stored({"y": np.arange(3_000_000)}, [3_000_000], memory_limit=4 << 20)
-    assert len(data._store.spans(0)) > 1
-    read, original = [], reader._slice
-    monkeypatch.setattr(reader, "_slice", lambda *args: read.append(args) or original(*args))
-    assert "4" in Page(data).texts and len(read) == 1
+    assert "4" in Page(data).texts
+    assert peak_bytes(data._repr_html_, data._repr_html_) < 1 << 20  # Of 24 MB.
 
 
 def test_user_functions_are_not_run():

@@ -8,6 +8,7 @@ import pytest
 import tff_clientdata as cd
 from tests.analysis.federations import AWKWARD, skewed, stored
 from tff_clientdata.base.lazy import tf
+from tff_clientdata.sources.source import source_of
 
 
 def assert_counts_match_arrays(data, label="y", read=lambda arrays: arrays["y"]):
@@ -55,7 +56,7 @@ def test_counts_integers_in_a_narrow_range(values, scale):
 def test_counts_clients_that_span_batches():
     sizes = [3, 0, 1_500_000, 700_000, 5]
     data = stored({"y": np.arange(sum(sizes)) % 5003}, sizes, memory_limit=4 << 20)
-    assert any(rows.continued for rows in data._rows_at(np.arange(5)))
+    assert any(chunk.continued for chunk in source_of(data).chunks())
     assert_counts_match_arrays(data)
 
 

@@ -9,6 +9,7 @@ from tensorflow.python.distribute import input_ops
 
 import tff_clientdata as cd
 from tests.contract.cases import backends
+from tff_clientdata.sources.source import source_of
 from tff_clientdata.store import shards, values
 
 CLIENTS, SIZE = 30, 7
@@ -58,7 +59,10 @@ def tailed(tmp_path_factory):
     data = cd.TestClientData(arrays, spec | {"tokens": tf.TensorSpec([None], tf.int64)})
     with mock.patch.object(shards, "SHARD_BYTES", 1):
         data = data.save(tmp_path_factory.mktemp("tailed") / "store", memory_limit=1 << 18)
-    assert data._store.manifest.splits_clients and len(data._store.manifest.shards) > 10
+    assert (
+        source_of(data).store.manifest.splits_clients
+        and len(source_of(data).store.manifest.shards) > 10
+    )
     return data
 
 

@@ -101,8 +101,8 @@ def test_any_federation_survives_save_and_load(seed, tmp_path, monkeypatch):
     # Small limits give what large stores have: many shards, cut clients, and steps of each kind.
     monkeypatch.setattr(shards, "SHARD_BYTES", rng.choice([1, 3000, 1 << 20]))
     monkeypatch.setattr(shards, "BLOCK_BYTES", rng.choice([1, 200, 1 << 20]))
-    monkeypatch.setattr(steps, "_STEP_BYTES", rng.choice([1, 500, 1 << 20]))
-    monkeypatch.setattr(steps, "_WORTH_A_CALL", rng.choice([0, 1 << 20, 1 << 20]))
+    monkeypatch.setattr(steps, "STEP_BYTES", rng.choice([1, 500, 1 << 20]))
+    monkeypatch.setattr(steps, "WORTH_A_CALL", rng.choice([0, 1 << 20, 1 << 20]))
     element = random_element(rng, itertools.islice(itertools.cycle(DTYPES), 3 * seed, None))
     clients = {
         f"c{number}": nested.map_leaves(lambda f, n=size: random_column(rng, f, n), element)

@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import tensorflow as tf
+from tff_clientdata.clientdata.sql_queries import GraphQueries
 
 import tff_clientdata as cd
 from tests.clientdata.databases import database, run
 from tests.contract.model import examples
-from tff_clientdata.clientdata.sql_queries import GraphQueries
 from tff_clientdata.formats import tff_sqlite
 from tff_clientdata.formats.tff_queries import Queries
 

@@ -61,8 +61,11 @@ class TestSplitExamples:
         for client_id, own in rows(data).items():
             assert sorted(row for part in parts for row in part[client_id]) == own
             assert parts[0][client_id]
-            wanted = test if isinstance(test, int) else int(np.sum(test) * len(own) + 0.5)
-            assert len(own) - len(parts[0][client_id]) == min(wanted, len(own) - 1)
+            held = np.array([len(part[client_id]) for part in parts[1:]])
+            if isinstance(test, int):
+                assert held == min(test, len(own) - 1)
+            else:
+                assert (abs(held - np.multiply(test, len(own))) <= 1 - 1 / (len(held) + 1)).all()
 
     def test_a_clients_split_ignores_the_other_clients(self, data):
         some = data.subset(data.client_ids[::-3])

@@ -6,7 +6,7 @@ import tensorflow as tf
 import tff_clientdata as cd
 from tests.contract.model import plain, unstack
 from tff_clientdata.base import nested
-from tff_clientdata.rounds import gather
+from tff_clientdata.sources.source import source_of
 
 
 def everyone(case, **options):
@@ -63,9 +63,8 @@ def test_shuffled_batches_are_those_of_a_saved_copy(case, tmp_path):
     assert [flat(batches) for _, batches in cohort] == found
 
 
-def test_a_cap_picks_real_examples(case, monkeypatch):
+def test_a_cap_picks_real_examples(case):
     whole = [flat(batches) for _, batches in everyone(case, max_examples=1)]
-    monkeypatch.setattr("tff_clientdata.rounds.gather._PICKED_ROWS", 0)
     assert [flat(batches) for _, batches in everyone(case, max_examples=1)] == whole
     for own, expected in zip(whole, case.expected.values(), strict=True):
         assert len(own) == min(1, len(expected)) and all(example in expected for example in own)
@@ -78,7 +77,7 @@ def test_stacked(case):
         real = nested.map_leaves(lambda stack, i=index: stack[i][mask[i]], features)
         assert essences([real]) == [[e for batch in essences(batches) for e in batch]]
         for found, example in zip(unstack(real), flat(batches), strict=True):
-            for path, feature in nested.items(case.data._feature_tree):
+            for path, feature in nested.items(source_of(case.data).features):
                 assert not feature.is_fixed or found[path] == example[path]
 
 
@@ -88,7 +87,7 @@ def test_datasets(case):
     assert all(dataset.element_spec == datasets[0].element_spec for dataset in datasets)
     for dataset, (_, batches) in zip(datasets, cohort, strict=True):
         assert len(dataset) == len(batches)
-        if all(feature.is_fixed for feature in nested.leaves(case.data._feature_tree)):
+        if all(feature.is_fixed for feature in nested.leaves(source_of(case.data).features)):
             assert [*map(plain, dataset)] == [*map(plain, batches)]
         else:
             assert essences(dataset) == essences(batches)
@@ -99,13 +98,3 @@ def test_pooled_batches(case):
     assert flat(cd.pooled_batches(case.data, 4, shuffle=False)) == expected
     shuffled = flat(cd.pooled_batches(case.data, 4, seed=0))
     assert len(shuffled) == len(expected) and all(example in shuffled for example in expected)
-
-
-def test_batches_do_not_depend_on_whether_decoded_objects_are_kept(case, monkeypatch):
-    def read():
-        (cohort,) = cd.cohorts(case.data, lambda _: case.data.client_ids, 1, batch_size=2)
-        return [(client_id, list(map(unstack, batches))) for client_id, batches in cohort]
-
-    kept = read()
-    monkeypatch.setattr(gather, "_objects_fit", lambda _: False)
-    assert read() == kept

@@ -13,7 +13,7 @@ import tensorflow as tf
 import tff_clientdata as cd
 from tests.contract.model import all_cases, examples, unstack
 from tff_clientdata.base import nested
-from tff_clientdata.clientdata import ids
+from tff_clientdata.sources import ids
 
 
 def traced(data):

@@ -3,6 +3,7 @@ import pytest
 
 import tff_clientdata as cd
 from tests.ingest.sources import write_hdf5
+from tff_clientdata.sources.source import source_of
 
 h5py = pytest.importorskip("h5py")
 
@@ -42,7 +43,7 @@ def test_clients_that_differ_widen_the_element(tmp_path):
         "c": {"x": np.ones((1, 0, 2), np.int8), "y": np.int8([3]), "s": np.array([b"\xff"])},
     }
     data = cd.from_hdf5(write_hdf5(tmp_path / "a.h5", clients))
-    assert [str(f) for f in data._feature_tree.values()] == ["string", "int8[?,?]", "int16"]
+    assert [str(f) for f in source_of(data).features.values()] == ["string", "int8[?,?]", "int16"]
     for name, wanted in clients.items():
         for key, array in data.arrays(name).items():
             assert [np.shape(row) for row in array] == [np.shape(row) for row in wanted[key]]

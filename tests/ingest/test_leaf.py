@@ -6,6 +6,7 @@ import pytest
 import tff_clientdata as cd
 from tests.ingest.sources import write_leaf
 from tff_clientdata.base import nested
+from tff_clientdata.sources.source import source_of
 
 SMALL = 1 << 16  # Users are then read a few at a time.
 
@@ -26,7 +27,7 @@ def user_data(data):
 
 
 def described(data):
-    return " ".join(f"{nested.path_name(p)}:{f}" for p, f in nested.items(data._feature_tree))
+    return " ".join(f"{nested.path_name(p)}:{f}" for p, f in nested.items(source_of(data).features))
 
 
 def tokens(i):

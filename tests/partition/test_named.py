@@ -21,7 +21,6 @@ def pets(**clients):
     return cd.from_table([{"user": user, "y": y} for user, y in rows], "user")
 
 
-@pytest.mark.xfail(reason="LabelCounts has no client_ids yet")
 def test_label_counts_keep_their_ids():
     user = np.arange(12).repeat(5)
     train = cd.from_table({"user": user, "y": user}, "user")
@@ -30,7 +29,6 @@ def test_label_counts_keep_their_ids():
     assert labels_of(test) == {str(i): [i, i] for i in range(12)}
 
 
-@pytest.mark.xfail(reason="LabelCounts has no client_ids yet")
 def test_label_counts_are_matched_by_value():
     counts = cd.stats.label_counts(pets(a="cat dog", b="fox"), "y")
     test = cd.from_table({"y": ["fox", "dog"]}, partitioner=P.Distribution(counts, "y"))

@@ -10,7 +10,7 @@ import numpy as np
 import tff_clientdata as cd
 from tff_clientdata import store
 from tff_clientdata.base import nested
-from tff_clientdata.clientdata.arrow import ArrowClientData
+from tff_clientdata.clientdata.base import ArrowClientData
 
 
 def stored(element, arrays, sizes, **target):

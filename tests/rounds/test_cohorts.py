@@ -23,7 +23,8 @@ from tests.rounds.made import (
     stored,
 )
 from tff_clientdata.base import nested
-from tff_clientdata.rounds import gather, loader, pooled, prefetch
+from tff_clientdata.rounds import loader
+from tff_clientdata.sources.source import source_of
 from tff_clientdata.store import Feature, shards, values
 
 SIZES = [0, 1, 3, 4, 8, 11]
@@ -75,7 +76,7 @@ def test_clients_of_many_blocks_and_sizes(monkeypatch, width, giant):
     monkeypatch.setattr(shards, "SHARD_BYTES", 1)
     sizes = [*[7, 0, 1, 2] * 300, *[size // width * 2 for size in giant], 0]
     data = numbered(sizes, width, memory_limit=1 << 16)
-    assert giant or len(data._store.block_ends) > 1 or width == 1
+    assert giant or len(source_of(data).store.block_ends) > 1 or width == 1
     for view in (data, data.subset(data.client_ids[::-1]).select(["x", "row"])):
         ids = cd.sampling.Uniform(view, len(view))(0)
         for client_id, batches in cohort_of(view, ids, batch_size=500):
@@ -93,7 +94,7 @@ def test_a_wide_table_keeps_its_columns_apart_and_in_order(memory_limit, nest):
     table |= {"row": np.arange(205), "pair": np.arange(410).reshape(-1, 2)}
     element = {key: Feature(a.dtype.name, a.shape[1:]) for key, a in table.items()}
     data = stored(nest(element), nest(table), sizes, memory_limit=memory_limit)
-    assert (len(data._store.block_ends) > 1) == bool(memory_limit)
+    assert (len(source_of(data).store.block_ends) > 1) == bool(memory_limit)
     cohort = cohort_of(data, ["d", "b", "a", "c"], batch_size=32, epochs=2)
     stacks, mask = cohort.stacked()
     batches = joined(own for _, own in cohort)
@@ -195,12 +196,12 @@ def test_batches_are_the_callers_own_and_outlive_later_rounds():
 
 @pytest.mark.parametrize("view", [lambda data: data, lambda data: data.preprocess(lambda d: d)])
 @pytest.mark.parametrize(("dtype", "value"), [("int64", 1), ("string", b"a")])
-def test_an_example_that_epochs_share_cannot_be_changed(view, dtype, value):
+def test_changing_an_example_leaves_the_next_epoch_as_it_is(view, dtype, value):
     feature = Feature(dtype, (None,))
     examples = values.objects(np.full(size, value, feature.numpy_dtype) for size in (1, 2))
-    ((_, (batch, _)),) = cohort_of(view(stored(feature, examples, {"a": 2})), epochs=2)
-    with pytest.raises(ValueError, match="read-only"):
-        batch[0] += value
+    ((_, (batch, later)),) = cohort_of(view(stored(feature, examples, {"a": 2})), epochs=2)
+    batch[0] += value
+    assert set(batch[0]) == {value + value} and set(np.concatenate(later)) == {value}
 
 
 def test_a_cohort_pickles(data):
@@ -224,7 +225,7 @@ def test_a_cap_on_a_huge_client_copies_little(cap):
 def test_damaged_text_is_reported(tmp_path, offset):
     texts = np.array([b"a" * 77, b"b" * 101, b"c" * 5], object)
     data = stored(Feature("string"), texts, {"a": 2, "b": 1}, path=tmp_path / "store")
-    shard = tmp_path / "store" / data._store.manifest.shards[0].name
+    shard = tmp_path / "store" / source_of(data).store.manifest.shards[0].name
     offsets = np.array([0, 77, 178, 183])
     start = shard.read_bytes().index(offsets.tobytes())
     overwrite(shard, start + 8 * offset, np.int64(1 << 40).tobytes())
@@ -240,7 +241,7 @@ def overwrite(path, start, data):
 
 @pytest.mark.parametrize("size", [-1, 1 << 40])
 def test_a_damaged_size_is_reported(tmp_path, size):
-    source = numbered([3, 4], path=tmp_path / "store")._store
+    source = source_of(numbered([3, 4], path=tmp_path / "store")).store
     start = source.clients_file.offset_of(source.sizes)
     overwrite(tmp_path / "store" / source.manifest.clients.name, start, np.int64(size).tobytes())
     for read in (cohort_of, partial(cd.stats.label_counts, label="row")):
@@ -251,7 +252,7 @@ def test_a_damaged_size_is_reported(tmp_path, size):
 def test_a_damaged_shape_is_reported(tmp_path):
     examples = values.objects([np.ones((77, 101), np.int8)])
     data = stored(Feature("int8", (None, None)), examples, {"a": 1}, path=tmp_path / "store")
-    shard = tmp_path / "store" / data._store.manifest.shards[0].name
+    shard = tmp_path / "store" / source_of(data).store.manifest.shards[0].name
     overwrite(shard, shard.read_bytes().index(np.array([77, 101]).tobytes()), b"\0")
     for read in (cohort_of, lambda data: next(cd.pooled_batches(data, 1))):
         with pytest.raises(cd.StoreError, match="damaged"):
@@ -263,24 +264,13 @@ def visit_within_small_bounds(data):
     return [None for _ in cohort_of(data)]
 
 
-def visit_text_within_small_bounds(data):
-    gather._KEPT_BYTES, gather._UNWANTED_BYTES, pooled._CHUNK_BYTES = 0, 50_000, 50_000
-    visit_within_small_bounds(data)
-    cohort_of(data, max_examples=1, prefetch=0)
-    next(cd.pooled_batches(data, 4, shuffle=False))
-
-
 @pytest.mark.parametrize("view", [lambda data: data, lambda data: data.split_examples(0.1)[0]])
-def test_long_texts_count_by_their_size(view, monkeypatch):
-    texts = np.array([b"%8000d" % row for row in range(400)], object)
-    sizes = {str(i): 20 for i in range(20)}
+def test_long_texts_count_by_their_size(view):
+    texts = np.array([b"%80000d" % row for row in range(1000)], object)
+    sizes = {str(i): 5 for i in range(200)}
     data = view(stored({"text": Feature("string")}, {"text": texts}, sizes))
-    visit = partial(visit_text_within_small_bounds, data)
-    assert peak_bytes(visit, visit) < 1_000_000  # Of 3,200,000.
-    whole = list(cohort_of(data, max_examples=3))
-    monkeypatch.setattr(gather, "_KEPT_BYTES", 0)
-    monkeypatch.setattr(gather, "_UNWANTED_BYTES", 400_000)
-    np.testing.assert_equal(list(cohort_of(data, max_examples=3)), whole)
+    visit = partial(visit_within_small_bounds, data)
+    assert peak_bytes(visit, visit) < 2_000_000  # Of 80,000,000.
 
 
 def test_a_cohort_past_the_memory_bound_is_read_as_it_is_used(monkeypatch):
@@ -310,6 +300,12 @@ class TestWorkers:
         )
         loads = [share.num_examples.sum() for share in shares]
         assert max(loads) - min(loads) <= (3 if count <= 5 else 29)
+
+    def test_they_need_a_seed(self, data):
+        with pytest.raises(cd.InputError, match="same seed"):
+            cd.cohorts(data, cd.sampling.Uniform(data, 2), 1, 4, seed=None, num_workers=2)
+        with pytest.raises(cd.InputError, match="same seed"):
+            cd.cohorts(data, cd.sampling.Uniform(data, 2, seed=None), 1, 4, num_workers=2)
 
     def test_they_agree_without_reading_where_sizes_are_random(self, data):
         import tensorflow as tf
@@ -344,24 +340,51 @@ class TestPrefetch:
         assert all(made.acquire(timeout=60) for _ in range(depth + 1))
         assert asked == list(range(depth + 1)) and not made.acquire(blocking=False)
 
-    @pytest.mark.parametrize("quick", [[0], [math.inf], [0, math.inf, math.inf]])
-    @pytest.mark.parametrize("depth", [1, 3])
-    def test_rounds_are_the_same_in_whichever_thread(self, data, monkeypatch, depth, quick):
-        sampler, found = cd.sampling.Uniform(data, 3), []
-        limits = itertools.cycle(quick)
-        monkeypatch.setattr(prefetch, "_QUICK_SECONDS", next(limits))
-        for cohort in cd.cohorts(data, sampler, 30, 2, prefetch=depth):
+    @pytest.mark.parametrize("depth", [None, 3])
+    def test_rounds_are_the_same_in_whichever_thread(self, depth):
+        data = numbered([2, 300, 5, 400, 1, 3], width=2000)
+        sampler, threads = cd.sampling.Uniform(data, 2), set()
+        found = []
+        for cohort in cd.cohorts(data, sampler, 20, 50, prefetch=depth):
             found.append(rows(cohort))
-            monkeypatch.setattr(prefetch, "_QUICK_SECONDS", next(limits))
-        assert found == [*map(rows, cd.cohorts(data, sampler, 30, 2, prefetch=0))]
+            threads |= {thread.name for thread in threading.enumerate()}
+        assert found == [*map(rows, cd.cohorts(data, sampler, 20, 50, prefetch=0))]
+        assert any("prefetch" in name for name in threads)
 
-    def test_the_second_of_slow_rounds_is_prepared_during_the_first(self, data, monkeypatch):
-        made, prepare = threading.Semaphore(0), loader.Loader.prepare
-        monkeypatch.setattr(prefetch, "_QUICK_SECONDS", 1e-12)
-        monkeypatch.setattr(loader.Loader, "prepare", lambda *a: (prepare(*a), made.release())[0])
-        loop = cd.cohorts(data, lambda _: ["1"], None, 4)
-        next(loop)
-        assert made.acquire(timeout=60) and made.acquire(timeout=60)
+    @pytest.mark.parametrize("kind", ["sampler", "availability", "subclass", "rounds"])
+    def test_selection_may_depend_on_the_training_so_far(self, kind):
+        data, loss = numbered([1] * 6), np.arange(6.0, 0, -1)
+
+        class Greedy(cd.sampling.Uniform):
+            def __call__(self, round_num):
+                return [str(loss.argmax())]
+
+        sampler = {
+            "sampler": lambda _: [str(loss.argmax())],
+            "availability": cd.sampling.Available(data, 1, lambda _, at: at == loss.argmax()),
+            "subclass": Greedy(data, 1),
+            "rounds": cd.sampling.Cyclic(data, 1),
+        }[kind]
+        rounds = itertools.takewhile(lambda _: loss.any(), itertools.count())
+        trained = []
+        for cohort in cd.cohorts(data, sampler, rounds if kind == "rounds" else 6, 4):
+            trained += cohort.client_ids
+            loss[int(cohort.client_ids[0])] = 0
+        assert sorted(trained) == data.client_ids
+
+    def test_a_transform_shares_global_randomness_in_a_fixed_order(self, data):
+        calls = []
+
+        def transform(batch, _):
+            calls.append((threading.current_thread(), np.random.random()))
+
+        np.random.seed(0)
+        sampler = cd.sampling.Uniform(data.subset(["1"]), 1)
+        for _ in cd.cohorts(data, sampler, 5, 4, transform=transform):
+            transform(None, None)  # As dropout draws while training.
+            assert len(calls) % 2 == 0
+        expected = np.random.RandomState(0).random(10)
+        assert calls == [(threading.current_thread(), draw) for draw in expected]
 
     def test_a_loop_goes_on_in_a_forked_process_and_may_be_open_at_exit(self):
         program = """if True:
@@ -370,7 +393,7 @@ class TestPrefetch:
             data = numbered([5] * 9)
             def start():
                 sampler = cd.sampling.Uniform(data, 3)
-                return cd.cohorts(data, sampler, 9, 2, transform=lambda batch, _: batch)
+                return cd.cohorts(data, sampler, 9, 2, transform=lambda batch, _: batch, prefetch=1)
             expected, loop = [*map(rows, start())], start()
             first = rows(next(loop))
             if not (pid := os.fork()):

@@ -30,14 +30,16 @@ def requests(monkeypatch):
     return asked
 
 
-def test_only_the_bytes_of_clients_that_are_mostly_read(data, requests, monkeypatch):
+def test_only_the_bytes_of_examples_that_are_read(data, requests, monkeypatch):
     monkeypatch.setattr(readahead, "disk_reads", itertools.count(-9).__next__)
     cohort_of(data, ["b", "huge"], max_examples=5)
     x, text, tokens = nested.leaves(data.arrays("b"))
     wanted = [x.tobytes(), b"".join(text), np.concatenate(tokens).tobytes()]
     found = [view.tobytes() for view in requests]
     assert all(own in found for own in wanted)
-    assert sum(map(len, found)) == sum(map(len, wanted)) + 2 * 4 * 8  # With two sets of offsets.
+    assert (
+        sum(map(len, found)) < 9 * x[0].nbytes
+    )  # Three examples of one client, five of the other.
 
 
 def test_nothing_once_the_disk_is_quiet(data, requests, monkeypatch):
@@ -54,7 +56,7 @@ def test_nothing_where_asking_costs_more_than_reading(requests, monkeypatch):
     table = {f"c{i}": np.arange(12_000) for i in range(50)}
     sizes = {str(i): 20 for i in range(600)}
     wide = stored(dict.fromkeys(table, Feature("int64")), table, sizes)
-    cohort_of(wide)
+    cohort_of(wide, wide.client_ids[::4])
     assert not requests
     cohort_of(wide, ["7"])
     assert len(requests) == 50

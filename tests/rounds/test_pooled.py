@@ -1,11 +1,13 @@
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
 
 import tff_clientdata as cd
-from tests.rounds.made import assert_distributed, joined, numbered
-from tff_clientdata.rounds import gather, pooled
+from tests.rounds.made import assert_distributed, joined, numbered, peak_bytes, stored
+from tff_clientdata.sources.source import source_of
+from tff_clientdata.store import Feature
 
 
 @pytest.fixture(scope="module")
@@ -34,30 +36,62 @@ def test_the_order_follows_the_seed(data):
     assert joined(rows(data, shuffle=False)) == list(range(43))
 
 
-def test_what_fits_the_buffer_is_shuffled_across_clients():
+def test_all_examples_are_shuffled_across_clients():
     orders = rows(numbered([1, 3]), 4, seed=0, epochs=1000)
     counts = [orders.count(list(order)) for order in itertools.permutations(range(4))]
     assert_distributed(counts, np.ones(24))
 
 
-def test_many_clients_stream_through_a_bounded_buffer(monkeypatch):
-    monkeypatch.setattr(pooled, "_BUFFER_BYTES", 1000)
-    monkeypatch.setattr(pooled, "_CHUNK_BYTES", 1000)
-    monkeypatch.setattr(pooled, "_CLIENTS_AT_ONCE", 100)
-    data, read = numbered([2] * 5000), []
-    assert sorted(joined(rows(data, 64, seed=0))) == list(range(10_000))
-    source = gather.Gatherer.rows
-    monkeypatch.setattr(gather.Gatherer, "rows", lambda *a: read.extend(a[1]) or source(*a))
-    first = next(cd.pooled_batches(data, 20, seed=0))
-    assert len(read) == 100 and np.ptp(first["row"]) > 5000
+def test_large_silos_are_mixed_in_every_batch():
+    pixels = np.zeros((1, 224, 224, 3), np.uint8)
+    silos = {name: {"x": pixels.repeat(700, 0), "silo": [n] * 700} for n, name in enumerate("abc")}
+    batches = cd.pooled_batches(cd.TestClientData(silos), 32, seed=0, drop_remainder=True)
+    assert all(len(set(batch["silo"])) == 3 for batch in batches)
+
+
+def test_more_examples_than_an_order_is_listed_for_are_shuffled_in_bounded_memory():
+    count = 20_000_000
+    data = stored(Feature("int32"), np.arange(count, dtype=np.int32), {"a": count - 5, "b": 5})
+    first = partial(first_batch, data)
+    assert np.ptp(first()) > 0.9 * count and len(set(first())) == 1000
+    assert peak_bytes(first, first) < 2 * count  # The order alone would take four times that.
+
+
+def first_batch(data):
+    return next(cd.pooled_batches(data, 1000, seed=0))
+
+
+def test_a_preprocessed_view_is_shuffled_across_clients():
+    view = numbered([40, 40]).preprocess(lambda dataset: dataset.take(30))
+    batches = rows(view, 20, seed=0, epochs=2)
+    assert sorted(joined(batches)) == sorted([*range(30), *range(40, 70)] * 2)
+    assert all(min(batch) < 30 < max(batch) for batch in batches)
+
+
+@pytest.mark.parametrize("options", [{}, {"buffer_size": 7}, {"shuffle": False}])
+def test_it_has_a_length_and_may_be_iterated_again(data, options):
+    for drop, count in (False, 18), (True, 17):
+        batches = cd.pooled_batches(data, 5, 0, epochs=2, drop_remainder=drop, **options)
+        first, second = ([batch["row"].tolist() for batch in batches] for _ in range(2))
+        assert first == second and len(first) == len(batches) == count
+    assert [next(batches)["row"].tolist(), *(batch["row"].tolist() for batch in batches)] == first
+
+
+@pytest.mark.parametrize("options", [{}, {"buffer_size": 7}, {"shuffle": False}])
+def test_workers_share_each_epoch(data, options):
+    shares = [rows(data, seed=0, worker=n, num_workers=4, **options) for n in range(4)]
+    assert sorted(joined(joined(shares))) == list(range(43))
+    assert "buffer_size" in options or np.ptp([len(joined(share)) for share in shares]) == 1
+    with pytest.raises(cd.InputError, match="same seed"):
+        cd.pooled_batches(data, 5, num_workers=2)
 
 
 @pytest.mark.parametrize("options", [{}, {"buffer_size": 70}, {"shuffle": False}])
 def test_a_store_of_many_blocks_gives_the_batches_of_the_same_data_in_memory(options):
-    stored = numbered([9, 0, 400, 30, 1] * 3, width=30, memory_limit=1 << 16)
-    assert stored._store.manifest.splits_clients
-    in_memory = cd.TestClientData({i: stored.arrays(i) for i in stored.client_ids})
-    sides = (data.subset(stored.client_ids[:1:-1]) for data in (stored, in_memory))
+    saved = numbered([9, 0, 400, 30, 1] * 3, width=30, memory_limit=1 << 16)
+    assert source_of(saved).store.manifest.splits_clients
+    in_memory = cd.TestClientData({i: saved.arrays(i) for i in saved.client_ids})
+    sides = (data.subset(saved.client_ids[:1:-1]) for data in (saved, in_memory))
     ours, others = ([*cd.pooled_batches(data, 64, 3, epochs=2, **options)] for data in sides)
     np.testing.assert_equal(ours, others)
 

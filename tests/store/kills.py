@@ -18,6 +18,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 import tff_clientdata as cd
+from tff_clientdata.sources.source import source_of
 from tff_clientdata.store import shards
 
 ROWS = 30_000
@@ -94,7 +95,7 @@ def main(path, count):
             counts["new" if after == version else "none" if after is None else "old"] += 1
         if after is None or version % 3 == 0:  # The next write clears the debris.
             write(path, version)
-            assert len(os.listdir(path)) == len(cd.load(path)._store.manifest.files) + 1
+            assert len(os.listdir(path)) == len(source_of(cd.load(path)).store.manifest.files) + 1
         return killed
 
     while counts["random"] < count:

@@ -157,4 +157,4 @@ def test_many_small_batches_are_not_all_held():
             writer.append(pa.record_batch({"x": pa.array([number])}), [1])
         assert pa.total_allocated_bytes() - before < 3 * 8 * 20_000
         written = writer.commit(np.arange(20_000))
-    assert written.block(0).batch["x"].to_pylist() == list(range(20_000))
+    assert written.block(0).values(0).tolist() == list(range(20_000))

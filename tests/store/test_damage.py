@@ -15,6 +15,7 @@ import tff_clientdata as cd
 from tests.store import sample
 from tff_clientdata import store
 from tff_clientdata.base import limits
+from tff_clientdata.sources.source import source_of
 from tff_clientdata.store import manifest
 
 # Every STRIDE-th byte is tried; 1 tries them all.
@@ -64,7 +65,7 @@ def read_everything(folder):
         for client_id in sample.SIZES:
             with contextlib.suppress(cd.StoreError, cd.UnknownClientError):
                 found[client_id] = sample.text(data.arrays(client_id))
-        repr(data), data.client_ids, list(data._rows_at(np.arange(len(data))[::-1]))
+        repr(data), data.client_ids, cd.export.to_arrow(data.subset(data.client_ids[::-1]))
     return found
 
 
@@ -90,10 +91,13 @@ def test_verify_finds_every_flipped_byte_and_its_clients(folder):
 
 def test_a_negative_list_offset_is_reported(folder):
     data = cd.load(folder)
-    column = data._store.block(0).batch["ragged"].field("values")
+    column = pa.ipc.open_file(source_of(data).store.shards[0].buffer).get_batch(0)["ragged"]
+    column = column.field("values")
     (shard,) = folder.glob("shard-*")
     with open(shard, "r+b") as file:
-        file.seek(column.buffers()[1].address - data._store.shards[0].buffer.address + 3 * 8)
+        file.seek(
+            column.buffers()[1].address - source_of(data).store.shards[0].buffer.address + 3 * 8
+        )
         file.write(np.int64(-5).tobytes())
     with pytest.raises(cd.StoreError, match="damaged"):
         data.arrays("o'brien é")

@@ -5,8 +5,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import tff_clientdata as cd
 from tff_clientdata import ArrowClientData, store
-from tff_clientdata.base import errors
+from tff_clientdata.base import errors, nested
 from tff_clientdata.store import shards, sort
 
 ELEMENT = collections.OrderedDict(row=store.Feature("int64"), note=store.Feature("string"))
@@ -16,6 +17,11 @@ def batches(keys, step):
     for start in range(0, len(keys), step):
         rows = np.arange(start, min(start + step, len(keys)))
         yield pa.array(keys[rows]), pa.record_batch({"row": rows, "note": [f"n{r}" for r in rows]})
+
+
+def column(written, position, number):
+    data = ArrowClientData(written)
+    return nested.leaves(data.arrays(data.client_ids[position]))[number]
 
 
 def assert_grouped(written, keys):
@@ -46,8 +52,10 @@ def test_rows_are_grouped_in_source_order(tmp_path, monkeypatch, memory_limit, l
     assert set(os.listdir(tmp_path / "s")) == names | {"manifest.json"}
 
     positions = np.random.default_rng(1).permutation(len(written.ids))
-    rows = np.concatenate([r.batch["row"].to_numpy() for r in written.rows(positions, [0])])
-    assert rows.tolist() == [row for p in positions for row in written.arrays(p, (0,))[0]]
+    data = ArrowClientData(written)
+    ids = [data.client_ids[position] for position in positions]
+    rows = cd.export.to_arrow(data.subset(ids))["row"].to_pylist()
+    assert rows == [row for client_id in ids for row in data.arrays(client_id)["row"]]
 
 
 @pytest.mark.parametrize("memory_limit", [None, 1 << 16])
@@ -59,8 +67,8 @@ def test_partitioned_rows_may_be_left_out_and_clients_empty(memory_limit):
     target = store.Target(memory_limit=memory_limit)
     written = store.write_partitioned(ELEMENT, rows, assign, target)
     assert written.sizes.tolist() == [3000, 0, 3000, 0]
-    assert written.arrays(0, (0,))[0].tolist() == list(range(1, 9000, 3))
-    assert written.arrays(3, (1,))[0].tolist() == []
+    assert column(written, 0, 0).tolist() == list(range(1, 9000, 3))
+    assert column(written, 3, 1).tolist() == []
 
 
 def test_nested_lists_become_a_ragged_feature():
@@ -68,7 +76,7 @@ def test_nested_lists_become_a_ragged_feature():
     lists = [[[1], [2, 3]], [], [[], [4]]]
     rows = [(pa.array(["a", "b", "a"]), pa.record_batch({"x": lists}))]
     written = store.write_rows(element, rows, store.Target())
-    assert [value.to_list() for value in written.arrays(0, (0,))[0]] == [lists[0], lists[2]]
+    assert [value.to_list() for value in column(written, 0, 0)] == [lists[0], lists[2]]
 
 
 @pytest.mark.parametrize(
@@ -126,7 +134,7 @@ def test_clients_without_rows_take_their_place_among_spilled_ones():
     written = store.write_rows(ELEMENT, batches(keys, 500), store.Target(memory_limit=1 << 16), ids)
     assert written.ids.ids.to_pylist() == sorted(map(str, range(1301)))
     for position, client_id in enumerate(written.ids.ids.to_pylist()):
-        rows = written.arrays(position, (0,))[0]
+        rows = column(written, position, 0)
         assert rows.tolist() == np.flatnonzero(keys == int(client_id)).tolist()
 
 

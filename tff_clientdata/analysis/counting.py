@@ -1,7 +1,10 @@
 """Counting labels client by client, in bulk and in bounded memory."""
 
+from __future__ import annotations
+
+import functools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,11 +12,20 @@ import pyarrow as pa
 from tff_clientdata import store
 from tff_clientdata.analysis import features
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.clientdata import arrow, bulk
-from tff_clientdata.clientdata.base import ClientData
+from tff_clientdata.base.spans import cuts
+from tff_clientdata.sources import bulk, stored
+from tff_clientdata.sources.source import Source
+
+if TYPE_CHECKING:
+    from tff_clientdata import ClientData
 
 
-class Cells(NamedTuple):
+_MAX_CLASSES, _MAX_CELLS = 1 << 10, 1 << 25
+_CHUNK_ROWS = 1 << 16  # Their cells stay in the processor's cache.
+_gatherer = functools.cache(store.Gatherer)
+
+
+class LabelCells(NamedTuple):
     """The non-zero counts of some whole clients, sorted by client. Both are given by position."""
 
     clients: np.ndarray
@@ -26,7 +38,7 @@ class LabelCounter:
 
     Attributes:
         name: The feature's path.
-        data: What is read: the feature, frozen in a temporary store if reads could differ.
+        source: What is read: the feature, frozen in a temporary store if reads could differ.
         labels: The distinct values, sorted.
         totals: The number of examples with each.
     """
@@ -40,9 +52,7 @@ class LabelCounter:
                 f"{feature}. Count labels before batching, and use the argmax of one-hot labels."
             )
         self._scalar = store.Feature(feature.dtype)
-        self.data, self._column = features.narrowed(data, self.name)
-        if not data._is_static:
-            self.data = arrow.write(self.data, store.Target(None))
+        self.source = stored.static(features.only(data, [self.name]))
         found = [(np.empty(0, feature.numpy_dtype), np.empty(0, np.int64))]
         waiting = 0
         self._only: list[tuple[np.ndarray, ...]] = []  # The batch, if there is just one.
@@ -56,8 +66,8 @@ class LabelCounter:
 
     def _encoded(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Yields each row's client, a batch's distinct values, and each row's place in them."""
-        for owners, batch in bulk.batches(self.data, "Counting"):
-            column = batch.column(self._column)
+        for owners, batch in bulk.batches(self.source, "Counting"):
+            column = batch.column(0)
             if pa.types.is_fixed_size_list(column.type):
                 column = column.flatten()
             hashable = column.view(pa.uint16()) if column.type == pa.float16() else column
@@ -65,14 +75,19 @@ class LabelCounter:
             distinct = pa.record_batch({"values": encoded.dictionary.view(column.type)})
             values, codes = store.to_arrays(self._scalar, distinct), encoded.indices.to_numpy()
             if (missing := values != values).any():
-                client_id = self.data._id_lookup.at(int(owners[missing[codes].argmax()]))
+                client_id = self.source.ids.at(int(owners[missing[codes].argmax()]))
                 raise InputError(
                     f"The label {self.name!r} is missing (NaN) in client {client_id!r}. Fill in or "
                     "remove such examples first."
                 )
             yield owners, values, codes
 
-    def cells(self) -> Iterator[Cells]:
+    @property
+    def sizes(self) -> np.ndarray:
+        """Each client's number of examples, in the read that was counted."""
+        return self.source.sizes(self.source.all_positions())
+
+    def cells(self) -> Iterator[LabelCells]:
         """Yields the counts of every client that has examples."""
         width = len(self.labels)
         last = (np.empty(0, np.int64),) * 2  # The last client's cells: it may go on.
@@ -81,19 +96,53 @@ class LabelCounter:
             keys, counts = _merged([last, _counted(rows)])
             whole = keys.searchsorted(owners[-1] * width)
             if whole:
-                yield Cells(*np.divmod(keys[:whole], width), counts[:whole])
+                yield LabelCells(*np.divmod(keys[:whole], width), counts[:whole])
             last = keys[whole:], counts[whole:]
         if len(last[0]):
-            yield Cells(*np.divmod(last[0], width), last[1])
+            yield LabelCells(*np.divmod(last[0], width), last[1])
 
     def table(self, columns: np.ndarray, width: int) -> np.ndarray:
         """Returns `[clients, width]` counts, with each label added to its entry of `columns`."""
-        counts = np.zeros((len(self.data), width), np.int64)
+        counts = np.zeros((len(self.source), width), np.int64)
         for cells in self.cells():
             np.add.at(
                 counts.reshape(-1), cells.clients * width + columns[cells.labels], cells.counts
             )
         return counts
+
+
+def small_integers(source: Source, label: str | int) -> tuple[np.ndarray, np.ndarray] | None:
+    """Returns the labels and each client's counts, if they are class numbers, which need no search.
+
+    For any other label, or data that must be read to be sized, it returns `None`.
+    """
+    gatherer = source.gatherer
+    number = gatherer.numbers.get(label) if source.has_index else None
+    if number is None or not (feature := gatherer.features[number]).is_plain:
+        return None
+    if feature.shape != () or "int" not in feature.dtype:
+        return None
+    positions, tables = source.all_positions(), []
+    sizes, only_label = source.sizes(positions), _gatherer(feature)
+    is_small = sizes.sum() <= _CHUNK_ROWS
+    for first, last in [(0, len(sizes))] if is_small else cuts(sizes, _CHUNK_ROWS):
+        ((labels, _),) = only_label.runs(source.take(positions[first:last], None, {0: number}))
+        if not len(labels):
+            tables.append(np.zeros((last - first, 0), np.int64))
+            continue
+        # A negative label is huge as an unsigned one.
+        width = int(labels.view(f"u{labels.itemsize}").max()) + 1
+        if width > min(_MAX_CLASSES, np.iinfo(labels.dtype).max, _MAX_CELLS // len(sizes)):
+            return None
+        cells = np.arange(0, (last - first) * width, width).repeat(sizes[first:last])
+        cells += labels.astype(np.int64, copy=False)
+        tables.append(np.bincount(cells, minlength=(last - first) * width).reshape(-1, width))
+    table = tables[0]
+    if len(tables) > 1:
+        width = max(own.shape[1] for own in tables)
+        table = np.concatenate([np.pad(own, ((0, 0), (0, width - own.shape[1]))) for own in tables])
+    (found,) = np.einsum("ij->j", table).nonzero()
+    return found.astype(feature.dtype), table if len(found) == table.shape[1] else table[:, found]
 
 
 def _counted(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,10 +1,12 @@
 """The HTML view of a `ClientData` in notebooks: no script, and the page's own colours."""
 
+from __future__ import annotations
+
 import base64
 import html
 import importlib.util
 import io
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +15,10 @@ from tff_clientdata.analysis import bins, features, pixels, text
 from tff_clientdata.analysis.summary import Spread
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.lazy import require
-from tff_clientdata.clientdata.base import ClientData
+from tff_clientdata.sources.source import source_of
+
+if TYPE_CHECKING:
+    from tff_clientdata import ClientData
 
 _CLIENTS, _EXAMPLES, _FEATURES, _COLUMNS, _THUMBNAIL = 5, 5, 12, 8, 48
 _LINE = "1px solid rgba(128,128,128,.35)"
@@ -30,14 +35,14 @@ def to_html(data: ClientData) -> str:
         named = features.by_name(data)
     except InputError:  # An element that no store holds, such as a nested dataset.
         return f"<pre>{_escape(repr(data))}</pre>"
-    sizes = None if data._known_total is None else data.client_sizes()
+    sizes = None if source_of(data).known_total is None else data.client_sizes()
     facts = [text.counted(len(data), "client")]
     if sizes is not None:
         facts.append(text.counted(int(sizes.sum()), "example"))
         if not sizes.all():
             facts.append(text.counted(int((sizes == 0).sum()), "empty client"))
     parts = [f"<div><b>{_escape(type(data).__name__)}</b> &nbsp;{' · '.join(facts)}</div>"]
-    if made_by := text.made_by(data._saved_origin):
+    if made_by := text.made_by(source_of(data).origin):
         parts.append(_note(made_by))
     panels = [_features(named), _clients(data, sizes)]
     if sizes is not None:
@@ -83,7 +88,7 @@ def _features(named: dict[str, store.Feature]) -> str:
 
 
 def _clients(data: ClientData, sizes: np.ndarray | None) -> str:
-    rows = [[_escape(i, 40)] for i in data._id_lookup.take(np.arange(min(len(data), _CLIENTS)))]
+    rows = [[_escape(i, 40)] for i in source_of(data).ids.take(np.arange(min(len(data), _CLIENTS)))]
     if sizes is None:
         return _table(["Client"], rows, len(data))
     rows = [[*row, f"{size:,}"] for row, size in zip(rows, sizes, strict=False)]
@@ -122,7 +127,7 @@ def _examples(data: ClientData, position: int, named: dict[str, store.Feature]) 
         ]
         for name, values in features.first_examples(data, position, _EXAMPLES, names).items()
     ]
-    client = text.printable(data._id_lookup.at(position), 40)
+    client = text.printable(source_of(data).ids.at(position), 40)
     rows = [list(row) for row in zip(*columns, strict=True)]
     return _note(f"First examples of client {client}") + _table(
         [_escape(n, 24) for n in names], rows

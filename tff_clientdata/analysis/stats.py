@@ -1,19 +1,23 @@
 """Statistics of any `ClientData`. On a store or a view of one, they do not import TensorFlow."""
 
+from __future__ import annotations
+
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tff_clientdata.analysis import dense, features, text
-from tff_clientdata.analysis.counting import LabelCounter
+from tff_clientdata.analysis import features, text
+from tff_clientdata.analysis.counting import LabelCounter, small_integers
 from tff_clientdata.analysis.summary import LabelSummary, Spread, Summary
 from tff_clientdata.base import limits
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.clientdata import bulk
-from tff_clientdata.clientdata.arrow import ArrowClientData
-from tff_clientdata.clientdata.backend import check_is_client_data
-from tff_clientdata.clientdata.base import ClientData
+from tff_clientdata.sources import stored
+from tff_clientdata.sources.ids import Ids
+from tff_clientdata.sources.source import source_of
+
+if TYPE_CHECKING:
+    from tff_clientdata import ClientData
 
 __all__ = [
     "LabelCounts",
@@ -26,7 +30,12 @@ __all__ = [
 ]
 
 
-class LabelCounts(NamedTuple):
+class _Pair(NamedTuple):
+    labels: np.ndarray
+    counts: np.ndarray
+
+
+class LabelCounts(_Pair):
     """A pair of labels and their counts.
 
     Attributes:
@@ -34,8 +43,19 @@ class LabelCounts(NamedTuple):
         counts: int64 of shape `[clients, labels]`, in the order of `client_ids`.
     """
 
-    labels: np.ndarray
-    counts: np.ndarray
+    _ids: Ids
+
+    @classmethod
+    def of(cls, ids: Ids, labels: np.ndarray, counts: np.ndarray) -> LabelCounts:
+        """Returns the pair, which also knows whose counts they are."""
+        made = cls(labels, counts)
+        made._ids = ids
+        return made
+
+    @property
+    def client_ids(self) -> list[Any]:
+        """The client of each row of `counts`."""
+        return self._ids.as_list()
 
     @property
     def frequencies(self) -> np.ndarray:
@@ -56,9 +76,9 @@ def summarize(data: ClientData, label: str | int | None = None) -> Summary:
     Raises:
         InputError: If the label is unknown, is not a scalar or has a NaN, or a client is endless.
     """
-    check_is_client_data(data, "data")
+    source_of(data)
     counter = None if label is None else LabelCounter(data, label)
-    sizes, num_bytes = _measure(data, None if counter is None else counter.data.client_sizes())
+    sizes, num_bytes = _measure(data, None if counter is None else counter.sizes)
     return Summary(
         num_clients=len(data),
         num_examples=int(sizes.sum()),
@@ -80,9 +100,9 @@ def label_counts(data: ClientData, label: str | int) -> LabelCounts:
     Raises:
         InputError: As in `summarize`, or if the table would have over 2**30 cells.
     """
-    check_is_client_data(data, "data")
-    if counted := dense.count(data, label):
-        return LabelCounts(*counted)
+    source = source_of(data)
+    if counted := small_integers(source, label):
+        return LabelCounts.of(source.ids, *counted)
     counter = LabelCounter(data, label)
     width = len(counter.labels)
     if len(data) * width > limits.MAX_TABLE_CELLS:
@@ -90,7 +110,7 @@ def label_counts(data: ClientData, label: str | int) -> LabelCounts:
             f"A table of {len(data):,} clients by {width:,} values of {counter.name!r} is too "
             "large. Use summarize or label_distances, or count a subset of the clients."
         )
-    return LabelCounts(counter.labels, counter.table(np.arange(width), width))
+    return LabelCounts.of(source.ids, counter.labels, counter.table(np.arange(width), width))
 
 
 def label_distances(data: ClientData, label: str | int) -> np.ndarray:
@@ -99,9 +119,9 @@ def label_distances(data: ClientData, label: str | int) -> np.ndarray:
     The result is in the order of `client_ids`, from 0 to 1, with NaN for an empty client. The
     arguments and the cost are those of `summarize`.
     """
-    check_is_client_data(data, "data")
+    source_of(data)
     counter = LabelCounter(data, label)
-    return _skew(counter, counter.data.client_sizes())[0]
+    return _skew(counter, counter.sizes)[0]
 
 
 def _skew(counter: LabelCounter, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -136,10 +156,10 @@ def _measure(data: ClientData, sizes: np.ndarray | None) -> tuple[np.ndarray, in
         sizes = data.client_sizes() if sizes is None else sizes
         each = sum(math.prod(f.parts[0].inner) * f.numpy_dtype.itemsize for f in listed)
         return sizes, int(sizes.sum()) * each
-    if type(data) is ArrowClientData and len(listed) == len(data._store.features):
-        return data.client_sizes(), data._store.num_bytes
-    found, num_bytes = np.zeros(len(data), np.int64), 0
-    for owners, batch in bulk.batches(data, "Counting"):
-        np.add.at(found, owners, 1)
-        num_bytes += batch.nbytes
+    if isinstance(source := source_of(data), stored.StoreSource):
+        return data.client_sizes(), source.store.num_bytes
+    found, num_bytes, seen = np.zeros(len(data), np.int64), 0, 0
+    for columns, counts, continued in source.chunks():
+        found[seen - continued : (seen := seen - continued + len(counts))] += counts
+        num_bytes += source.gatherer.nbytes(columns)
     return found if sizes is None else sizes, num_bytes

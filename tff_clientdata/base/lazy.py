@@ -2,7 +2,7 @@
 
 import importlib
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 
 class _LazyModule:
@@ -24,7 +24,14 @@ def module(name: str) -> Any:
     return _LazyModule(name)
 
 
-tf = module("tensorflow")
+if TYPE_CHECKING:  # Editors and type checkers see the real modules.
+    import tensorflow as tf
+
+    from tff_clientdata import tfdata
+else:
+    tf, tfdata = module("tensorflow"), module("tff_clientdata.tfdata")
+
+__all__ = ["module", "require", "tf", "tfdata"]
 
 
 def require(name: str, extra: str = "all") -> ModuleType:

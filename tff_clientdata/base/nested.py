@@ -1,5 +1,7 @@
 """Element structures: dicts and tuples, nested to any depth, with anything else as a leaf."""
 
+import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -51,6 +53,21 @@ def map_leaves(fn: Callable[..., Any], structure: Any, *others: Any) -> Any:
     if pairs is None:
         return fn(structure, *others)
     return rebuild(structure, [map_leaves(fn, v, *[o[k] for o in others]) for k, v in pairs])
+
+
+def at(structure: Any, path: Iterable[Any]) -> Any:
+    """Returns what these keys lead to."""
+    return functools.reduce(operator.getitem, path, structure)
+
+
+def arranged(structure: Any, paths: Any) -> Any:
+    """Returns `paths`, a nest whose leaves are lists of keys, with what each leads to instead."""
+    return map_leaves(functools.partial(at, structure), paths)
+
+
+def numbered(structure: Any) -> Any:
+    """Returns the structure with each leaf replaced by its place among the leaves."""
+    return pack(structure, itertools.count())
 
 
 def pack(structure: Any, values: Iterable[Any]) -> Any:

@@ -1,6 +1,7 @@
 """Arithmetic on consecutive runs of items, such as each client's rows, in NumPy."""
 
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -41,3 +42,41 @@ def cuts(weights: np.ndarray, budget: int) -> list[tuple[int, int]]:
         stop = int(offsets.searchsorted(offsets[start] + budget, "right")) - 1
         bounds.append(max(stop, start + 1))
     return list(itertools.pairwise(bounds))
+
+
+def groups(numbers: np.ndarray) -> Iterator[tuple[int, slice | np.ndarray]]:
+    """Yields each distinct number, which is not negative, and where it occurs.
+
+    The places ascend, and are a slice if they are consecutive.
+    """
+    if not len(numbers):
+        return
+    low, high = int(numbers.min()), int(numbers.max())
+    if low == high:
+        yield low, slice(0, len(numbers))
+        return
+    # NumPy sorts integers of up to 16 bits by radix, in linear time.
+    narrow = numbers.astype(np.min_scalar_type(high))
+    order = narrow.argsort(kind="stable")
+    narrow = narrow.take(order)
+    changes = (narrow[1:] != narrow[:-1]).nonzero()[0] + 1
+    for start, stop in itertools.pairwise([0, *changes.tolist(), len(order)]):
+        yield narrow.item(start), as_slice(order[start:stop])
+
+
+def covering(indices: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the starts and stops of ranges that hold some indices, joining those `step` apart."""
+    ordered = np.sort(indices)
+    breaks = (ordered[1:] - ordered[:-1] > step).nonzero()[0]
+    return ordered[np.append(0, breaks + 1)], ordered[np.append(breaks, -1)] + 1
+
+
+def as_slice(ascending: np.ndarray) -> slice | np.ndarray:
+    """Returns distinct ascending indices as a slice, if they are consecutive."""
+    first, stop = (ascending.item(0), ascending.item(-1) + 1) if len(ascending) else (0, 0)
+    return slice(first, stop) if stop - first == len(ascending) else ascending
+
+
+def as_indices(index: slice | np.ndarray) -> np.ndarray:
+    """Returns a slice with a start and a stop, or an array of indices, as an array."""
+    return np.arange(index.start, index.stop) if isinstance(index, slice) else index

@@ -8,6 +8,7 @@ import tff_clientdata as cd
 from tff_clientdata.base import lazy
 from tff_clientdata.cli import options
 from tff_clientdata.cli.options import argument, option, text
+from tff_clientdata.sources.source import source_of
 
 np = lazy.module("numpy")
 features = lazy.module("tff_clientdata.analysis.features")
@@ -28,7 +29,7 @@ def describe(data: Any, label: str | None, as_json: bool) -> None:
     """Prints what `info` does."""
     summary = cd.stats.summarize(data, label)
     rows = [["Store", text.printable(data.path)], *summary.rows()]
-    if made_by := text.made_by(data._saved_origin):
+    if made_by := text.made_by(data.origin):
         rows.append(["Partitioner", made_by])
     record = {"path": data.path, **summary.to_dict(), "origin": data.origin} if as_json else None
     options.report(as_json, record, rows)
@@ -59,13 +60,13 @@ def show(
         total, noun = len(data), "client"
         positions = np.arange(min(limit or total, total))
         table = {
-            "client_id": data._id_lookup.take(positions),
-            "num_examples": data._sizes_at(positions),
+            "client_id": source_of(data).ids.take(positions),
+            "num_examples": source_of(data).sizes(positions),
         }
         record: dict[str, Any] = {"num_clients": total}
     else:
         total, noun = data.num_examples(client), "example"
-        position, named = data._id_lookup.position(client), list(features.by_name(data))
+        position, named = source_of(data).ids.position(client), list(features.by_name(data))
         table = features.first_examples(data, position, limit or total, named)
         record = {"client_id": client, "num_examples": total}
     rows = list(zip(*table.values(), strict=True))

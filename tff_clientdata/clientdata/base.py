@@ -1,8 +1,9 @@
-"""The abstract `ClientData`: three members that a subclass supplies, and all that follows."""
+"""`ClientData`, the public face of a `Source`, and the subclasses that its own methods return."""
 
 from __future__ import annotations
 
 import abc
+import copy
 import functools
 import math
 import os
@@ -12,23 +13,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tff_clientdata import store
-from tff_clientdata.base import lazy, nested, seeds
+from tff_clientdata.base import lazy, nested, seeds, tff_hook
 from tff_clientdata.base.autograph import unconverted
-from tff_clientdata.base.cached import Cached
-from tff_clientdata.base.errors import InputError
-from tff_clientdata.base.lazy import tf
-from tff_clientdata.clientdata import overrides, tff_hook
-from tff_clientdata.clientdata.ids import Ids, IndexedIds, tfdata
+from tff_clientdata.base.cached import Cached, overridable
+from tff_clientdata.base.errors import IncompatiblePreprocessFnError, InputError
+from tff_clientdata.base.lazy import tf, tfdata
 from tff_clientdata.files import staging
+from tff_clientdata.sources import client_splits, example_splits, selection, stored
+from tff_clientdata.sources.ids import IndexedIds
+from tff_clientdata.sources.shares import Shares
+from tff_clientdata.sources.source import Source, source_of
 
-if TYPE_CHECKING:
-    from tff_clientdata.clientdata.arrow import ArrowClientData
-    from tff_clientdata.clientdata.splits import Shares
-
-# These subclass `ClientData`, so they cannot be imported before it exists.
-_arrow, _concrete, _examples, _preprocess, _select, _splits, _subset = (
-    lazy.module(f"tff_clientdata.clientdata.{name}")
-    for name in ("arrow", "concrete", "examples", "preprocess", "select", "splits", "subset")
+_PUBLIC_READS = (
+    "client_ids",
+    "create_tf_dataset_for_client",
+    "element_type_structure",
+    "serializable_dataset_fn",
 )
 
 
@@ -39,18 +39,20 @@ class ClientData(Cached, abc.ABC):
     Membership, look-up and reading one client cost the same whatever the number of clients.
     """
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        if cls is ClientData:
-            raise TypeError(
-                "ClientData is abstract. Make one with tff_clientdata.from_table(...) or "
-                "ClientData.from_clients_and_tf_fn(...), or subclass it."
-            )
-        return super().__new__(cls)
+    if not TYPE_CHECKING:  # A type checker would take each class's constructor to return `Any`.
+
+        def __new__(cls, *args, **kwargs):
+            if cls is ClientData:
+                raise TypeError(
+                    "ClientData is abstract. Make one with tff_clientdata.from_table(...) or "
+                    "ClientData.from_clients_and_tf_fn(...), or subclass it."
+                )
+            return super().__new__(cls)
 
     @property
     @abc.abstractmethod
     def client_ids(self) -> list[Any]:
-        """The ids, as a list that is the caller's own. It is built only when asked for."""
+        """The ids, as a new list. With many clients, keep it instead of asking again."""
 
     @property
     @abc.abstractmethod
@@ -63,11 +65,12 @@ class ClientData(Cached, abc.ABC):
         """The `element_spec` of every client's dataset."""
 
     def __len__(self) -> int:
-        return len(self._id_lookup)
+        return len(self.__client_source__)
 
     def __contains__(self, client_id: object) -> bool:
-        return self._id_lookup.find(client_id) >= 0
+        return self.__client_source__.ids.find(client_id) >= 0
 
+    @unconverted
     def create_tf_dataset_for_client(self, client_id: Any) -> tf.data.Dataset:
         """Returns one client's examples, in order.
 
@@ -75,12 +78,14 @@ class ClientData(Cached, abc.ABC):
             UnknownClientError: If the id is not one of `client_ids`.
             SpecMismatchError: If its examples do not fit `element_type_structure`.
         """
+        reader, serve = self._dataset_reader, self.serializable_dataset_fn
         if tf.is_symbolic_tensor(client_id):
-            return self._graph_for(client_id)
-        position = self._id_lookup.position(client_id)
-        if type(client_id) is not self._id_lookup.kind:
-            client_id = self._id_lookup.at(position)
-        return self._spec_checked(self.serializable_dataset_fn(client_id), client_id)
+            client_id = reader.graph_ids.id_at(reader.graph_ids.position(client_id))
+            return tfdata.checked(tfdata.call_traced(serve, client_id), reader.layout, client_id)
+        position = reader.ids.position(client_id)
+        if type(client_id) is not reader.ids.kind:
+            client_id = reader.ids.at(position)
+        return tfdata.checked(serve(client_id), reader.layout, client_id)
 
     @unconverted
     def create_tf_dataset_from_all_clients(
@@ -103,9 +108,10 @@ class ClientData(Cached, abc.ABC):
                 f"most the {len(self):,} clients."
             )
         if num_shards == 1:
-            return tfdata.pooled(self, seed)
-        own = _subset.SubsetClientData(self, np.arange(shard_index, len(self), num_shards))
-        return tfdata.pooled(own, seed, is_shard=True)
+            return tfdata.pooled(self.__client_source__, self._dataset_reader, seed)
+        positions = np.arange(shard_index, len(self), num_shards)
+        own = selection.Selection(self.__client_source__, None, positions)
+        return tfdata.pooled(own, tfdata.reader_of(own), seed, is_shard=True)
 
     def datasets(
         self, limit_count: int | None = None, seed: seeds.LegacySeed = None
@@ -118,29 +124,36 @@ class ClientData(Cached, abc.ABC):
         else:
             order = seeds.legacy_order(len(self), seed)[:count]
         for position in order:
-            yield self.create_tf_dataset_for_client(self._id_lookup.at(position))
+            yield self.create_tf_dataset_for_client(self.__client_source__.ids.at(position))
 
     @property
     def dataset_computation(self) -> Any:
         """A `tff.Computation` from an id to its dataset. It needs TensorFlow Federated."""
         return self._tff_computation
 
+    @overridable
+    def origin(self) -> dict[str, Any]:
+        """How the data were made: the `steps` so far, and facts such as the `partitioner`."""
+        return copy.deepcopy(self.__client_source__.origin)
+
     def num_examples(self, client_id: Any) -> int:
         """Returns a client's size: from metadata if there is any, or else by reading it."""
-        return int(self._sizes_at(np.array([self._id_lookup.position(client_id)]))[0])
+        source = self.__client_source__
+        return source.sizes(source.only(source.ids.position(client_id))).item()
 
     def client_sizes(self) -> np.ndarray:
         """Returns `num_examples` of every client, as int64, in the order of `client_ids`."""
-        return self._sizes_at(np.arange(len(self)))
+        return self.__client_source__.sizes(np.arange(len(self)))
 
     def arrays(self, client_id: Any) -> Any:
         """Returns a client's examples as NumPy arrays, in the element's structure.
 
         Axis 0 is examples. Strings are `bytes`. A feature whose shape varies is a vector of
-        objects: arrays, `RaggedValue`s or `SparseValue`s. From a store, numbers are read-only views
-        of the mapped file, and TensorFlow is not imported.
+        objects: arrays, `RaggedValue`s or `SparseValue`s. They are writable, and changing them
+        does not change the data. On a store, TensorFlow is not imported.
         """
-        return self._arrays_at(self._id_lookup.position(client_id))
+        source = self.__client_source__
+        return source.gatherer.arrays(source.client(source.ids.position(client_id)))
 
     def save(
         self,
@@ -158,8 +171,8 @@ class ClientData(Cached, abc.ABC):
             overwrite: Whether to replace a store that is there, even the one being read.
             memory_limit: Bytes of examples to hold at a time; 1 GiB by default.
         """
-        target = store.Target(staging.local(path), overwrite, memory_limit, self._saved_origin)
-        return _arrow.write(self, target)
+        target = store.Target(staging.local(path), overwrite, memory_limit)
+        return ArrowClientData(stored.write(self.__client_source__, target))
 
     def preprocess(
         self,
@@ -168,31 +181,40 @@ class ClientData(Cached, abc.ABC):
         element_type_structure: Any = None,
     ) -> ClientData:
         """Returns a view that passes each client's dataset through `preprocess_fn`."""
-        return _preprocess.PreprocessClientData(self, preprocess_fn, element_type_structure)
+        return PreprocessClientData(self, preprocess_fn, element_type_structure)
 
     def subset(self, ids: Iterable[Any]) -> ClientData:
         """Returns a view of these clients, in this order."""
-        return _subset.by_ids(self, ids)
+        return ClientDataView(selection.subset(self.__client_source__, ids))
 
     def filter_clients(
         self, min_examples: int | None = None, max_examples: int | None = None
     ) -> ClientData:
         """Returns a view of the clients whose size is within the bounds, both included."""
-        return _subset.by_size(self, min_examples, max_examples)
+        return ClientDataView(
+            selection.filter_clients(self.__client_source__, min_examples, max_examples)
+        )
 
     def select(self, features: str | int | Sequence[str | int]) -> ClientData:
         """Returns a view with only these top-level features, in this order."""
-        return _select.select(self, features)
+        source = self.__client_source__
+        spec = None if source.is_static else self.element_type_structure
+        return ClientDataView(selection.select(source, features, spec))
 
     def split_clients(self, test: Shares, seed: seeds.Seed = 0) -> tuple[ClientData, ...]:
         """Splits the clients at random into views, each of which keeps their order.
+
+        Clients are ranked by a hash of the seed and their id. So their order does not matter, and a
+        new client moves at most one other across each boundary between parts.
 
         Args:
             test: The fraction or number of clients to hold out, or a list of several. The clients
                 that remain come first in the result, unless the list accounts for all.
             seed: What the split depends on.
         """
-        return _splits.split_clients(self, test, seed)
+        return tuple(
+            map(ClientDataView, client_splits.split_clients(self.__client_source__, test, seed))
+        )
 
     def split_examples(
         self,
@@ -205,9 +227,10 @@ class ClientData(Cached, abc.ABC):
     ) -> tuple[ClientData, ...]:
         """Splits every client's examples into views with the same clients, keeping their order.
 
-        Shares are rounded to the nearest example, and the first part keeps at least one of every
-        client that has any. A client's split depends only on the seed, its id and its examples. A
-        source that could differ between reads is first saved to a temporary store.
+        Shares are rounded by largest remainders. What remains keeps at least one example of every
+        client that has any. A client's split depends only on the seed, its id and its examples, and
+        one more example at its end moves at most one other across each boundary. A source that
+        could differ between reads is first saved to a temporary store.
 
         Args:
             test: The fraction or number of each client's examples to hold out, or a list of
@@ -217,12 +240,16 @@ class ClientData(Cached, abc.ABC):
             ordered: Whether to hold out each client's last examples instead of random ones.
             gap: With `ordered`, how many examples to drop before each held-out part.
         """
-        return _examples.split_examples(self, test, seed, stratify, ordered, gap)
+        parts = example_splits.split_examples(
+            self.__client_source__, test, seed, stratify, ordered, gap
+        )
+        return tuple(map(ClientDataView, parts))
 
     def repartition(self, partitioner: Any, **options: Any) -> ArrowClientData:
         """Deals all examples to new clients, in a new store. Takes `from_table`'s `path=`."""
-        return lazy.module("tff_clientdata.importers.partitioned").repartition(
-            self, partitioner, **options
+        partitioned = lazy.module("tff_clientdata.sources.partitioned")
+        return ArrowClientData(
+            partitioned.repartition(self.__client_source__, partitioner, **options)
         )
 
     @classmethod
@@ -234,23 +261,29 @@ class ClientData(Cached, abc.ABC):
         element_type_structure: Any = None,
     ) -> ClientData:
         """Returns a `ConcreteClientData` of these ids, in this order."""
-        return _concrete.ConcreteClientData(
-            client_ids, serializable_dataset_fn, element_type_structure
-        )
+        return ConcreteClientData(client_ids, serializable_dataset_fn, element_type_structure)
 
     @classmethod
     def train_test_client_split(
         cls, client_data: ClientData, num_test_clients: int, seed: seeds.LegacySeed = None
     ) -> tuple[ClientData, ClientData]:
         """Returns TFF's (train, test) split of the clients. No test client is empty."""
-        return _splits.train_test_client_split(client_data, num_test_clients, seed)
+        source = source_of(client_data, "client_data")
+
+        def has_examples(position: int) -> bool:
+            if source.is_static:
+                return bool(source.sizes(source.only(position)))
+            return not tfdata.is_empty(client_data._dataset_reader.dataset(position))
+
+        parts = client_splits.train_test_client_split(source, num_test_clients, seed, has_examples)
+        return ClientDataView(parts[0]), ClientDataView(parts[1])
 
     def __repr__(self) -> str:
         facts = [f"{len(self):,} clients"]
-        if self._known_total is not None:
-            facts.append(f"{self._known_total:,} examples")
+        if (total := self.__client_source__.known_total) is not None:
+            facts.append(f"{total:,} examples")
         try:
-            items = list(nested.items(self._feature_tree))
+            items = list(nested.items(self.__client_source__.features))
         except InputError:
             items = list(nested.items(self.element_type_structure))
         shown = [f"{nested.path_name(path)!r}: {feature}" for path, feature in items[:12]]
@@ -260,104 +293,124 @@ class ClientData(Cached, abc.ABC):
     def _repr_html_(self) -> str:
         return lazy.module("tff_clientdata.analysis.notebook").to_html(self)
 
-    # What the rest of the library reads through. Clients are positions in `client_ids` here. Each
-    # member is derived from the three abstract ones, and a backend overrides it to be faster.
-    # The names are long so that the attributes of users' subclasses do not hide them.
-
-    _is_static = False
-    """Whether every read gives the same examples, and sizes and arrays need no dataset."""
-
-    _is_reader_checked = False
+    # The names below are long so that the attributes of users' subclasses do not hide them.
 
     @functools.cached_property
-    def _id_lookup(self) -> Ids:
-        return IndexedIds.of(self.client_ids)
+    def __client_source__(self) -> Source:
+        """What the rest of the library reads through, by `source_of`."""
+        create = type(self).create_tf_dataset_for_client
+        return tfdata.Subclassed(self, create is not ClientData.create_tf_dataset_for_client)
 
     @functools.cached_property
-    def _spec_layout(self) -> Any:
-        return tfdata.layout_of(self.element_type_structure)
-
-    @functools.cached_property
-    def _feature_tree(self) -> Any:
-        """The structure of `store.Feature`s that `_rows_at` and `_arrays_at` follow."""
-        return tfdata.element_of(self.element_type_structure)
-
-    @functools.cached_property
-    def _pool_reader(self) -> Any:
-        return tfdata.PoolReader(self)
-
-    @functools.cached_property
-    def _concrete_functions(self) -> list[Any]:
-        """Traces that TensorFlow 1 graphs call, kept alive with the files that they read."""
-        return []
+    def _dataset_reader(self) -> tfdata.DatasetReader:
+        return tfdata.reader_of(self.__client_source__)
 
     @functools.cached_property
     def _tff_computation(self) -> Any:
         return lazy.module("tff_clientdata.federated").dataset_computation(self)
 
-    @property
-    def _content_hash(self) -> int:
-        """A hash that tells this data from other data, as far as that is known without reading."""
-        return self._id_lookup.identity
+
+class ClientDataView(ClientData):
+    """The clients of a `Source`. Views are of this class, and the other classes derive from it."""
+
+    def __init__(self, source: Source) -> None:
+        self._own_source = source
 
     @property
-    def _known_total(self) -> int | None:
-        """The total, if it is known without reading examples."""
-        return int(self.client_sizes().sum()) if self._is_static else None
+    def client_ids(self) -> list[Any]:
+        return self._own_source.ids.as_list()
 
     @property
-    def _saved_origin(self) -> dict[str, Any]:
-        """What a saved copy records of how its clients were made."""
-        return {}
+    def serializable_dataset_fn(self) -> Callable[[Any], tf.data.Dataset]:
+        return self._own_reader.serve
 
-    def _spec_checked(self, dataset: Any, client_id: Any) -> tf.data.Dataset:
-        return tfdata.checked(dataset, self._spec_layout, client_id)
+    @property
+    def element_type_structure(self) -> Any:
+        return self._own_reader.layout.spec
 
-    def _dataset_at(self, position: int) -> tf.data.Dataset:
-        client_id = self._id_lookup.at(position)
-        return self._spec_checked(self.create_tf_dataset_for_client(client_id), client_id)
+    @functools.cached_property
+    def __client_source__(self) -> Source:
+        # A user's subclass that changes the clients or their datasets must not be bypassed.
+        if any(getattr(type(self), n) is not getattr(ClientDataView, n) for n in _PUBLIC_READS):
+            return super().__client_source__
+        return self._own_source
 
-    @unconverted
-    def _graph_for(self, client_id: tf.Tensor) -> tf.data.Dataset:
-        # An override that gets here is being traced itself, so nothing bypasses it.
-        return self._served_at(self._id_lookup.graph_position(client_id))
+    @functools.cached_property
+    def _own_reader(self) -> tfdata.DatasetReader:
+        return tfdata.reader_of(self._own_source)
 
-    def _graph_at(self, position: tf.Tensor) -> tf.data.Dataset:
-        if type(self).create_tf_dataset_for_client is not ClientData.create_tf_dataset_for_client:
-            overrides.check_once(self)
-        return self._served_at(position)
+    @functools.cached_property
+    def _dataset_reader(self) -> tfdata.DatasetReader:
+        is_own = self.__client_source__ is self._own_source
+        return self._own_reader if is_own else tfdata.reader_of(self.__client_source__)
 
-    def _served_at(self, position: tf.Tensor) -> tf.data.Dataset:
-        client_id = self._id_lookup.graph_id(position)
-        return self._spec_checked(
-            tfdata.call_traced(self.serializable_dataset_fn, client_id), client_id
-        )
 
-    def _graph_steps(self) -> Any:
-        """Returns its `Steps` if clients can be read in a graph without a dataset each."""
-        return None
+class ArrowClientData(ClientDataView):
+    """Clients in a store of memory-mapped Arrow files. `load`, `save` and the importers return one.
 
-    def _sizes_at(self, positions: np.ndarray) -> np.ndarray:
-        """Returns a new int64 array."""
-        return np.array([tfdata.size_of(self._dataset_at(p)) for p in positions.tolist()], np.int64)
+    Ids, sizes and `arrays` need no TensorFlow, and processes that read one store share its pages.
 
-    def _arrays_at(self, position: int) -> Any:
-        chunks = list(tfdata.to_chunks(self._dataset_at(position), self._feature_tree))
-        return nested.map_leaves(lambda *a: np.concatenate(a), *chunks) if chunks[1:] else chunks[0]
+    Args:
+        source: The store's folder.
+    """
 
-    def _rows_at(self, positions: np.ndarray) -> Iterator[store.Rows]:
-        """Yields these clients' examples in the store's layout, in batches of bounded size."""
-        for position in positions.tolist():
-            if self._is_static:
-                chunks = [self._arrays_at(position)]
-            else:
-                chunks = tfdata.to_chunks(self._dataset_at(position), self._feature_tree)
-            for number, chunk in enumerate(chunks):
-                batch = store.to_batch(self._feature_tree, chunk)
-                yield store.Rows(batch, [len(batch)], number > 0)
+    _own_source: stored.StoreSource
 
-    def _with_features(self, keys: tuple[Any, ...]) -> ClientData:
-        return _select.SelectedClientData(self, keys)
+    def __init__(self, source: str | os.PathLike[str] | store.Store) -> None:
+        opened = source if isinstance(source, store.Store) else store.Store.open(source)
+        super().__init__(stored.StoreSource(opened))
+
+    @property
+    def path(self) -> str:
+        """The store's folder. A temporary one lasts only while something made from it does."""
+        return self._own_source.store.folder
+
+
+class ConcreteClientData(ClientDataView):
+    """Clients whose datasets a function makes.
+
+    Eager reads call the function each time, with the id as given, so it may be any Python. The
+    pooled dataset and TFF trace it, with the id as a tensor.
+
+    Args:
+        client_ids: Distinct ids, all text or all integers. Their order is kept.
+        serializable_dataset_fn: From an id to its `tf.data.Dataset`.
+        element_type_structure: The spec of every client; by default the first non-empty one's.
+    """
+
+    def __init__(
+        self,
+        client_ids: Iterable[Any],
+        serializable_dataset_fn: Callable[[Any], tf.data.Dataset],
+        element_type_structure: Any = None,
+    ) -> None:
+        tff_hook.check_is_function(serializable_dataset_fn, "serializable_dataset_fn")
+        ids = IndexedIds.of(client_ids)
+        super().__init__(tfdata.FunctionOfId(ids, serializable_dataset_fn, element_type_structure))
+
+
+class PreprocessClientData(ClientDataView):
+    """Another `ClientData`'s clients, each passed through a function.
+
+    Every eager read calls the function, so Python state and seeds act as in plain `tf.data`; only
+    the traces of what it gives to `map` and `filter` are reused, where they would be the same. The
+    pooled dataset and TFF trace the function once.
+
+    Args:
+        underlying_client_data: The clients.
+        preprocess_fn: From a client's dataset to a dataset.
+        element_type_structure: The spec of every result; by default the first non-empty client's.
+    """
+
+    def __init__(
+        self,
+        underlying_client_data: ClientData,
+        preprocess_fn: Callable[[tf.data.Dataset], tf.data.Dataset],
+        element_type_structure: Any = None,
+    ) -> None:
+        parent = source_of(underlying_client_data, "underlying_client_data")
+        tff_hook.check_is_function(preprocess_fn, "preprocess_fn", IncompatiblePreprocessFnError)
+        super().__init__(tfdata.Preprocessed(parent, preprocess_fn, element_type_structure))
 
 
 tff_hook.register(ClientData)

@@ -10,8 +10,8 @@ import numpy as np
 from tff_clientdata.base import seeds
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.lazy import tf
-from tff_clientdata.clientdata.backend import check_is_client_data
 from tff_clientdata.clientdata.base import ClientData
+from tff_clientdata.sources.source import source_of
 
 
 def build_dataset_mixture(
@@ -90,7 +90,7 @@ def build_synthethic_iid_datasets(
         A dataset of windows: each item has the element's structure, with a dataset in place of
         each feature. `tf.data.Dataset.zip(item)` makes it a dataset of examples.
     """
-    check_is_client_data(client_data, "client_data")
+    source_of(client_data, "client_data")
     pooled = client_data.create_tf_dataset_from_all_clients(seed)
     shuffle_seed = None if seed is None else int(np.random.RandomState(seed).randint(1, 2**31))
     return pooled.shuffle(shuffle_buffer_size, shuffle_seed).repeat().window(client_dataset_size)

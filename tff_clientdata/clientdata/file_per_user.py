@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import pyarrow as pa
-
-from tff_clientdata.base import seeds
 from tff_clientdata.base.clutter import is_clutter
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.base.lazy import tf
-from tff_clientdata.clientdata.backend import Backend
-from tff_clientdata.clientdata.concrete import check_is_function, declared_or_first_spec, sorted_ids
-from tff_clientdata.clientdata.ids import list_ids, tfdata
-from tff_clientdata.store.ids import text_buffers
+from tff_clientdata.base.lazy import tf, tfdata
+from tff_clientdata.base.tff_hook import check_is_function
+from tff_clientdata.clientdata.base import ClientDataView
+from tff_clientdata.sources.ids import IndexedIds, list_ids
 
 
-class FilePerUserClientData(Backend):
+class FilePerUserClientData(ClientDataView):
     """Clients with a file each, sorted by id.
 
     Args:
@@ -38,10 +33,10 @@ class FilePerUserClientData(Backend):
             found = type(client_ids_to_files).__name__
             raise TypeError(f"Expected collections.abc.Mapping, found {found}: pass {{id: path}}.")
         check_is_function(dataset_fn, "dataset_fn")
-        self._own_ids, order = sorted_ids(list_ids(client_ids_to_files))
+        ids, order = IndexedIds.sorted(list_ids(client_ids_to_files))
         paths = [_absolute(*item) for item in client_ids_to_files.items()]
-        self._paths, self._fn = [paths[i] for i in order], dataset_fn
-        self._spec = declared_or_first_spec(self, element_type_structure)
+        paths = [paths[index] for index in order]
+        super().__init__(tfdata.FunctionOfFile(ids, paths, dataset_fn, element_type_structure))
 
     @classmethod
     def create_from_dir(
@@ -69,20 +64,6 @@ class FilePerUserClientData(Backend):
         if not files:
             raise InputError(f"{folder} holds no files; it needs one for each client.")
         return cls(files, create_tf_dataset_fn or tf.data.TFRecordDataset, element_type_structure)
-
-    @functools.cached_property
-    def _graph_paths(self) -> Any:
-        return tfdata.GraphStrings(*text_buffers(pa.array(self._paths, pa.large_string())))
-
-    @property
-    def _content_hash(self) -> int:
-        return seeds.derive(self._own_ids.identity, *map(os.path.basename, self._paths))
-
-    def _read(self, position: int) -> tf.data.Dataset:
-        return tfdata.reusable_source(self._fn, self._paths[position])
-
-    def _trace(self, position: tf.Tensor) -> tf.data.Dataset:
-        return tfdata.call_traced(self._fn, self._graph_paths[position], "the path")
 
 
 def _absolute(client_id: Any, path: Any) -> str:

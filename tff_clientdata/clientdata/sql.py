@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
+import collections
 import os
-import sqlite3
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from tff_clientdata import store
-from tff_clientdata.base import seeds
-from tff_clientdata.base.errors import InputError
-from tff_clientdata.base.lazy import tf
-from tff_clientdata.clientdata.backend import Backend
-from tff_clientdata.clientdata.ids import IndexedIds, hash_arrays, tfdata
-from tff_clientdata.clientdata.sql_queries import GraphQueries
+from tff_clientdata.base import lazy
+from tff_clientdata.base.errors import ElementSpecCompatibilityError, InputError
+from tff_clientdata.base.lazy import tf, tfdata
+from tff_clientdata.clientdata.base import ClientData, ClientDataView
 from tff_clientdata.files.temporary import TemporaryFolder
-from tff_clientdata.formats.tff_queries import CHANGED, Queries
 from tff_clientdata.formats.tff_sqlite import MissingDatabaseError, Split
-from tff_clientdata.store.decode import Run
+from tff_clientdata.sources.sql import SqlSource
 
-_RECORD = store.Feature("string")
+_protos = lazy.module("tff_clientdata.protos")
+
+USE_SAVE = "Or use ClientData.save(path), whose store holds any element exactly."
 
 
-class SqlClientData(Backend):
+class SqlClientData(ClientDataView):
     """The clients of a database in TFF's SQLite layout, sorted by id.
 
     Each example is a scalar string, a serialized `tf.train.Example`; a client's come in the order
@@ -44,116 +38,75 @@ class SqlClientData(Backend):
         InputError: If it has no such split.
     """
 
-    _is_static = True
+    _own_source: SqlSource
 
     def __init__(
         self, database_filepath: str | os.PathLike[str], split_name: str | None = None
     ) -> None:
-        path, self._copy = check_path(database_filepath), None
+        path, copy = check_path(database_filepath), None
         if is_remote(path):
             if not tf.io.gfile.exists(path):
                 raise MissingDatabaseError(f"No such file: {path}. Give the path of a database.")
-            self._copy = TemporaryFolder()
-            tf.io.gfile.copy(path, path := os.path.join(self._copy.path, "database"))
-        self._split = Split(path, split_name)
-        self._check_unchanged()
-        self._own_ids = IndexedIds.of(self._split.client_ids())
-
-    @property
-    def element_type_structure(self) -> Any:
-        return tf.TensorSpec([], tf.string)
-
-    @functools.cached_property
-    def _feature_tree(self) -> Any:
-        return _RECORD
-
-    @functools.cached_property
-    def _version(self) -> tuple[int, int]:
-        """That of the file when this process first saw it."""
-        return _version_of(self._split.path)
-
-    def _check_unchanged(self) -> None:
-        if self._version != _version_of(self._split.path):
-            raise InputError(f"{self._split.path}: {CHANGED}")
-
-    @contextlib.contextmanager
-    def _connect(self) -> Iterator[sqlite3.Connection]:
-        with self._split.connect() as connection:
-            self._check_unchanged()
-            yield connection
-
-    @functools.cached_property
-    def _queries(self) -> Queries:
-        self._check_unchanged()
-        return Queries(self._split, self._own_ids.text())
-
-    @functools.cached_property
-    def _graph_queries(self) -> GraphQueries:
-        return GraphQueries(self._queries)
-
-    @property
-    def _content_hash(self) -> int:
-        sizes = self._sizes_at(np.arange(0, len(self._own_ids), len(self._own_ids) // 64 + 1))
-        return seeds.derive(self._own_ids.identity, str(self._split.name), hash_arrays(sizes))
-
-    @property
-    def _known_total(self) -> int | None:
-        return None  # Counting could scan the file, which `repr` must not do.
-
-    def _sizes_at(self, positions: np.ndarray) -> np.ndarray:
-        with self._connect() as connection:
-            return self._queries.sizes(connection, positions)
-
-    def _chunks(self, connection: sqlite3.Connection, position: int) -> Iterator[np.ndarray]:
-        """Yields a client's records in one or more vectors of bounded size."""
-        batches = self._split.batches(connection.execute(self._queries.records(position)))
-        yield np.array([record for (record,) in next(batches, [])], object)
-        for batch in batches:
-            yield np.array([record for (record,) in batch], object)
-
-    def _small_client(self, position: int) -> np.ndarray | None:
-        """Returns a client's records, unless they are too many to hold at once."""
-        with self._connect() as connection:
-            chunks = self._chunks(connection, position)
-            first = next(chunks)
-            return first if next(chunks, None) is None else None
-
-    def _arrays_at(self, position: int) -> Any:
-        with self._connect() as connection:
-            return np.concatenate(list(self._chunks(connection, position)))
-
-    def _rows_at(self, positions: np.ndarray) -> Iterator[store.Rows]:
-        with self._connect() as connection:
-            for position in positions.tolist():
-                for number, chunk in enumerate(self._chunks(connection, position)):
-                    yield store.Rows(store.to_batch(_RECORD, chunk), [len(chunk)], number > 0)
-
-    def _read(self, position: int) -> tf.data.Dataset:
-        layout, records = self._record_layout, self._small_client(position)
-        if records is not None:
-            return tfdata.from_runs((_RECORD,), layout, [Run(records)], len(records))
-        size = self._sizes_at(np.array([position]))[0]
-        streamed = self._query(self._queries.records(position))
-        streamed._file = self._copy  # Which lasts as long as this refers to it.
-        return streamed.apply(tf.data.experimental.assert_cardinality(size))
-
-    def _trace(self, position: tf.Tensor) -> tf.data.Dataset:
-        self._check_unchanged()
-        tfdata.keep_alive(position.graph, self._copy)
-        client_id = self._own_ids.graph_text(position)
-        return self._query(self._graph_queries.records(position, client_id))
-
-    def _query(self, query: Any) -> tf.data.Dataset:
-        return tf.data.experimental.SqlDataset("sqlite", self._split.uri, query, tf.string)
-
-    @functools.cached_property
-    def _record_layout(self) -> Any:
-        return tfdata.layout_of(tfdata.spec_of(_RECORD))
+            copy = TemporaryFolder()
+            tf.io.gfile.copy(path, path := os.path.join(copy.path, "database"))
+        super().__init__(SqlSource(Split(path, split_name), copy))
 
 
-def _version_of(path: str) -> tuple[int, int]:
-    status = os.stat(path)
-    return status.st_size, status.st_mtime_ns
+class UnsupportedFeatureError(ElementSpecCompatibilityError, InputError):
+    """A feature that the layout cannot hold: to TFF's reader a `ValueError`, unlike its writer."""
+
+
+def load_and_parse_sql_client_data(
+    database_filepath: str | os.PathLike[str],
+    element_spec: Mapping[str, tf.TensorSpec],
+    split_name: str | None = None,
+) -> ClientData:
+    """Opens a database as `SqlClientData` does, and parses its examples.
+
+    A client is parsed in one batch. A missing feature, a wrong shape, or a value that its dtype
+    cannot hold exactly raises `tf.errors.InvalidArgumentError` when that example is read.
+
+    Args:
+        database_filepath: As for `SqlClientData`.
+        element_spec: The features to read, since the file stores neither dtypes nor shapes.
+            Each is of integers, floats or strings, and may have one unknown dimension.
+        split_name: The split to read. By default all are merged.
+
+    Returns:
+        Clients sorted by id, whose examples are `OrderedDict`s in the order of `element_spec`.
+
+    Raises:
+        ElementSpecCompatibilityError: If the layout cannot hold `element_spec`.
+    """
+    decoder = decoder_of(element_spec)
+    records = SqlClientData(database_filepath, split_name)
+    if all(spec.shape.is_fully_defined() for spec in element_spec.values()):
+        spec = collections.OrderedDict(
+            (name, tf.TensorSpec(own.shape, own.dtype)) for name, own in element_spec.items()
+        )
+        return ClientDataView(tfdata.ParsedRecords(records._own_source, spec, decoder_of(spec)))
+    return records.preprocess(decoder)
+
+
+def decoder_of(element_spec: Any) -> Any:
+    """Returns the decoder of a spec, or raises `ElementSpecCompatibilityError`."""
+    if not isinstance(element_spec, Mapping) or not all(
+        isinstance(name, str) and isinstance(spec, tf.TensorSpec)
+        for name, spec in element_spec.items()
+    ):
+        raise ElementSpecCompatibilityError(
+            f"The element_spec must be a Mapping[str, tf.TensorSpec], and must not be nested, but "
+            f"it is {element_spec}. Flatten it. {USE_SAVE}"
+        )
+    for name, spec in element_spec.items():
+        if spec.dtype.is_bool:
+            raise UnsupportedFeatureError(
+                f"The feature {name!r} has the unsupported dtype bool: use an integer. {USE_SAVE}"
+            )
+    try:
+        return _protos.example_decoder(element_spec)
+    except InputError as error:
+        raise UnsupportedFeatureError(f"{error} {USE_SAVE}") from None
 
 
 def check_path(path: Any) -> str:

@@ -13,14 +13,14 @@ import numpy as np
 from tff_clientdata.base import nested
 from tff_clientdata.base.errors import ElementSpecCompatibilityError, InputError, SpecMismatchError
 from tff_clientdata.base.lazy import tf
-from tff_clientdata.clientdata import bulk
-from tff_clientdata.clientdata.concrete import ConcreteClientData
-from tff_clientdata.clientdata.ids import list_ids
+from tff_clientdata.clientdata.base import ConcreteClientData
 from tff_clientdata.clientdata.in_memory import NoClientsError
-from tff_clientdata.clientdata.sql import check_path, is_remote
-from tff_clientdata.clientdata.sql_parsed import USE_SAVE, decoder_of
+from tff_clientdata.clientdata.sql import USE_SAVE, check_path, decoder_of, is_remote
 from tff_clientdata.files import staging
 from tff_clientdata.formats import example_records, tff_sqlite
+from tff_clientdata.sources import bulk
+from tff_clientdata.sources.ids import list_ids
+from tff_clientdata.sources.source import Source, source_of
 
 _DEFAULT_SPLIT = "default_split"
 
@@ -64,8 +64,8 @@ def save_to_sql_client_data(
     splits = [_split_of(client_id, split_names_by_client_id) for client_id in ids]
     with _staged(path, allow_overwrite) as staged:
         try:
-            names = data._id_lookup.text().to_pylist()
-            tff_sqlite.write(staged, names, splits, _serialized(data, names))
+            names = source_of(data).ids.text().to_pylist()
+            tff_sqlite.write(staged, names, splits, _serialized(source_of(data), names))
         except SpecMismatchError as error:
             raise _MixedSpecsError(f"All clients must have the same spec. {error}") from None
 
@@ -95,13 +95,11 @@ def _staged(path: str, allow_overwrite: bool) -> contextlib.AbstractContextManag
     return staging.staged(path, check, stale)
 
 
-def _serialized(
-    data: ConcreteClientData, ids: list[str]
-) -> Iterator[tuple[np.ndarray, list[bytes]]]:
-    names = [name for (name,), _ in nested.items(data._feature_tree)]
-    for owners, batch in bulk.batches(data, "Writing"):
+def _serialized(source: Source, ids: list[str]) -> Iterator[tuple[np.ndarray, list[bytes]]]:
+    names = [name for (name,), _ in nested.items(source.features)]
+    for owners, batch in bulk.batches(source, "Writing"):
         try:
-            records = example_records.serialize(data._feature_tree, batch, names).to_pylist()
+            records = example_records.serialize(source.features, batch, names).to_pylist()
         except example_records.ChangedValueError as error:
             raise ElementSpecCompatibilityError(
                 f"Client {ids[owners[error.row]]!r} cannot be written exactly. {error} "

@@ -1,10 +1,12 @@
 """A `ClientData` as one table, with a row per example and a column that names its client."""
 
+from __future__ import annotations
+
 import json
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,16 +14,18 @@ import pyarrow.csv
 import pyarrow.parquet
 from absl import logging
 
-from tff_clientdata.base import arguments, nested
+from tff_clientdata.base import arguments
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.lazy import require
-from tff_clientdata.clientdata import bulk
-from tff_clientdata.clientdata.backend import check_is_client_data
-from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.export import cells
 from tff_clientdata.export.natural import natural
 from tff_clientdata.files import staging
-from tff_clientdata.store.feature import schema
+from tff_clientdata.sources import bulk
+from tff_clientdata.sources.source import source_of
+from tff_clientdata.sources.stored import with_known_text
+
+if TYPE_CHECKING:
+    from tff_clientdata import ClientData
 
 _Path = str | os.PathLike[str]
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
@@ -39,7 +43,7 @@ def to_arrow(data: ClientData, client_column: str = "client_id") -> pa.Table:
         data: Any `ClientData`.
         client_column: The name of the first column, which holds each row's client id as text.
     """
-    check_is_client_data(data, "data")
+    source_of(data)
     batches = list(_batches(data, client_column))
     return pa.Table.from_batches(batches[1:] or batches)
 
@@ -60,7 +64,7 @@ def to_parquet(
     Raises:
         FileExistsError: If `path` exists, without `overwrite`.
     """
-    check_is_client_data(data, "data")
+    source_of(data)
     with _staged(path, overwrite) as file:
         batches = _batches(data, client_column)
         with pyarrow.parquet.ParquetWriter(file, next(batches).schema) as writer:
@@ -93,7 +97,7 @@ def to_csv(
         FileExistsError: If `path` exists, without `overwrite`.
         InputError: If a feature is an image, varies in shape, or holds bytes that are not UTF-8.
     """
-    check_is_client_data(data, "data")
+    source_of(data)
     guard = cells.FormulaGuard() if arguments.flag("escape_formulas", escape_formulas) else None
     stem, suffix = os.path.splitext(staging.local(path).lower())
     if suffix in _OTHER_ARCHIVES:
@@ -128,8 +132,9 @@ def _staged(path: _Path, overwrite: bool) -> AbstractContextManager[str]:
 
 def _batches(data: ClientData, client_column: str) -> Iterator[pa.RecordBatch]:
     """Yields the table in batches. The first has no rows, and tells the schema."""
-    stored, features = schema(data._feature_tree), nested.leaves(data._feature_tree)
-    ids = data._id_lookup.text()
+    source = with_known_text(source_of(data))
+    stored, ids = source.gatherer.schema, source.ids.text()
+    features: list[Any] = source.gatherer.features
     if not isinstance(client_column, str) or client_column in stored.names:
         raise InputError(
             f"client_column must be a name that no feature has, not {client_column!r}. "
@@ -148,7 +153,7 @@ def _batches(data: ClientData, client_column: str) -> Iterator[pa.RecordBatch]:
 
     yield table(np.empty(0, np.int64), pa.RecordBatch.from_pylist([], stored))
     empty = np.ones(len(ids), bool)
-    for owners, batch in bulk.batches(data, "Exporting"):
+    for owners, batch in bulk.batches(source, "Exporting"):
         empty[owners] = False
         yield table(owners, batch)
     if empty.any():

@@ -1,11 +1,14 @@
 """A `ClientData` as a folder with one TFRecord file per client."""
 
+from __future__ import annotations
+
 import functools
 import hashlib
 import json
 import os
 import pathlib
 import urllib.parse
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,11 +16,13 @@ from tff_clientdata.base import arguments
 from tff_clientdata.base.errors import InputError, MissingFileError
 from tff_clientdata.base.lazy import tf
 from tff_clientdata.base.spans import cuts
-from tff_clientdata.clientdata import bulk
-from tff_clientdata.clientdata.backend import check_is_client_data
-from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.export import examples
 from tff_clientdata.files import staging
+from tff_clientdata.sources import bulk, stored
+from tff_clientdata.sources.source import Source, source_of
+
+if TYPE_CHECKING:
+    from tff_clientdata import ClientData
 
 _INDEX = ".clients.json"
 _MAX_STEM = 120  # Some disks allow names of only 143 bytes.
@@ -46,14 +51,14 @@ def to_tfrecords(
         InputError: If float32 or int64 would change a value, or a feature is sparse, complex, or
             dense with several unknown dimensions.
     """
-    check_is_client_data(data, "data")
-    examples.check(data._feature_tree)
-    ids = data._id_lookup.text().to_pylist()
+    examples.check(source_of(data).features)
+    source = stored.with_known_text(source_of(data))
+    ids = source.ids.text().to_pylist()
     names = list(map(_file_name, ids))
     check = functools.partial(_check_free, arguments.flag("overwrite", overwrite))
     with staging.staged(staging.local(folder), check) as new:
         os.mkdir(new)
-        _write(data, [os.path.join(new, name) for name in names])
+        _write(source, [os.path.join(new, name) for name in names])
         pathlib.Path(new, _INDEX).write_text(json.dumps(dict(zip(ids, names, strict=True))))
     return tfrecord_files(folder)
 
@@ -97,7 +102,7 @@ def _check_free(overwrite: bool, folder: str) -> None:
         raise FileExistsError(f"{folder} holds an export. Pass overwrite=True to replace it.")
 
 
-def _write(data: ClientData, paths: list[str]) -> None:
+def _write(source: Source, paths: list[str]) -> None:
     writer, current = tf.io.TFRecordWriter(paths[0]), 0
 
     def advance(position: int) -> None:
@@ -108,10 +113,10 @@ def _write(data: ClientData, paths: list[str]) -> None:
             writer = tf.io.TFRecordWriter(paths[current])
 
     try:
-        for owners, batch in bulk.batches(data, "Exporting"):
+        for owners, batch in bulk.batches(source, "Exporting"):
             weights = np.full(len(batch), batch.nbytes // len(batch) + 1)
             for start, stop in cuts(weights, _ENCODED_BYTES):
-                records = examples.serialize(data._feature_tree, batch[start:stop]).to_pylist()
+                records = examples.serialize(source.features, batch[start:stop]).to_pylist()
                 for owner, record in zip(owners[start:stop].tolist(), records, strict=True):
                     if owner != current:
                         advance(owner)

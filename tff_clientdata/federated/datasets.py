@@ -1,8 +1,10 @@
 """Building clients' datasets inside TFF, from their ids."""
 
+from __future__ import annotations
+
 import collections
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tensorflow as tf
@@ -11,10 +13,13 @@ import tensorflow_federated as tff
 from tff_clientdata import tfdata
 from tff_clientdata.base import nested
 from tff_clientdata.base.errors import InputError, SpecMismatchError
-from tff_clientdata.clientdata.backend import Backend, check_is_client_data
-from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.federated.calling import TextComputation
 from tff_clientdata.federated.intrinsics import round_of
+from tff_clientdata.sources.selection import Selection
+from tff_clientdata.sources.source import source_of
+
+if TYPE_CHECKING:
+    from tff_clientdata import ClientData
 
 # TFF composes computations by copying their graphs, which name files by path, so nothing tells when
 # the last copy is gone. These temporary folders are therefore kept until Python exits.
@@ -83,7 +88,7 @@ def by_client_id(process: Any, data: ClientData) -> Any:
 
 
 def _checked_spec(data: ClientData) -> Any:
-    check_is_client_data(data, "data")
+    source_of(data)
     spec = data.element_type_structure
     for path, leaf in nested.items(spec):
         if not isinstance(leaf, tf.TensorSpec):
@@ -116,7 +121,7 @@ def _arranged(places: Any, spec: Any, kind: Any) -> Any:
     container than the process expects, two features of one dtype would silently change places.
     """
     if isinstance(places, list):
-        own = tff.types.tensorflow_to_type(_at(spec, places))
+        own = tff.types.tensorflow_to_type(nested.at(spec, places))
         return places if kind.is_assignable_from(own) else None
     if not isinstance(kind, tff.StructType) or len(kind) != len(places):
         return None
@@ -135,12 +140,6 @@ def _arranged(places: Any, spec: Any, kind: Any) -> Any:
     return tuple(children) if None in names else collections.OrderedDict(named)
 
 
-def _at(structure: Any, path: list[Any]) -> Any:
-    for key in path:
-        structure = structure[key]
-    return structure
-
-
 def _client_elements(kind: Any) -> Iterator[Any]:
     """Yields the element type of each sequence that a parameter places at the clients."""
     if isinstance(kind, tff.StructType):
@@ -155,33 +154,8 @@ def _client_elements(kind: Any) -> Iterator[Any]:
 
 
 def _computation(data: ClientData, places: Any) -> tff.Computation:
-    view = _Arranged(data, places)
-    id_type = np.int64 if data._id_lookup.kind is int else np.str_
-    computation = tff.tensorflow.computation(lambda client_id: view._serve(client_id), id_type)
-    for function in view._concrete_functions:
-        _folders_in_use.update(getattr(function.graph, "_tff_clientdata_files", ()))
+    reader = tfdata.reader_of(Selection(source_of(data), None, paths=places))
+    id_type = np.int64 if reader.ids.kind is int else np.str_
+    computation = tff.tensorflow.computation(lambda client_id: reader.serve(client_id), id_type)
+    _folders_in_use.update(*map(tfdata.folders_of, reader.traces))
     return TextComputation(computation)
-
-
-class _Arranged(Backend):
-    """Any `ClientData`, users' subclasses too, as a backend whose elements follow `places`."""
-
-    def __init__(self, parent: ClientData, places: Any) -> None:
-        self._parent, self._own_ids, self._places = parent, parent._id_lookup, places
-        self._spec = self._arrange(parent.element_type_structure)
-
-    def _arrange(self, element: Any) -> Any:
-        return nested.map_leaves(lambda path: _at(element, path), self._places)
-
-    def _arranged(self, dataset: Any) -> Any:
-        spec = dataset.element_spec
-        numbered = nested.pack(spec, range(len(nested.leaves(spec))))
-        if tf.nest.flatten(numbered) == tf.nest.flatten(self._arrange(numbered)):
-            return tfdata.wrap(dataset, self._spec_layout)  # The same components need no `map`.
-        return dataset.map(lambda *args: self._arrange(args if type(spec) is tuple else args[0]))
-
-    def _read(self, position: int) -> tf.data.Dataset:
-        return self._arranged(self._parent._dataset_at(position))
-
-    def _trace(self, position: tf.Tensor) -> tf.data.Dataset:
-        return self._arranged(self._parent._graph_at(position))

@@ -4,10 +4,11 @@ import collections
 
 import numpy as np
 
-from tff_clientdata.clientdata.base import ClientData
+from tff_clientdata.clientdata.base import ClientData, ClientDataView
 from tff_clientdata.clientdata.in_memory import TestClientData
-from tff_clientdata.clientdata.widened import WidenedClientData
 from tff_clientdata.hosted import database, download
+from tff_clientdata.sources.converted import Converted
+from tff_clientdata.sources.source import source_of
 from tff_clientdata.store import Feature
 
 IMAGE_NAME = "image"
@@ -46,7 +47,9 @@ def load_data(
     names = f"{prefix}_train", f"{prefix}_test"
     # As int64, the images would take 34 GB of disk, eight times what they need.
     stored = database.load_splits(_ARCHIVE, _element("uint8"), names, cache_dir)
-    train, test = (WidenedClientData(split, _element("int64")) for split in stored)
+    train, test = (
+        ClientDataView(Converted(source_of(split), _element("int64"))) for split in stored
+    )
     return train, test
 
 

@@ -14,8 +14,8 @@ from absl import logging
 from tff_clientdata import store
 from tff_clientdata.base import lazy, progress
 from tff_clientdata.base.errors import DatabaseFormatError, InputError, StoreError
-from tff_clientdata.clientdata.arrow import ArrowClientData
-from tff_clientdata.clientdata.ids import tfdata
+from tff_clientdata.base.lazy import tfdata
+from tff_clientdata.clientdata.base import ArrowClientData
 from tff_clientdata.files import staging
 from tff_clientdata.formats import tff_sqlite
 from tff_clientdata.hosted import download

@@ -7,12 +7,12 @@ from typing import Any
 
 from tff_clientdata import protos, store
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.clientdata.arrow import ArrowClientData
-from tff_clientdata.clientdata.ids import tfdata
-from tff_clientdata.importers import partitioned
+from tff_clientdata.base.lazy import tfdata
+from tff_clientdata.clientdata.base import ArrowClientData
 from tff_clientdata.ingest import by_client, dataset_grouper, fedjax, hdf5, leaf
 from tff_clientdata.ingest.image_folder import ImageFolder
 from tff_clientdata.ingest.tables import paths
+from tff_clientdata.sources import partitioned
 
 _Path = str | os.PathLike[str]
 
@@ -60,7 +60,8 @@ def from_image_folder(
     element = folder.element(channels)
     rows = folder.rows(by_client.chunk_bytes(target))
     if partitioner is not None:
-        return partitioned.write(element, (batch for _, batch in rows), partitioner, target)
+        batches = (batch for _, batch in rows)
+        return ArrowClientData(partitioned.write(element, batches, partitioner, target))
     return ArrowClientData(store.write_rows(element, rows, target, folder.client_ids))
 
 

@@ -12,14 +12,14 @@ import pyarrow as pa
 from tff_clientdata import partition, store
 from tff_clientdata.base import arguments
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.clientdata.arrow import ArrowClientData
-from tff_clientdata.clientdata.ids import tfdata
-from tff_clientdata.importers import partitioned
+from tff_clientdata.base.lazy import tfdata
+from tff_clientdata.clientdata.base import ArrowClientData
 from tff_clientdata.ingest.tables import arrays, files, frames, hugging_face, json_text, paths
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep
 from tff_clientdata.ingest.tables.keys import Keys, without_missing
 from tff_clientdata.ingest.tables.options import Options, feature_names
 from tff_clientdata.ingest.tables.scan import Reader, Scan, ScannedRows
+from tff_clientdata.sources import partitioned
 
 _NOT_ARGUMENTS = {"expected", "memory", "json_columns"}
 
@@ -154,7 +154,7 @@ def from_table(
                     outside[name][1].append(array)
                 yield batch
 
-        return partitioned.write(element, batches(), splitter, target, outside)
+        return ArrowClientData(partitioned.write(element, batches(), splitter, target, outside))
 
     if splitter is None:
         return Scan(reader, options, features, client_column=named[0]).run(by_column)

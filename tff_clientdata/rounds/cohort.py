@@ -21,9 +21,9 @@ class Cohort:
     """The clients of one round, with their batches. `cohorts` makes them.
 
     Iterating yields `(client_id, batches)`, in the sampler's order. A batch is NumPy arrays in the
-    element's structure, as in `ClientData.arrays`. They are copies: changing one in place does not
-    change the data, though this cohort's other forms may show it. The examples inside a feature of
-    varying shape are read-only. A cohort stays valid for as long as it is kept.
+    element's structure, as in `ClientData.arrays`. They are writable copies: changing one in place
+    does not change the data, though this cohort's other forms may show it. A cohort stays valid for
+    as long as it is kept.
 
     Attributes:
         round_num: The round.
@@ -141,9 +141,14 @@ class Cohort:
         """Returns a dataset of each client's batches, in order. This imports TensorFlow.
 
         A dense feature whose shape varies becomes a `tf.RaggedTensor`, as in `ragged_batch`.
+        With `drop_remainder` or `wrap`, the spec has the batch size.
         """
-        num_steps, sizes = self._loader.schedule.batches(self._counts)
-        return to_datasets(self._examples(sizes), num_steps, sizes) if self._ids else []
+        if not self._ids:
+            return []
+        schedule = self._loader.schedule
+        num_steps, sizes = schedule.batches(self._counts)
+        fixed_size = schedule.batch_size if schedule.drop_remainder or schedule.wrap else None
+        return to_datasets(self._examples(sizes), num_steps, sizes, fixed_size)
 
     def split(self, num_workers: int) -> list[Cohort]:
         """Returns cohorts that together have these clients, with their work as even as it goes.

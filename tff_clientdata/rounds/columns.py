@@ -2,13 +2,12 @@
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tff_clientdata.base import nested
-from tff_clientdata.store import Feature, RaggedValue, SparseValue
+from tff_clientdata.sources.source import Source
+from tff_clientdata.store import Feature
 
 
 def to_columns(structure: Any, batches: Sequence[Any]) -> list[Sequence[Any]]:
@@ -23,19 +22,15 @@ def to_columns(structure: Any, batches: Sequence[Any]) -> list[Sequence[Any]]:
     ]
 
 
-def lock(examples: Iterable[Any]) -> None:
-    """Makes examples of varying shape read-only: every epoch's batches hold the same objects."""
-    for example in examples:
-        if isinstance(example, np.ndarray):
-            example.setflags(write=False)
-        elif isinstance(example, RaggedValue | SparseValue):
-            lock(nested.leaves(vars(example)))
+def decoded_bytes(source: Source) -> int:
+    """Returns about how much memory one example takes in its NumPy form."""
+    gatherer = source.gatherer
+    objects = sum(_object_bytes(feature) for feature in gatherer.features if not feature.is_plain)
+    return gatherer.plain_bytes + objects if gatherer.is_plain else source.row_bytes + objects
 
 
-def example_bytes(feature: Feature) -> int:
-    """Returns the memory that one example takes, or a guess where that varies."""
-    if not feature.is_fixed:
-        return 1 << 19 if feature.kind == "image" else 1 << 10
-    item = 128 if feature.dtype == "string" else feature.numpy_dtype.itemsize
+def _object_bytes(feature: Feature) -> int:
+    """Returns what decoding adds to the size of one example of a feature."""
     shape: Any = feature.shape
-    return math.prod(shape) * item
+    count = math.prod(shape) if feature.is_fixed else 0
+    return (count or 1 << 19) if feature.kind == "image" else 128 * max(count, 1)

@@ -8,35 +8,27 @@ from typing import Any
 import numpy as np
 
 from tff_clientdata.base import nested
-
-Place = int | tuple[int, ...]
-"""What an array holds: the feature with this index or, a row for each, these scalar features."""
+from tff_clientdata.store import Gatherer
 
 Arrays = Sequence[np.ndarray]
 Bounds = Iterable[Sequence[int]]
 
 
 class Cutter:
-    """Makes batches in a structure, from an array for each of `places` or else for each leaf."""
+    """Makes batches from the arrays that a gatherer's `tables` returns."""
 
-    def __init__(self, structure: Any, places: list[Place] | None = None) -> None:
-        self._structure, self._kind = structure, type(structure)
-        self._places = None if places == [*range(len(places or ()))] else places
+    def __init__(self, gatherer: Gatherer) -> None:
+        self._structure = structure = gatherer.element
+        self._kind, self._places, self.by_feature = (
+            type(structure),
+            gatherer.places,
+            gatherer.by_feature,
+        )
         is_flat = self._kind in (dict, collections.OrderedDict) and not any(
             isinstance(child, dict | tuple) for child in structure.values()
         )
         self._keys = list(structure) if is_flat else []
-        self._has_tables = tuple in map(type, self._places or ())
-
-    def by_feature(self, arrays: Arrays) -> Arrays:
-        """Returns an array for each leaf."""
-        if self._places is None:
-            return arrays
-        found: dict[int, np.ndarray] = {}
-        for place, array in zip(self._places, arrays, strict=True):
-            pairs = zip(place, array, strict=True) if isinstance(place, tuple) else [(place, array)]
-            found.update(pairs)
-        return [found[index] for index in range(len(found))]
+        self._has_tables = tuple in map(type, self._places)
 
     def cut(self, arrays: Arrays, lists: Bounds) -> Iterator[list[Any]]:
         """Yields a list of batches for each list of bounds."""
@@ -71,7 +63,7 @@ class Cutter:
             ([*map(self._keys.__getitem__, place)], array)
             if isinstance(place, tuple)
             else ([self._keys[place]], array[None])
-            for place, array in zip(self._places or (), arrays, strict=True)
+            for place, array in zip(self._places, arrays, strict=True)
         ]
         for bounds in lists:
             batches = []

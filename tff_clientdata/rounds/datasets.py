@@ -12,14 +12,15 @@ import numpy as np
 
 from tff_clientdata import store
 from tff_clientdata.base import nested
-from tff_clientdata.base.lazy import tf
+from tff_clientdata.base.lazy import tf, tfdata
 from tff_clientdata.base.spans import offsets_of
-from tff_clientdata.clientdata.ids import tfdata
 from tff_clientdata.rounds.describe import Examples
 from tff_clientdata.store.values import objects
 
 
-def to_datasets(examples: Examples, steps: np.ndarray, sizes: np.ndarray) -> list[tf.data.Dataset]:
+def to_datasets(
+    examples: Examples, steps: np.ndarray, sizes: np.ndarray, fixed_size: int | None
+) -> list[tf.data.Dataset]:
     """Returns a dataset for each client, given its number of batches and every batch's size."""
     element = nested.map_leaves(_decoded, examples.element)
     features, layout = tuple(nested.leaves(element)), tfdata.layout_of(tfdata.spec_of(element))
@@ -28,8 +29,8 @@ def to_datasets(examples: Examples, steps: np.ndarray, sizes: np.ndarray) -> lis
 
     def batched(first: int, last: int) -> tf.data.Dataset:
         own = tfdata.from_batches(features, layout, [rows[bounds[first] : bounds[last]]])
-        size = bounds[first + 1] - bounds[first] if last > first else 1
-        return own.ragged_batch(size) if examples.is_ragged else own.batch(size)
+        size = fixed_size or (bounds[first + 1] - bounds[first] if last > first else 1)
+        return (own.ragged_batch if examples.is_ragged else own.batch)(size, bool(fixed_size))
 
     def dataset(first: int, last: int) -> tf.data.Dataset:
         # `batch` allows one short batch, at the end, so each epoch that has one is made apart.

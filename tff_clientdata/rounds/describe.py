@@ -28,7 +28,7 @@ class Examples(NamedTuple):
 
 def as_read(loader: Loader, groups: Iterable[Group]) -> Examples:
     """Returns the examples of clients that went through no transform, without copying them."""
-    element, by_feature = loader.element, loader.cutter.by_feature
+    element, by_feature = loader.source.features, loader.cutter.by_feature
     spans = [
         (by_feature(arrays), bounds[0][0], bounds[-1][-1])
         for arrays, bounds in groups

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -10,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from tff_clientdata import store
-from tff_clientdata.base import nested, seeds
+from tff_clientdata.base import seeds
 from tff_clientdata.base.spans import cuts
-from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.rounds import columns, gather, orders
+from tff_clientdata.rounds import columns, orders
 from tff_clientdata.rounds.cutting import Cutter
 from tff_clientdata.rounds.schedule import Counts, Schedule
+from tff_clientdata.sources.source import Rows, Source
+from tff_clientdata.store import Block, Columns, Gatherer
 
 Transform = Callable[[Any, np.random.Generator], Any]
 
@@ -47,39 +46,37 @@ class Loader:
     """The part of `cohorts` that is the same in every round."""
 
     def __init__(
-        self, data: ClientData, schedule: Schedule, seed: int, transform: Transform | None
+        self, source: Source, schedule: Schedule, seed: int, transform: Transform | None
     ) -> None:
-        self.data, self.schedule, self.seed, self.transform = data, schedule, seed, transform
-        self._key = orders.key_of(seed, "batches")
-        self.element = data._feature_tree
-        self._gather = gather.Gatherer(data)
-        features = self._gather.features
-        step_bytes = _VIEW_BYTES * (1 if transform is None else len(features))
-        self._row_bytes = self._gather.row_bytes + 8
-        self._row_bytes += step_bytes // (schedule.batch_size or step_bytes)
-        self.cutter = Cutter(self.element, self._gather.places)
+        self.source, self.schedule, self.seed, self.transform = source, schedule, seed, transform
+        self._key, self._gatherer = orders.key_of(seed, "batches"), source.gatherer
+        step_bytes = _VIEW_BYTES * (1 if transform is None else len(self._gatherer.features))
+        self.row_bytes = columns.decoded_bytes(source) + 8
+        self.row_bytes += step_bytes // (schedule.batch_size or step_bytes)
+        self.cutter = Cutter(self._gatherer)
 
     def prepare(
+        self, round_num: int, ids: list[Any], positions: np.ndarray, counts: Counts, size: int
+    ) -> list[Group]:
+        """Returns as many of the first clients as may be held, of a cohort of `size` bytes."""
+        if ids and size <= _GROUP_BYTES:
+            return [self._group(round_num, ids, positions, counts)]
+        return list(self.load(round_num, ids, positions, counts, READY_BYTES))
+
+    def read_once(
         self, round_num: int, ids: list[Any], positions: np.ndarray
     ) -> tuple[Counts, list[Group]]:
-        """Returns the clients' counts, and as many of the first clients as may be held."""
-        if self.data._is_static:
-            counts = self.schedule.counts(self.data._sizes_at(positions))
-            if ids and sum(counts.total.tolist()) * self._row_bytes <= _GROUP_BYTES:
-                return counts, [self._group(round_num, ids, positions, counts, self._gather)]
-            return counts, list(self.load(round_num, ids, positions, counts, READY_BYTES))
-        # One read gives both size and examples: another might give other examples.
+        """Returns the counts and all clients of data whose next read might give other examples."""
         sizes, ready = np.empty(len(ids), np.int64), []
+        as_bytes = Gatherer(self._gatherer.as_bytes)
         for index, client_id in enumerate(ids):
-            own = slice(index, index + 1)
-            arrays = columns.to_columns(self.element, [self.data._arrays_at(positions.item(index))])
-            sizes[index] = len(arrays[0][0])
-            for feature, (array,) in zip(self._gather.features, arrays, strict=True):
-                if not feature.is_fixed:
-                    columns.lock(array)
-            take = functools.partial(gather.from_arrays, arrays)
-            counts = self.schedule.counts(sizes[own])
-            ready.append(self._group(round_num, [client_id], positions[own], counts, take))
+            batch = as_bytes.batch(self.source.client(positions.item(index)))
+            sizes[index], own = len(batch), slice(index, index + 1)
+            counts, block = (
+                self.schedule.counts(sizes[own]),
+                Block.of_batch(as_bytes.features, batch),
+            )
+            ready.append(self._group(round_num, [client_id], positions[own], counts, block))
         return self.schedule.counts(sizes), ready
 
     def load(
@@ -91,11 +88,11 @@ class Loader:
         limit: int | None = None,
     ) -> Iterator[Group]:
         """Yields the clients of static data, a group at a time, stopping before `limit` bytes."""
-        costs = counts.total * self._row_bytes
+        costs = counts.total * self.row_bytes
         if limit is not None:
             costs = costs[costs.cumsum() <= limit]
         for span in itertools.starmap(slice, cuts(costs, _GROUP_BYTES)):
-            yield self._group(round_num, ids[span], positions[span], counts.of(span), self._gather)
+            yield self._group(round_num, ids[span], positions[span], counts.of(span))
 
     def batches(self, group: Group) -> Iterator[list[Any]]:
         """Yields each client's batches in a new list."""
@@ -103,10 +100,10 @@ class Loader:
 
     def specimen(self, transform: Transform) -> Any:
         """Returns a transformed batch of one example, for a cohort that has no batch to show."""
-        for position in range(len(self.data)):
-            if len(batch := next(self.data._rows_at(np.array([position]))).batch[:1]):
+        for position in range(len(self.source)):
+            if (first := self.source.head(position, 1)).num_rows:
                 break
-        arrays = nested.map_leaves(np.copy, store.to_arrays(self.element, batch))
+        arrays = self._gatherer.arrays(first)
         return transform(arrays, seeds.generator(self.seed))
 
     def _group(
@@ -115,16 +112,19 @@ class Loader:
         ids: list[Any],
         positions: np.ndarray,
         counts: Counts,
-        take: Callable[[gather.Wanted], list[np.ndarray]],
+        block: Block | None = None,
     ) -> Group:
         # Ids count as the text that a store would hold, so that a saved copy is shuffled alike.
-        kind = self.data._id_lookup.kind
+        kind = self.source.ids.kind
         texts = ids if kind is bytes else [*map(str.encode, ids if kind is str else map(str, ids))]
         key = xxhash.xxh3_64_intdigest(round_num.to_bytes(8, "little"), self._key)
         keys = np.fromiter(map(xxhash.xxh3_64_intdigest, texts, itertools.repeat(key)), np.uint64)
         rows = self.schedule.rows(counts, keys)
-        arrays = take(gather.Wanted(positions, counts.sizes, counts.total, rows))
-        bounds = self.schedule.bounds(counts)
+        if block is None:
+            found = self.source.take(positions, Rows(counts.total, rows), self._gatherer.everything)
+        else:  # The one client was read already.
+            found = Columns.of_block(block, self._gatherer.everything, rows)
+        arrays, bounds = self._gatherer.tables(found), self.schedule.bounds(counts)
         if self.transform is None:
             return Group(arrays, bounds)
         parts = []

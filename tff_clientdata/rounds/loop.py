@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Generator, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tff_clientdata.base import arguments, seeds
-from tff_clientdata.clientdata.backend import check_is_client_data
-from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.rounds import workers
 from tff_clientdata.rounds.cohort import Cohort
 from tff_clientdata.rounds.loader import Loader, Transform
-from tff_clientdata.rounds.prefetch import ahead
+from tff_clientdata.rounds.prefetch import WORTH_A_THREAD, ahead, is_pure
 from tff_clientdata.rounds.schedule import Schedule
+from tff_clientdata.sources.source import source_of
+
+if TYPE_CHECKING:
+    from tff_clientdata import ClientData
 
 
 def cohorts(
@@ -33,7 +34,7 @@ def cohorts(
     wrap: bool = False,
     shuffle: bool = True,
     transform: Transform | None = None,
-    prefetch: int = 1,
+    prefetch: int | None = None,
     worker: int = 0,
     num_workers: int = 1,
 ) -> Generator[Cohort, None, None]:
@@ -60,15 +61,16 @@ def cohorts(
         shuffle: Whether to shuffle.
         transform: `transform(batch, rng)` returns the batch to use. `rng` is a NumPy generator of
             the client's own in this round, and its batches come in order.
-        prefetch: How many rounds are prepared ahead. The sampler and the transform run that
-            much early, so pass 0 if either depends on the training so far.
+        prefetch: How many rounds are prepared ahead, in threads. By default one is if only this
+            library's code would run early, and otherwise none: functions of yours then run when
+            you ask for their round, in your thread. Pass 1 if they do not depend on the training.
         worker: Which share of each cohort to read and yield, from 0.
         num_workers: How many shares there are. They are balanced by the examples to visit.
 
     Raises:
         UnknownClientError: In a round for which the sampler returns an id that `data` lacks.
     """
-    check_is_client_data(data, "data")
+    source = source_of(data)
     if not callable(sampler):
         raise arguments.refusal("sampler", "a function from a round number to ids", sampler)
     if transform is not None and not callable(transform):
@@ -77,23 +79,30 @@ def cohorts(
         rounds = itertools.count()
     elif not isinstance(rounds, Iterable):
         rounds = range(arguments.integer("rounds", rounds, minimum=0))
-    arguments.integer("worker", worker, 0, arguments.integer("num_workers", num_workers) - 1)
+    workers.check(worker, num_workers, seed is not None and getattr(sampler, "is_seeded", True))
     schedule = Schedule(batch_size, epochs, max_steps, max_examples, drop_remainder, shuffle, wrap)
-    loader = Loader(data, schedule, seeds.check_seed(seed), transform)
+    loader = Loader(source, schedule, seeds.check_seed(seed), transform)
+    reads_purely = source.is_static and (transform is None or is_pure(transform))
+    if prefetch is None:
+        are_known = isinstance(rounds, range | list | tuple | np.ndarray | itertools.count)
+        prefetch = int(reads_purely and is_pure(sampler) and are_known)
 
-    def job(round_num: int) -> Callable[[], Cohort]:
+    def job(round_num: int) -> tuple[Callable[[], Cohort], bool]:
         round_num = arguments.integer("A round number", round_num, minimum=0)
-        ids, positions = data._id_lookup.resolve(sampler(round_num))
+        ids, positions = source.ids.resolve(sampler(round_num))
         if num_workers > 1:
-            loads = schedule.counts(workers.agreed_sizes(data, ids)).total
+            loads = schedule.counts(source.expected_sizes(positions)).total
             own = np.flatnonzero(workers.assign(loads, num_workers) == worker)
             ids, positions = [ids[index] for index in own], positions[own]
-        return functools.partial(_prepared, loader, round_num, ids, positions)
+        who = round_num, ids, positions
+        if not source.is_static:
+            return lambda: Cohort(loader, *who, *loader.read_once(*who)), True
+        counts = schedule.counts(source.sizes(positions))
+        size = sum(counts.total.tolist()) * loader.row_bytes
+        is_slow = size >= WORTH_A_THREAD or not reads_purely or not source.has_index
+        return lambda: Cohort(loader, *who, counts, loader.prepare(*who, counts, size)), is_slow
 
     jobs = (job(round_num) for round_num in rounds)
-    is_ours = transform is None and data._is_static
-    return ahead(jobs, arguments.integer("prefetch", prefetch, minimum=0), is_ours)
-
-
-def _prepared(loader: Loader, round_num: int, ids: list[Any], positions: np.ndarray) -> Cohort:
-    return Cohort(loader, round_num, ids, positions, *loader.prepare(round_num, ids, positions))
+    if not arguments.integer("prefetch", prefetch, minimum=0):
+        return (prepare() for prepare, _ in jobs)
+    return ahead(jobs, prefetch, 2 if reads_purely else 1)

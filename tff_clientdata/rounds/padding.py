@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata.base import arguments, limits, nested
+from tff_clientdata.base import arguments, buffers, limits, nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import within
-from tff_clientdata.rounds import buffers
 from tff_clientdata.store import RaggedValue, SparseValue
 
 _WIDE_BYTES = 256  # From this size of an example, chunks are not joined first.

@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from tff_clientdata.base import arguments, seeds
-from tff_clientdata.clientdata.backend import check_is_client_data
-from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.rounds import orders, padding
+from tff_clientdata.base.spans import offsets_of, ranges
+from tff_clientdata.rounds import columns, orders, padding, prefetch, workers
 from tff_clientdata.rounds.cutting import Cutter
-from tff_clientdata.rounds.gather import Gatherer
-from tff_clientdata.rounds.prefetch import ahead
+from tff_clientdata.sources import stored
+from tff_clientdata.sources.selection import Selection
+from tff_clientdata.sources.source import Rows, Source, source_of
+from tff_clientdata.store import Block, Columns, Gatherer
 
-Piece = Any
-"""Some examples: a batch in the store's layout or, to be copied only once, a store's rows."""
+if TYPE_CHECKING:
+    from tff_clientdata import ClientData
 
-_BUFFER_ROWS, _BUFFER_BYTES = 1 << 20, 256 << 20
-_CLIENTS_AT_ONCE = 1 << 14
+Finder = Callable[[], Columns]
+
 _CHUNK_BYTES = 4 << 20
+_LISTED_ROWS = 1 << 24  # The order of up to so many examples is listed. A longer one is computed.
 
 
 def pooled_batches(
@@ -37,108 +40,234 @@ def pooled_batches(
     buffer_size: int | None = None,
     pad: bool = False,
     buckets: int = 1,
-) -> Iterator[Any]:
-    """Yields every example once an epoch, in NumPy batches that run across clients and epochs.
+    worker: int = 0,
+    num_workers: int = 1,
+) -> PooledBatches:
+    """Returns every example once an epoch, in NumPy batches that run across clients and epochs.
 
-    Only the last batch may be short. Clients are read in a random order into a buffer, which is
-    shuffled whole, so data that fit in it get a perfect shuffle. Memory is bounded by the buffer.
-    On a store, TensorFlow is not imported.
+    Only the last batch may be short. Each epoch is a shuffle of all examples, however many there
+    are. Data that cannot be read at random, such as a `preprocess` view, go through a temporary
+    store for that. On a store, TensorFlow is not imported.
 
     Args:
         data: The clients.
         batch_size: Examples in a batch.
-        seed: What the order depends on; `None` for a new order at each call.
+        seed: What the order depends on; `None` for a new order at each pass.
         shuffle: Whether to shuffle. If not, examples come in `client_ids` order.
         epochs: Passes over the data, or `None` for no end.
         drop_remainder: Whether to drop a short last batch.
-        buffer_size: Examples in the buffer; by default 2**20, or fewer if they pass 256 MiB.
+        buffer_size: To read whole clients in a random order instead, and shuffle only so many
+            examples at a time. That mixes less, but is faster for data far larger than memory.
         pad: Whether to yield `(batch, mask)`, with the last batch filled up with zeros.
         buckets: With `pad`, how many sizes the last batch may have, as in `Cohort.padded`.
+        worker: Which share of each epoch to read, from 0.
+        num_workers: How many shares there are. Those of a store, or of a view of one, differ by
+            one example at most. Other data, and any with a `buffer_size`, are shared by client.
+
+    Returns:
+        An iterable that can be iterated again, and whose `len` is its number of batches.
     """
-    check_is_client_data(data, "data")
-    batch_size, seed = arguments.integer("batch_size", batch_size), seeds.check_seed(seed)
-    epochs = arguments.optional_integer("epochs", epochs)
-    buffer_size = arguments.optional_integer("buffer_size", buffer_size)
-    shuffle, buckets = arguments.flag("shuffle", shuffle), arguments.integer("buckets", buckets)
-    drop_remainder = arguments.flag("drop_remainder", drop_remainder)
-    gatherer = Gatherer(data)
-    chunk_rows = max(1, _CHUNK_BYTES // ((gatherer.row_bytes + 8) * batch_size)) * batch_size
-    # The sizes of other features are known only once they are read.
-    fitting = _BUFFER_BYTES // (gatherer.number_bytes + 1)
-    buffer_rows = buffer_size or max(1, min(_BUFFER_ROWS, fitting))
+    shuffle = arguments.flag("shuffle", shuffle)
+    workers.check(worker, num_workers, seed is not None or not shuffle)
+    return PooledBatches(
+        source_of(data),
+        arguments.integer("batch_size", batch_size),
+        None if seed is None else seeds.check_seed(seed),
+        shuffle,
+        arguments.optional_integer("epochs", epochs),
+        arguments.flag("drop_remainder", drop_remainder),
+        arguments.optional_integer("buffer_size", buffer_size),
+        arguments.integer("buckets", buckets) * arguments.flag("pad", pad),
+        worker,
+        num_workers,
+    )
 
-    def read(positions: np.ndarray) -> Iterator[Piece]:
-        if gatherer.takes_rows:
-            return gatherer.rows(positions, buffer_rows)
-        return (rows.batch for rows in data._rows_at(positions))
 
-    def pieces() -> Iterator[Piece]:
-        for epoch in itertools.islice(itertools.count(), epochs):
-            key = orders.key_of(seed, "pooled", epoch) if shuffle else None
-            own: Iterator[Piece] = (
-                piece for some in _in_order(len(data), key) for piece in read(some) if len(piece)
-            )
-            if shuffle:
-                own = _regrouped(own, buffer_rows, None if buffer_size else _BUFFER_BYTES)
-                own = _shuffled(own, seeds.generator(seed, "buffer", epoch), chunk_rows)
-            if (first := next(own, None)) is None:
+@dataclasses.dataclass(eq=False, repr=False)
+class PooledBatches:
+    """What `pooled_batches` returns. Each `for` loop starts a pass, or ends one begun by `next`."""
+
+    _source: Source
+    _batch_size: int
+    _seed: int | None
+    _shuffle: bool
+    _epochs: int | None
+    _drop_remainder: bool
+    _buffer_size: int | None
+    _buckets: int  # 0 for no padding.
+    _worker: int
+    _num_workers: int
+    _begun: Iterator[Any] | None = None
+
+    def __len__(self) -> int:
+        if self._epochs is None or not self._source.is_static:
+            raise TypeError("The number of batches is known only for static data, with epochs=.")
+        if self._is_indexed:
+            count = len(self._share(int(self._source.sizes(self._source.all_positions()).sum())))
+        else:
+            count = int(self._source.sizes(self._own_clients()).sum())
+        count *= self._epochs
+        return count // self._batch_size if self._drop_remainder else -(-count // self._batch_size)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Any]:
+        begun, self._begun = self._begun, None
+        if begun is not None:
+            return begun
+        gatherer = self._source.gatherer
+
+        def read(find: Finder) -> tuple[int, list[np.ndarray]]:
+            found = find()
+            return found.num_rows, gatherer.tables(found)
+
+        jobs = ((functools.partial(read, find), is_slow) for find, is_slow in self._finders())
+        batches = self._cut(prefetch.ahead(jobs, 2 * self._source.is_static, 2))
+        if self._buckets:
+            return (padding.pad_batch(own, self._batch_size, self._buckets) for own in batches)
+        return batches
+
+    def __next__(self) -> Any:
+        self._begun = iter(self)
+        return next(self._begun)
+
+    @property
+    def _is_indexed(self) -> bool:
+        return self._source.has_index and not (self._shuffle and self._buffer_size)
+
+    @functools.cached_property
+    def _row_bytes(self) -> int:
+        return columns.decoded_bytes(self._source) + 24  # With what it takes to find a row.
+
+    @property
+    def _chunk_rows(self) -> int:
+        return max(1, _CHUNK_BYTES // (self._row_bytes * self._batch_size)) * self._batch_size
+
+    def _share(self, count: int) -> range:
+        return range(*(count * n // self._num_workers for n in (self._worker, self._worker + 1)))
+
+    def _own_clients(self) -> np.ndarray:
+        return np.arange(self._worker, len(self._source), self._num_workers)
+
+    def _finders(self) -> Iterator[tuple[Finder, bool]]:
+        """Yields what finds each chunk of each epoch, and whether that is worth a thread."""
+        source, seed, copy = self._source, seeds.check_seed(self._seed), None
+        for epoch in itertools.islice(itertools.count(), self._epochs):
+            key = orders.key_of(seed, "pooled", epoch) if self._shuffle else None
+            if self._is_indexed:
+                chunks = self._at_random(source, key, self._share)
+            elif not len(own := self._own_clients()):
                 return
-            yield from itertools.chain([first], own)
+            elif key is None:
+                found = (chunk.columns for chunk in source.chunks(own))
+                chunks = ((functools.partial(_same, table), table.num_rows) for table in found)
+            elif self._buffer_size:
+                chunks = self._through_buffer(own, key, self._buffer_size)
+            else:
+                if copy is None or not source.is_static:
+                    copy = stored.frozen(Selection(source, None, own))
+                chunks = self._at_random(copy, key, range)
+            total = 0
+            for find, count in chunks:
+                total += count
+                yield find, count * self._row_bytes >= prefetch.WORTH_A_THREAD
+            if not total:
+                return
 
-    def arrays_of(chunk: Piece) -> tuple[int, list[np.ndarray]]:
-        if gatherer.takes_rows:
-            return len(chunk), gatherer.take_rows(chunk)
-        arrays = gatherer.decode(gatherer.features, chunk)
-        return len(chunk), [np.require(array, None, "W") for array in arrays]
+    def _at_random(
+        self, source: Source, key: int | None, share: Callable[[int], range]
+    ) -> Iterator[tuple[Finder, int]]:
+        """Yields the chunks of a share of all examples, in the key's order or else in their own."""
+        sizes = source.sizes(source.all_positions())
+        offsets, wanted = offsets_of(sizes), source.gatherer.everything
+        total, listed = offsets.item(-1), None
+        if key is not None and total <= _LISTED_ROWS:
+            listed = orders.permutation(key, total)
+            owners = np.arange(len(sizes), dtype=np.min_scalar_type(len(sizes))).repeat(sizes)
 
-    jobs = (functools.partial(arrays_of, chunk) for chunk in _regrouped(pieces(), chunk_rows))
-    cutter = Cutter(data._feature_tree, gatherer.places if gatherer.takes_rows else None)
-    batches = _cut(cutter, ahead(jobs, 1, True), batch_size, drop_remainder)
-    if arguments.flag("pad", pad):
-        return (padding.pad_batch(batch, batch_size, buckets) for batch in batches)
-    return batches
+        def find(start: int, stop: int) -> Columns:
+            if key is None:
+                first, last = offsets.searchsorted([start + 1, stop]).tolist()
+                begins = offsets[first - 1 : last]
+                counts = np.diff(offsets[first - 1 : last + 1].clip(start, stop))
+                rows = Rows(counts, ranges(np.maximum(start - begins, 0), counts))
+                return source.take(np.arange(first - 1, last), rows, wanted)
+            if listed is None:
+                numbers = orders.window(key, total, start, stop)
+                positions = offsets.searchsorted(numbers, "right") - 1
+            else:
+                numbers = listed[start:stop]
+                positions = owners.take(numbers).astype(np.int64)
+            return source.take(positions, Rows(None, numbers - offsets.take(positions)), wanted)
+
+        own = share(total)
+        for start in own[:: self._chunk_rows]:
+            stop = min(start + self._chunk_rows, own.stop)
+            yield functools.partial(find, start, stop), stop - start
+
+    def _through_buffer(
+        self, clients: np.ndarray, key: int, size: int
+    ) -> Iterator[tuple[Finder, int]]:
+        """Yields the chunks of clients in a random order, shuffled `size` examples at a time."""
+        gatherer, rng = self._source.gatherer, seeds.generator(key)
+        chunks = self._source.chunks(clients[orders.permutation(key, len(clients))])
+        as_bytes = Gatherer(gatherer.as_bytes)
+        for buffer in _regrouped((as_bytes.batch(chunk.columns) for chunk in chunks), size):
+            block, order = Block.of_batch(gatherer.features, buffer), rng.permutation(len(buffer))
+            for start in range(0, len(order), self._chunk_rows):
+                rows = order[start : start + self._chunk_rows]
+                yield (
+                    functools.partial(Columns.of_block, block, gatherer.everything, rows),
+                    len(rows),
+                )
+
+    def _cut(self, chunks: Iterable[tuple[int, list[np.ndarray]]]) -> Iterator[Any]:
+        """Cuts chunks into batches. What is left of one chunk begins the next one's first."""
+        size, gatherer = self._batch_size, self._source.gatherer
+        cutter, axes = Cutter(gatherer), [int(isinstance(own, tuple)) for own in gatherer.places]
+        held: list[list[np.ndarray]] = []
+        missing = size
+
+        def rows(tables: list[np.ndarray], start: int, stop: int) -> list[np.ndarray]:
+            pairs = zip(tables, axes, strict=True)
+            return [own[:, start:stop] if axis else own[start:stop] for own, axis in pairs]
+
+        def joined() -> list[Any]:
+            tables = [*map(np.concatenate, zip(*held, strict=True), axes)]
+            return next(cutter.cut(tables, [[0, size - missing]]))
+
+        for count, tables in chunks:
+            start = min(missing, count) if held else 0
+            if start:
+                held.append(rows(tables, 0, start))
+                missing -= start
+                if not missing:
+                    yield from joined()
+                    held, missing = [], size
+            bounds = range(start, count + 1, size)
+            yield from next(cutter.cut(tables, [bounds]))
+            if bounds[-1] < count:
+                held.append(rows(tables, bounds[-1], count))
+                missing -= count - bounds[-1]
+        if held and not self._drop_remainder:
+            yield from joined()
 
 
-def _in_order(count: int, key: int | None) -> Iterator[np.ndarray]:
-    """Yields the positions of all clients, in the order of a key if there is one."""
-    for start in range(0, count, _CLIENTS_AT_ONCE):
-        stop = min(start + _CLIENTS_AT_ONCE, count)
-        yield np.arange(start, stop) if key is None else orders.window(key, count, start, stop)
+def _same(found: Columns) -> Columns:
+    return found
 
 
-def _shuffled(buffers: Iterable[Piece], rng: np.random.Generator, rows: int) -> Iterator[Piece]:
-    for buffer in buffers:
-        order = rng.permutation(len(buffer))
-        for start in range(0, len(order), rows):
-            yield buffer.take(order[start : start + rows])
-
-
-def _regrouped(pieces: Iterable[Piece], rows: int, max_bytes: int | None = None) -> Iterator[Piece]:
-    """Yields the same examples `rows` at a time, or fewer at the end or once past `max_bytes`."""
-    held, count, size = [], 0, 0
-    for piece in pieces:
-        while len(piece):
-            part, piece = piece[: rows - count], piece[rows - count :]
+def _regrouped(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
+    """Yields the same examples `size` at a time, or fewer at the end."""
+    held, count = [], 0
+    for batch in batches:
+        while len(batch):
+            part, batch = batch[: size - count], batch[size - count :]
             held.append(part)
-            count, size = count + len(part), size + (part.nbytes if max_bytes else 0)
-            if count == rows or (max_bytes and size >= max_bytes):
-                group = _joined(held)
-                held, count, size = [], 0, 0
-                yield group
+            count += len(part)
+            if count == size:
+                yield pa.concat_batches(held)
+                held, count = [], 0
     if held:
-        yield _joined(held)
-
-
-def _joined(pieces: list[Piece]) -> Piece:
-    join = np.concatenate if isinstance(pieces[0], np.ndarray) else pa.concat_batches
-    return join(pieces) if pieces[1:] else pieces[0]
-
-
-def _cut(
-    cutter: Cutter, chunks: Iterable[tuple[int, Any]], batch_size: int, drop_remainder: bool
-) -> Iterator[Any]:
-    for count, arrays in chunks:
-        bounds = [*range(0, count + 1, batch_size)]
-        if bounds[-1] < count and not drop_remainder:
-            bounds.append(count)
-        yield from next(cutter.cut(arrays, [bounds]))
+        yield pa.concat_batches(held)

@@ -12,18 +12,20 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
 
 from tff_clientdata.base import arguments, limits, seeds
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.clientdata.backend import check_is_client_data
-from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.clientdata.ids import Ids
 from tff_clientdata.rounds import orders
 from tff_clientdata.rounds.weights import Urn
+from tff_clientdata.sources.ids import Ids
+from tff_clientdata.sources.source import source_of
+
+if TYPE_CHECKING:
+    from tff_clientdata import ClientData
 
 __all__ = ["Available", "Cyclic", "Poisson", "Uniform", "Weighted"]
 
@@ -31,9 +33,21 @@ __all__ = ["Available", "Cyclic", "Poisson", "Uniform", "Weighted"]
 class _Sampler(abc.ABC):
     _ids: Ids
     seed: int
+    _is_seeded: bool
 
     def __init__(self, data: ClientData, seed: seeds.Seed, **fields: Any) -> None:
-        vars(self).update(fields, _ids=data._id_lookup, seed=seeds.check_seed(seed))
+        vars(self).update(fields, _ids=source_of(data).ids, seed=seeds.check_seed(seed))
+        vars(self).update(_is_seeded=seed is not None)
+
+    @property
+    def is_seeded(self) -> bool:
+        """Whether it was given a seed, so that one made alike in another process draws alike."""
+        return self._is_seeded
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether it runs no code of yours, so that `cohorts` may call it a round early."""
+        return not callable(getattr(self, "_availability", None))
 
     def __call__(self, round_num: int) -> list[Any]:
         """Returns the ids of a round's clients."""
@@ -56,11 +70,11 @@ class _Sampler(abc.ABC):
 
 
 def _cohort_size(data: ClientData, cohort_size: int, replace: bool = False) -> int:
-    check_is_client_data(data, "data")
+    population = len(source_of(data))
     size = arguments.integer("cohort_size", cohort_size, maximum=limits.MAX_CLIENTS)
-    if not arguments.flag("replace", replace) and size > len(data):
+    if not arguments.flag("replace", replace) and size > population:
         raise InputError(
-            f"cohort_size={size} is larger than the population of {len(data):,} clients. "
+            f"cohort_size={size} is larger than the population of {population:,} clients. "
             "Sample fewer."
         )
     return size
@@ -122,7 +136,7 @@ class Weighted(_Sampler):
     ) -> None:
         size = _cohort_size(data, cohort_size, replace)
         urn = Urn(
-            data._id_lookup, data.client_sizes() if weights is None else weights, size, replace
+            source_of(data).ids, data.client_sizes() if weights is None else weights, size, replace
         )
         super().__init__(data, seed, cohort_size=size, replace=replace, _urn=urn)
 
@@ -144,7 +158,6 @@ class Poisson(_Sampler):
     rate: float
 
     def __init__(self, data: ClientData, rate: float, seed: seeds.Seed = 0) -> None:
-        check_is_client_data(data, "data")
         super().__init__(data, seed, rate=arguments.number("rate", rate, 0, 1))
 
     def _positions(self, round_num: int) -> np.ndarray:
@@ -202,7 +215,7 @@ class Available(_Sampler):
         data: The population.
         cohort_size: The most clients in a round.
         availability: Booleans, or probabilities of being available, independently. Either a table
-            `[period, clients]`, whose row `round_num % period` applies, or a pure function
+            `[period, clients]`, whose row `round_num % period` applies, or a function
             `(round_num, positions)` that answers for an array of positions in `client_ids`.
         seed: What the cohorts depend on.
     """

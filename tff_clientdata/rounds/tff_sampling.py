@@ -1,14 +1,19 @@
 """TFF's uniform sampler, with its seeded cohorts."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tff_clientdata.base import arguments, seeds
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.clientdata.base import ClientData
+from tff_clientdata.sources.source import is_client_data, source_of
+
+if TYPE_CHECKING:
+    from tff_clientdata import ClientData
 
 # Lehmer's "minimal standard" generator (Park and Miller, 1988) gives each round its seed.
 _MODULUS = 2**31 - 1
@@ -33,8 +38,8 @@ class _UniformSamplingFn:
                 f"Failed to sample {size} clients from a population of {len(self.population)}, "
                 f"with replace={self.replace}: {error}"
             ) from error
-        if isinstance(self.population, ClientData):
-            return self.population._id_lookup.take(positions)
+        if is_client_data(self.population):
+            return source_of(self.population).ids.take(positions)
         drawn = (self.population[position] for position in positions.tolist())
         return [item.tolist() if isinstance(item, np.generic) else item for item in drawn]
 
@@ -60,7 +65,7 @@ def build_uniform_sampling_fn(
         population = range(population)
     elif isinstance(population, str | bytes):
         raise arguments.refusal("sample_range", "a sequence of ids", population)
-    elif not isinstance(population, ClientData | range):
+    elif not (is_client_data(population) or isinstance(population, range)):
         population = population.copy() if isinstance(population, np.ndarray) else tuple(population)
     rng = None if random_seed is None else np.random.RandomState(random_seed)
     start = None if rng is None else int(rng.randint(1, _MODULUS - 1))

@@ -7,7 +7,7 @@ import numpy as np
 
 from tff_clientdata.base import arguments
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.clientdata.ids import Ids
+from tff_clientdata.sources.ids import Ids
 
 
 class Urn:

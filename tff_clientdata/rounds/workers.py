@@ -1,12 +1,11 @@
 """Dividing a cohort among workers."""
 
 import heapq
-from typing import Any
 
 import numpy as np
 
-from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.clientdata.sql import SqlClientData
+from tff_clientdata.base import arguments
+from tff_clientdata.base.errors import InputError
 
 
 def assign(loads: np.ndarray, num_workers: int) -> np.ndarray:
@@ -20,15 +19,11 @@ def assign(loads: np.ndarray, num_workers: int) -> np.ndarray:
     return workers
 
 
-def agreed_sizes(data: ClientData, ids: list[Any]) -> np.ndarray:
-    """Returns sizes that every worker finds alike without reading, or ones if there are none.
-
-    Counting what a user's function yields would make every worker read every client, and a random
-    filter would make them disagree on who has which.
-    """
-    while not data._is_static and type(data) is not SqlClientData:
-        parent = getattr(data, "_parent", None)
-        if not isinstance(parent, ClientData) or not all(i in parent for i in ids):
-            return np.ones(len(ids), np.int64)
-        data = parent
-    return data._sizes_at(data._id_lookup.positions(ids))
+def check(worker: int, num_workers: int, is_seeded: bool) -> None:
+    """Checks which worker this is, and that all workers will make the same random draws."""
+    arguments.integer("worker", worker, 0, arguments.integer("num_workers", num_workers) - 1)
+    if num_workers > 1 and not is_seeded:
+        raise InputError(
+            f"With seed=None, each of the {num_workers} workers would draw differently, so their "
+            "shares would overlap. Give all of them the same seed, and any sampler too."
+        )

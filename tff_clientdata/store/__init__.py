@@ -1,21 +1,27 @@
 """The on-disk format: sorting, writing, opening, indexing and verifying. It needs no TensorFlow."""
 
+from tff_clientdata.store.block import Block
+from tff_clientdata.store.columns import Columns, Wanted
 from tff_clientdata.store.decode import to_arrays
 from tff_clientdata.store.encode import to_batch, to_column
 from tff_clientdata.store.feature import Feature
-from tff_clientdata.store.reader import Rows, Store
+from tff_clientdata.store.gather import Gatherer
+from tff_clientdata.store.reader import Store
 from tff_clientdata.store.sort import write_partitioned, write_rows
 from tff_clientdata.store.transaction import Target
 from tff_clientdata.store.values import RaggedValue, SparseValue
 from tff_clientdata.store.writer import Writer
 
 __all__ = [
+    "Block",
+    "Columns",
     "Feature",
+    "Gatherer",
     "RaggedValue",
-    "Rows",
     "SparseValue",
     "Store",
     "Target",
+    "Wanted",
     "Writer",
     "to_arrays",
     "to_batch",

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tff_clientdata.base import nested
 from tff_clientdata.base.lazy import require
+from tff_clientdata.base.spans import as_indices, ranges
 from tff_clientdata.store.feature import Feature, Part, numpy_dtype
 from tff_clientdata.store.ids import text_buffers
 from tff_clientdata.store.values import RaggedValue, SparseValue, objects
@@ -26,7 +28,7 @@ class Run(NamedTuple):
     offsets: Any = None
 
 
-class _PartReader(NamedTuple):
+class PartReader(NamedTuple):
     """Views of a part's buffers. `values` has its items or, for strings, all their bytes."""
 
     part: Part
@@ -35,7 +37,7 @@ class _PartReader(NamedTuple):
     values: np.ndarray
 
     @classmethod
-    def of_column(cls, part: Part, column: pa.Array) -> "_PartReader":
+    def of_column(cls, part: Part, column: pa.Array) -> "PartReader":
         lists = None
         if part.is_list:
             lists = column.offsets.to_numpy() if len(column) else _NO_OFFSETS
@@ -50,7 +52,7 @@ class _PartReader(NamedTuple):
         return cls(part, lists, None, values.reshape(count, *part.inner))
 
     @classmethod
-    def of_shard(cls, part: Part, count: int, shard: Any, starts: Iterator[int]) -> "_PartReader":
+    def of_shard(cls, part: Part, count: int, shard: Any, starts: Iterator[int]) -> "PartReader":
         def offsets(count: int) -> np.ndarray:
             start = next(starts)
             return np.frombuffer(shard, np.int64, count + 1, start) if count else _NO_OFFSETS
@@ -75,12 +77,33 @@ class _PartReader(NamedTuple):
         item_bytes = self.values[:1].nbytes
         yield starts * item_bytes, stops * item_bytes
 
-    def views(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        for offsets, width in (self.list_offsets, 1), (self.string_offsets, self.part.width):
-            if offsets is not None:
-                yield offsets[start * width : stop * width + 1]
-                start, stop = offsets.item(start * width), offsets.item(stop * width)
-        yield self.values[start:stop]
+    def measure(self, rows: slice | np.ndarray) -> int:
+        """Returns these rows' bytes, after checking their offsets: bad ones would crash Arrow."""
+        part, lists, strings, values = self
+        items, size = as_indices(rows), 0
+        counts = np.ones_like(items)
+        if lists is not None:
+            limit = len(values) if strings is None else (len(strings) - 1) // max(part.width, 1)
+            (items, counts), size = _spans(lists, items, limit), 8 * len(items)
+        if strings is not None:
+            if lists is not None or part.width != 1:
+                items = ranges(items * part.width, counts * part.width)
+            counts, size = _spans(strings, items, len(values))[1], size + 8 * len(items)
+        return size + int(counts.sum()) * values[:1].nbytes
+
+    def arrow(self, count: int) -> pa.Array:
+        """Returns the buffers of `count` rows as Arrow, uncopied, with strings as bytes."""
+        part, lists, strings, values = self
+        kind = part.arrow_type(False)
+        item, items = (kind, count) if lists is None else (kind.value_type, lists.item(-1))
+        buffers = [values.reshape(-1).view(np.uint8)] if strings is None else [strings, values]
+        leaf = item if part.is_scalar else item.value_type
+        array = pa.Array.from_buffers(leaf, items * part.width, [None, *map(pa.py_buffer, buffers)])
+        if not part.is_scalar:
+            array = pa.Array.from_buffers(item, items, [None], children=[array])
+        if lists is None:
+            return array
+        return pa.Array.from_buffers(kind, count, [None, pa.py_buffer(lists)], children=[array])
 
     def read(self, start: int, stop: int) -> Run:
         part, offsets, strings, values = self
@@ -97,50 +120,73 @@ class _PartReader(NamedTuple):
         return Run(array.to_numpy(False).reshape(stop - start, *part.inner), offsets)
 
 
-class ColumnReader:
-    """Reads ranges of examples from one feature's column."""
+def _spans(offsets: np.ndarray, items: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns where some items start and their lengths, checked to lie within `limit`."""
+    starts, stops = offsets.take(items), offsets[1:].take(items)
+    lengths = stops - starts
+    if len(items) and (starts | stops | lengths | (limit - stops)).min() < 0:
+        raise ValueError("an offset is out of range")
+    return starts, lengths
 
-    def __init__(self, feature: Feature, count: int, parts: list[_PartReader]) -> None:
+
+class ColumnReader:
+    """Reads examples from one feature's column."""
+
+    def __init__(self, feature: Feature, count: int, parts: list[PartReader]) -> None:
         self._feature, self._count, self._parts = feature, count, parts
-        self._whole: np.ndarray | None = None
+        self._arrow: pa.Array | None = None
 
     @classmethod
     def of_column(cls, feature: Feature, column: pa.Array) -> "ColumnReader":
         """Reads an Arrow column."""
         columns = column.flatten() if len(feature.parts) > 1 else [column]
-        return cls(feature, len(column), [*map(_PartReader.of_column, feature.parts, columns)])
+        return cls(feature, len(column), [*map(PartReader.of_column, feature.parts, columns)])
 
     @classmethod
     def of_shard(cls, feature: Feature, count: int, shard: Any, starts: Any) -> "ColumnReader":
         """Reads `count` rows whose buffers begin at `starts` in a mapped shard, parsing nothing."""
         starts = iter(starts)
-        parts = [_PartReader.of_shard(part, count, shard, starts) for part in feature.parts]
+        parts = [PartReader.of_shard(part, count, shard, starts) for part in feature.parts]
         return cls(feature, count, parts)
 
-    @property
-    def source(self) -> Any:
-        """What a `slice` can index to get the NumPy form: at best, a plain view."""
-        _, _, strings, values = self._parts[0]
-        return values if strings is None and self._feature.is_fixed else self
+    @classmethod
+    def of_values(cls, feature: Feature, values: np.ndarray) -> "ColumnReader":
+        """Reads a contiguous array of a plain feature."""
+        return cls(feature, len(values), [PartReader(feature.parts[0], None, None, values)])
 
     @property
-    def whole(self) -> np.ndarray:
-        """Every example in its NumPy form, which then stays in memory. Nothing may change it."""
-        if self._whole is None:  # Before Python 3.12, a fork can leave `cached_property` locked.
-            self._whole = self[0 : self._count]
-        return self._whole
+    def arrow(self) -> pa.Array:
+        """The whole column, with strings as bytes, and with its offsets not yet checked."""
+        if self._arrow is None:  # Before Python 3.12, a fork can leave `cached_property` locked.
+            parts, names = zip(*((own.arrow(self._count), own.part.name) for own in self._parts))  # noqa: B905
+            self._arrow = parts[0] if len(parts) == 1 else pa.StructArray.from_arrays(parts, names)
+        return self._arrow
+
+    def measure(self, rows: slice | np.ndarray) -> int:
+        """Returns the size of these examples in bytes, after checking their offsets."""
+        return sum(part.measure(rows) for part in self._parts)
+
+    def take(self, rows: slice | np.ndarray) -> pa.Array:
+        """Returns these examples as an Arrow column, with strings as bytes."""
+        if not self._feature.is_plain:
+            self.measure(rows)
+        if isinstance(rows, slice):
+            return self.arrow.slice(rows.start, rows.stop - rows.start)
+        return pc.take(self.arrow, arrow_indices(rows))
 
     def runs(self, start: int, stop: int) -> list[Run]:
         """Returns the stored parts of the examples from `start` to `stop`."""
         return [part.read(start, stop) for part in self._parts]
 
-    def views(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        """Yields the memory that holds these examples. Each is read only to find the next."""
-        for part in self._parts:
-            yield from part.views(start, stop)
+    def arrays(self, start: int, stop: int) -> np.ndarray:
+        """Returns these examples in their NumPy form: a view of a plain feature, or else a copy."""
+        return _assemble(self._feature, self.runs(start, stop))
 
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        return _assemble(self._feature, self.runs(rows.start, rows.stop))
+
+def arrow_indices(indices: np.ndarray) -> pa.Array:
+    """Returns int64 indices as Arrow. `pa.array` would take longer, and import pandas."""
+    buffer = pa.py_buffer(np.ascontiguousarray(indices, np.int64))
+    return pa.Array.from_buffers(pa.int64(), len(indices), [None, buffer])
 
 
 def _assemble(feature: Feature, runs: Sequence[Run]) -> np.ndarray:
@@ -148,32 +194,39 @@ def _assemble(feature: Feature, runs: Sequence[Run]) -> np.ndarray:
         return _decode_images(feature, runs[0].values)
     if feature.is_fixed:
         return runs[0].values
-    values, *others = (
-        [run.values[a:b] for a, b in itertools.pairwise(run.offsets.tolist())] for run in runs
-    )
+    values, *others = map(_examples, runs)
     if feature.kind == "sparse":
         return objects(
             SparseValue(indices.reshape(len(value), len(shape)), value, shape)
             for value, shape, indices in zip(values, *others, strict=True)
         )
     if len(others) > feature.ragged_rank:
-        values = [value.reshape(shape) for value, shape in zip(values, others.pop(0), strict=True)]
+        values = map(np.ndarray.reshape, values, others.pop(0))
     if others:
         return objects(map(RaggedValue, values, zip(*others, strict=True)))
     return objects(values)
+
+
+def _examples(run: Run) -> Iterator[np.ndarray]:
+    """Yields each example's items, as views of one writable copy."""
+    items, bounds = run.values.copy(), run.offsets.tolist()
+    return map(items.__getitem__, map(slice, bounds, itertools.islice(bounds, 1, None)))
 
 
 def _decode_images(feature: Feature, files: np.ndarray) -> np.ndarray:
     pillow = require("PIL.Image")
     shape: Any = feature.shape
     mode = {1: "L", 3: "RGB", 4: "RGBA"}[shape[2]]
-    opened = (pillow.open(io.BytesIO(file), formats=("JPEG", "PNG")) for file in files)
+    distinct = dict.fromkeys(files)  # Several epochs hold each file several times.
     try:
-        images = [np.atleast_3d(np.asarray(image.convert(mode))) for image in opened]
+        for file in distinct:
+            image = pillow.open(io.BytesIO(file), formats=("JPEG", "PNG"))
+            distinct[file] = np.atleast_3d(np.asarray(image.convert(mode)))
     except (SyntaxError, pillow.DecompressionBombError) as error:
         raise ValueError(f"an image cannot be decoded: {error}") from error
+    images: list[Any] = [*map(distinct.__getitem__, files)]
     if not feature.is_fixed:
-        return objects(images)
+        return objects(map(np.copy, images))
     out = np.empty((len(images), *shape), np.uint8)
     return np.stack(images, out=out) if images else out
 
@@ -181,4 +234,4 @@ def _decode_images(feature: Feature, files: np.ndarray) -> np.ndarray:
 def to_arrays(element: Any, batch: pa.RecordBatch) -> Any:
     """Returns a batch in the store's layout as NumPy arrays, in the element's structure."""
     pairs = zip(nested.leaves(element), batch.columns, strict=True)
-    return nested.pack(element, [ColumnReader.of_column(*p)[0 : len(batch)] for p in pairs])
+    return nested.pack(element, [ColumnReader.of_column(*p).arrays(0, len(batch)) for p in pairs])

@@ -111,6 +111,26 @@ class Feature:
         return known and self.kind in ("dense", "image")
 
     @functools.cached_property
+    def is_plain(self) -> bool:
+        """Whether it is numbers in a fixed shape, so that its column is one plain array."""
+        return self.is_fixed and self.kind == "dense" and self.dtype != "string"
+
+    @functools.cached_property
+    def plain_bytes(self) -> int:
+        """The size of one example of a plain feature, or 0 for any other."""
+        return math.prod(self.parts[0].inner) * self.numpy_dtype.itemsize if self.is_plain else 0
+
+    @property
+    def as_text(self) -> "Feature":
+        """The same feature, whose strings, if it has any, are UTF-8."""
+        return dataclasses.replace(self, text=self.dtype == "string")
+
+    @property
+    def as_bytes(self) -> "Feature":
+        """The same feature, whose strings are not known to be text."""
+        return dataclasses.replace(self, text=False)
+
+    @functools.cached_property
     def parts(self) -> tuple[Part, ...]:
         """How the feature is stored. `values` comes first."""
         if self.kind == "image":

@@ -3,20 +3,27 @@
 import bisect
 import contextlib
 import functools
-import itertools
 import math
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tff_clientdata.base.errors import StoreError
-from tff_clientdata.base.spans import cuts, inverse, offsets_of, ranges
+from tff_clientdata.base.spans import covering, groups, ranges
 from tff_clientdata.files.temporary import TemporaryFolder
 from tff_clientdata.store import files, manifest, readahead, ready
-from tff_clientdata.store.block import Block, Columns, checked
+from tff_clientdata.store.block import (
+    SIGNS_OF_DAMAGE,
+    Block,
+    MappedBlock,
+    ShardLayout,
+    checked,
+    damaged,
+)
+from tff_clientdata.store.columns import Columns, Piece, Wanted
 from tff_clientdata.store.ids import IdIndex
 from tff_clientdata.store.shards import BLOCK_BYTES
 
@@ -25,22 +32,9 @@ from tff_clientdata.store.shards import BLOCK_BYTES
 _EXTRA_CHECKED_BYTES = 1 << 20
 _CACHED_COLUMNS = 1 << 16
 _WRONG_CHECKSUM = "a checksum does not match"
-SIGNS_OF_DAMAGE = (
-    pa.ArrowException,
-    OSError,
-    ValueError,
-    LookupError,
-    AttributeError,
-    OverflowError,
-)
-
-
-class Rows(NamedTuple):
-    """The rows of consecutive clients, as `Writer.append` takes them."""
-
-    batch: pa.RecordBatch
-    sizes: Any
-    continued: bool = False
+_KEPT_BYTES, _OBJECT_BYTES = 64 << 20, 128  # How many strings may stay decoded, and what one adds.
+_READ_AT_A_FAULT = 4 << 20  # A few page faults bring in all of a smaller store.
+_CALL_BYTES = 16 << 10  # Copying this much costs about as much as one more piece.
 
 
 class Store:
@@ -73,7 +67,7 @@ class Store:
     ) -> None:
         self.folder, self.manifest, self.temporary = folder, contents, temporary
         self._disk_reads = readahead.disk_reads()
-        self.columns = Columns(contents.element)
+        self.columns = ShardLayout(contents.element)
         self.features = self.columns.features
         self._blocks: dict[int, Block] = {}
         opened = [ready.CheckedFile(folder, record) for record in contents.files]
@@ -129,11 +123,6 @@ class Store:
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.folder, self.manifest, self.temporary)
 
-    @property
-    def schema(self) -> pa.Schema:
-        """The schema of every shard."""
-        return self.columns.schema
-
     @functools.cached_property
     def num_bytes(self) -> int:
         """The size of the examples on disk."""
@@ -164,15 +153,7 @@ class Store:
 
     def damaged(self, cause: object, file: files.File | None = None) -> StoreError:
         """Returns the error for a damaged file, or for the store if the file is not known."""
-        path = os.path.join(self.folder, file.name) if file else self.folder
-        return StoreError(
-            f"{path} is damaged ({cause}). `tff-clientdata verify` tells which clients are "
-            "affected; restore the store from a copy."
-        )
-
-    def out_of_range(self) -> StoreError:
-        """Returns the error for an index that puts a client outside the store's rows."""
-        return self.damaged("a client's rows are out of range", self.manifest.clients)
+        return damaged(os.path.join(self.folder, file.name) if file else self.folder, cause)
 
     def chunk_checksums(self, shard: int) -> np.ndarray:
         """Returns the checksums that a shard's chunks had when it was written."""
@@ -216,6 +197,8 @@ class Store:
                 with self.reporting_damage(shard.record):
                     budget -= shard.check_more(budget)
         self.is_ready = all(shard.is_ready for shard in self.shards)
+        if self.is_ready:  # Its blocks may now decode whole columns.
+            self._blocks.clear()
 
     def block(self, number: int) -> Block:
         """Returns a block, opening it if it was not read lately."""
@@ -230,12 +213,19 @@ class Store:
         shard = self.block_shards.item(number)
         if not 0 <= shard < len(self.manifest.shards):
             raise self.damaged("a block is in no shard", self.manifest.blocks)
-        if not self.is_ready:  # For callers that do not say which of its rows they read.
-            first, end = np.array(self.bounds[number : number + 2])[:, None]
-            self.make_ready(first, end, range(len(self.features)))
-        within = number - bisect.bisect_left(self.block_shards.data, shard)
         count = self.bounds[number + 1] - self.bounds[number]
-        return Block(self.columns, self.shards[shard], within, count, self.block_buffers[number])
+        keeps_strings = self.is_ready and self._strings_fit
+        starts = self.block_buffers[number]
+        return MappedBlock(self.columns, self.shards[shard], count, starts, keeps_strings)
+
+    @functools.cached_property
+    def _strings_fit(self) -> bool:
+        """Whether its strings are few enough to keep decoded."""
+        fixed = [feature for feature in self.features if feature.is_fixed]
+        strings = sum(own.parts[0].width for own in fixed if own.dtype == "string")
+        numbers = sum(own.plain_bytes for own in fixed)
+        size = _OBJECT_BYTES * strings + self.row_bytes - numbers
+        return self.manifest.num_examples * size <= _KEPT_BYTES
 
     def block_at(self, row: int) -> int:
         """Returns the number of the block that holds a row, or the last if none does."""
@@ -249,108 +239,93 @@ class Store:
             raise self.damaged("a client's size is out of range", self.manifest.clients)
         return sizes
 
-    def spans(self, position: int) -> list[tuple[Block, int, int]]:
-        """Returns the blocks that hold a client, usually one, each with its rows there."""
-        start = self.starts.item(position)
-        stop = start + self.sizes.item(position)
+    def find_clients(self, positions: np.ndarray, wanted: Wanted) -> Columns:
+        """Finds all the rows of some clients, and makes them ready."""
+        if len(positions) == 1:
+            start = self.starts.item(position := positions.item())
+            return self._find_range(start, start + self.sizes.item(position), wanted)
+        starts, sizes = self.starts.take(positions), self.sizes_at(positions)
+        stops = starts + sizes
+        self._prepare(starts, stops, wanted)
+        breaks = (starts[1:] != stops[:-1]).nonzero()[0]
+        if not len(starts) or len(breaks) * _CALL_BYTES > int(sizes.sum()) * self.row_bytes:
+            return self._find(ranges(starts, sizes), wanted)
+        firsts, ends = starts[np.append(0, breaks + 1)], stops[np.append(breaks, -1)]
+        spans = zip(firsts.tolist(), ends.tolist(), strict=True)
+        return Columns.joined([self._find_range(first, end, wanted) for first, end in spans])
+
+    def find_rows(self, rows: np.ndarray, wanted: Wanted) -> Columns:
+        """Finds any rows, in any order, and makes them ready."""
+        if len(rows) and not self.is_ready:
+            self.make_ready(*covering(rows, 1), [*wanted.values()])
+        if len(rows) and self._is_cold():
+            self._read_ahead(*covering(rows, _CALL_BYTES // self.row_bytes + 1), wanted)
+        return self._find(rows, wanted)
+
+    def _find_range(self, start: int, stop: int, wanted: Wanted) -> Columns:
         bounds = self.bounds
         if not 0 <= start <= stop <= bounds[-1]:
-            raise self.out_of_range()
-        number = self.block_at(start)
-        spans = []
-        while True:
-            first, end = bounds[number], bounds[number + 1]
-            spans.append((self.block(number), max(start - first, 0), min(stop, end) - first))
-            if stop <= end:
-                return spans
-            number += 1
+            raise self._out_of_range()
+        if not self.is_ready:
+            self.make_ready(np.array([start]), np.array([stop]), [*wanted.values()])
+        number, row, pieces = self.block_at(start), start, []
+        while row < stop:
+            first, end = bounds[number], min(stop, bounds[number + 1])
+            rows, places = slice(row - first, end - first), slice(row - start, end - start)
+            pieces.append(Piece(self.block(number), wanted, rows, places))
+            number, row = number + 1, end
+        return Columns(stop - start, pieces)
 
-    def arrays(self, position: int, columns: tuple[int, ...]) -> list[np.ndarray]:
-        """Returns some columns of a client's examples, in their NumPy form."""
-        try:
-            pieces = [
-                [source[start:stop] for source in block.sources(columns)]
-                for block, start, stop in self.spans(position)
-            ]
-        except SIGNS_OF_DAMAGE as error:
-            raise self.damaged(error) from error
-        return pieces[0] if len(pieces) == 1 else [*map(np.concatenate, zip(*pieces, strict=True))]
+    def _find(self, rows: np.ndarray, wanted: Wanted) -> Columns:
+        count, bounds = len(rows), self.bounds
+        if not count:
+            return Columns(0, [])
+        if len(bounds) == 2:
+            return Columns(count, [Piece(self.block(0), wanted, rows, slice(0, count))])
+        if rows.view(np.uint64).max() >= bounds[-1]:
+            raise self._out_of_range()
+        pieces = [
+            Piece(self.block(number), wanted, rows[places] - bounds[number], places)
+            for number, places in groups(self._block_numbers(rows))
+        ]
+        return Columns(count, pieces)
 
-    def is_cold(self) -> bool:
+    def _block_numbers(self, rows: np.ndarray) -> np.ndarray:
+        """Returns each row's block. A table that nearly tells is faster than a search."""
+        shift, guesses = self._block_guesses
+        numbers = guesses.take(rows >> shift)
+        later = (rows >= self.block_ends.take(numbers)).nonzero()[0]
+        numbers[later] = self.block_ends.searchsorted(rows[later], "right")
+        return numbers
+
+    @functools.cached_property
+    def _block_guesses(self) -> tuple[int, np.ndarray]:
+        """A number of bits, and the block of each row that is a multiple of that power of two."""
+        shift = (self.bounds[-1] // (64 * len(self.block_ends))).bit_length()
+        return shift, self.block_ends.searchsorted(
+            np.arange(0, self.bounds[-1], 1 << shift), "right"
+        )
+
+    def _out_of_range(self) -> StoreError:
+        return self.damaged("a client's rows are out of range", self.manifest.clients)
+
+    def _prepare(self, starts: np.ndarray, stops: np.ndarray, wanted: Wanted) -> None:
+        self.make_ready(starts, stops, [*wanted.values()])
+        if self._is_cold():
+            self._read_ahead(starts, stops, wanted)
+
+    def _is_cold(self) -> bool:
         """Tells whether the process has read from a disk since the last call, or since opening."""
+        if self.num_bytes <= _READ_AT_A_FAULT:
+            return False
         before, self._disk_reads = self._disk_reads, readahead.disk_reads()
         return before != self._disk_reads
 
-    def read_ahead(self, positions: np.ndarray, columns: Sequence[int]) -> None:
-        """Has the disk read these clients, all at once and in the background."""
-        if not readahead.is_worthwhile(len(positions) * len(columns), self.num_bytes):
-            return
-        with self.reporting_damage():
-            spans = [span for position in positions.tolist() for span in self.spans(position)]
-            views = [block.reader(c).views(a, b) for block, a, b in spans for c in columns]
-            # Every client's offsets are asked for before any are read to find its values.
-            for own in itertools.zip_longest(*views):
-                for view in own:
-                    if view is not None:
-                        readahead.request(view)
-
-    def rows(self, positions: np.ndarray, columns: Sequence[int]) -> Iterator[Rows]:
-        """Yields the rows of many clients in this order, in batches of bounded size."""
-        sizes = self.sizes_at(positions)
-        for first, last in cuts(np.maximum(sizes, self._mean_rows(positions)), self.piece_rows):
+    def _read_ahead(self, starts: np.ndarray, stops: np.ndarray, wanted: Wanted) -> None:
+        """Has the disk read these ranges of rows, all at once and in the background."""
+        if readahead.is_worthwhile(len(starts) * len(wanted), self.num_bytes):
             with self.reporting_damage():
-                if last - first > 1:
-                    own, starts = sizes[first:last], self.starts[positions[first:last]]
-                    yield Rows(self._clients(starts, own, columns), own)
-                    continue
-                for number, (block, start, stop) in enumerate(self.spans(positions[first])):
-                    yield Rows(_slice(block, start, stop, columns), [stop - start], number > 0)
-
-    def _mean_rows(self, positions: np.ndarray) -> np.ndarray:
-        """Estimates clients' bytes from those of their blocks, in rows of the mean size."""
-        starts = self.starts[positions]
-        size = np.interp(starts + self.sizes[positions], *self._block_starts)
-        size -= np.interp(starts, *self._block_starts)
-        return size.astype(np.int64) // (self.row_bytes + 24)
-
-    @functools.cached_property
-    def _block_starts(self) -> tuple[np.ndarray, np.ndarray]:
-        """The row and the byte, through all shards, at which each block starts, then the ends."""
-        shards = offsets_of([shard.size for shard in self.manifest.shards])
-        starts = shards.take(self.block_shards, mode="clip") + self.block_buffers[:, 0]
-        return np.array(self.bounds, float), np.append(starts, shards[-1]).astype(float)
-
-    def _clients(
-        self, starts: np.ndarray, sizes: np.ndarray, columns: Sequence[int]
-    ) -> pa.RecordBatch:
-        ends = starts + sizes
-        number = self.block_at(starts.item(0))
-        first, end = self.bounds[number : number + 2]
-        if first <= starts[0] <= ends[-1] <= end and (starts[1:] == ends[:-1]).all():
-            return _slice(self.block(number), starts[0] - first, ends[-1] - first, columns)
-        return self._take(ranges(starts, sizes), columns)
-
-    def _take(self, indices: np.ndarray, columns: Sequence[int]) -> pa.RecordBatch:
-        if not len(indices):
-            return _slice(self.block(0), 0, 0, columns)
-        order = None if (indices[1:] > indices[:-1]).all() else indices.argsort(kind="stable")
-        indices = indices if order is None else indices[order]
-        limits = indices.searchsorted(self.bounds)
-        if limits[0] or limits[-1] < len(indices):
-            raise ValueError("a client's rows are out of range")
-        pieces = []
-        for number in np.flatnonzero(np.diff(limits)).tolist():
-            own = indices[limits[number] : limits[number + 1]] - self.bounds[number]
-            piece = _slice(self.block(number), own[0], own[-1] + 1, columns)
-            pieces.append(piece if len(piece) == len(own) else piece.take(own - own[0]))
-        batch = pieces[0] if len(pieces) == 1 else pa.concat_batches(pieces)
-        return batch if order is None else batch.take(inverse(order))
-
-
-def _slice(block: Block, start: int, stop: int, columns: Sequence[int]) -> pa.RecordBatch:
-    batch = block.batch.select(columns).slice(start, stop - start)
-    batch.validate(full=True)  # Damaged offsets would crash Arrow's kernels.
-    return batch
+                ready.request_rows(self, starts, stops, [*wanted.values()])
 
 
 def _integers(column: pa.Array) -> np.ndarray:

@@ -16,7 +16,7 @@ from tff_clientdata.base.errors import StoreError
 from tff_clientdata.base.spans import offsets_of, ranges
 from tff_clientdata.files import known_good
 from tff_clientdata.store import files, readahead
-from tff_clientdata.store.decode import _PartReader
+from tff_clientdata.store.decode import PartReader
 from tff_clientdata.store.feature import Part
 
 if TYPE_CHECKING:
@@ -110,16 +110,7 @@ def check_rows(
     All the ranges go a step at a time: list offsets, then string offsets, then values. So no offset
     is followed before it has passed, and each step's chunks are asked for together.
     """
-    walks = []
-    for block, owners in rows_by_block(store, shard, starts, stops):
-        first, end = store.bounds[block : block + 2]
-        rows = starts[owners].clip(first, end) - first, stops[owners].clip(first, end) - first
-        for column in columns:
-            at = store.columns.first_buffers[column]
-            for part in store.features[column].parts:
-                buffers = store.block_buffers[block, at : at + part.num_buffers].tolist()
-                walks.append((owners, _walk(file, part, end - first, buffers, *rows)))
-                at += part.num_buffers
+    walks = _walks(store, shard, starts, stops, columns)
     passed = np.ones(len(starts), bool)
     while True:
         # A range that has failed is followed no further, since its offsets may be wrong.
@@ -129,6 +120,40 @@ def check_rows(
             return passed
         owners, lows, highs = map(np.concatenate, zip(*step, strict=True))
         passed[owners[~file.check_ranges(lows, np.where(passed[owners], highs, 0))]] = False
+
+
+def request_rows(
+    store: Store, starts: np.ndarray, stops: np.ndarray, columns: Sequence[int]
+) -> None:
+    """Has the disk read some ranges of rows, which are ready, without waiting for their values."""
+    walks = [
+        zip(itertools.repeat(np.frombuffer(file.buffer, np.uint8)), walk)
+        for shard, file in enumerate(store.shards)
+        for _, walk in _walks(store, shard, starts, stops, columns)
+    ]
+    for step in itertools.zip_longest(*walks):  # All offsets are asked for before any are read.
+        for content, (lows, highs) in filter(None, step):
+            for low, high in zip(lows.tolist(), highs.tolist(), strict=True):
+                readahead.request(content[low:high])
+
+
+def _walks(
+    store: Store, shard: int, starts: np.ndarray, stops: np.ndarray, columns: Sequence[int]
+) -> list[tuple[np.ndarray, Iterator[tuple[np.ndarray, np.ndarray]]]]:
+    """Returns a `_walk` for each part in each block of a shard, with the ranges that it covers."""
+    walks = []
+    for block, owners in rows_by_block(store, shard, starts, stops):
+        first, end = store.bounds[block : block + 2]
+        rows = starts[owners].clip(first, end) - first, stops[owners].clip(first, end) - first
+        for column in columns:
+            at = store.columns.first_buffers[column]
+            for part in store.features[column].parts:
+                buffers = store.block_buffers[block, at : at + part.num_buffers].tolist()
+                walks.append(
+                    (owners, _walk(store.shards[shard], part, end - first, buffers, *rows))
+                )
+                at += part.num_buffers
+    return walks
 
 
 def rows_by_block(
@@ -158,6 +183,6 @@ def _walk(
     if part.is_list:  # A reader takes the number of items from the block's last offset.
         last = np.full_like(starts, buffers[0] + 8 * count)
         yield last, last + 8
-    reader = _PartReader.of_shard(part, count, file.buffer, iter(buffers))
+    reader = PartReader.of_shard(part, count, file.buffer, iter(buffers))
     for at, (lows, highs) in zip(buffers, reader.extents(starts, stops), strict=True):
         yield at + lows, at + highs

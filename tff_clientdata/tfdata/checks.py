@@ -2,14 +2,15 @@
 
 import functools
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import tensorflow as tf
 
 from tff_clientdata.base import nested
 from tff_clientdata.base.autograph import unconverted
-from tff_clientdata.base.errors import InputError, SpecMismatchError
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.sources import fitting
 from tff_clientdata.tfdata.dataset import ClientDataset
 from tff_clientdata.tfdata.gate import engine, wrap
 from tff_clientdata.tfdata.specs import SpecLayout, layout_of
@@ -41,14 +42,8 @@ def check_fits(actual: SpecLayout, declared: SpecLayout, client_id: Any) -> None
     difference = _first_difference(actual, declared, True)
     if difference is None:
         return
-    path, found, expected = difference
     client = "The traced client" if tf.is_symbolic_tensor(client_id) else f"Client {client_id!r}"
-    raise SpecMismatchError(
-        f"{client} does not have the declared spec: at {nested.path_name(path)!r} it has {found}, "
-        f"and {expected} is declared. Its element_spec is {actual.spec}, and the declared one is "
-        f"{declared.spec}. Make the clients agree or, if sizes vary, pass element_type_structure= "
-        "with None for them."
-    )
+    raise fitting.mismatch(client, difference, actual.spec, declared.spec)
 
 
 def _check_is_dataset(dataset: Any) -> None:
@@ -76,24 +71,8 @@ class _ShapeCheck:
 def _first_difference(
     actual: SpecLayout, declared: SpecLayout, strict: bool
 ) -> tuple[Any, ...] | None:
-    return next(_differences(actual.spec, declared.spec, (), strict), None)
-
-
-def _differences(actual: Any, declared: Any, path: nested.Path, strict: bool) -> Iterator[Any]:
-    ours, theirs = nested.children(actual), nested.children(declared)
-    if ours is None or theirs is None:
-        if ours is not None or theirs is not None or not _fits(actual, declared, strict):
-            yield path, actual, declared
-        return
-    if isinstance(actual, Mapping) != isinstance(declared, Mapping) or (
-        getattr(actual, "_fields", None) != getattr(declared, "_fields", None)
-    ):
-        yield path, actual, declared
-        return
-    found, expected = dict(ours), dict(theirs)
-    for key in {**expected, **found}:
-        pair = found.get(key, "nothing"), expected.get(key, "nothing")
-        yield from _differences(*pair, (*path, key), strict)
+    fits = functools.partial(_fits, strict=strict)
+    return next(fitting.differences(actual.spec, declared.spec, fits), None)
 
 
 def _fits(actual: Any, declared: Any, strict: bool) -> bool:

@@ -12,43 +12,30 @@ from tff_clientdata.tfdata.gate import wrap
 from tff_clientdata.tfdata.specs import SpecLayout, layout_of
 
 
-class _Pick:
-    def __init__(self, keys: tuple[Any, ...], source: SpecLayout, layout: SpecLayout) -> None:
-        self.trace_key = keys, layout
-        self._keys, self._unpacked, self._layout = keys, type(source.spec) is tuple, layout
+class _Arrange:
+    def __init__(self, paths: Any, source: SpecLayout, layout: SpecLayout) -> None:
+        self.trace_key = repr(paths), layout
+        self._paths, self._unpacked, self._layout = paths, type(source.spec) is tuple, layout
 
     @unconverted
     def __call__(self, *args: Any) -> Any:
-        example = args if self._unpacked else args[0]
-        chosen = nested.rebuild(self._layout.spec, [example[key] for key in self._keys])
-        return self._layout.flatten(chosen)
+        return self._layout.flatten(
+            nested.arranged(args if self._unpacked else args[0], self._paths)
+        )
 
 
-def picked(dataset: ClientDataset, keys: tuple[Any, ...], layout: SpecLayout) -> ClientDataset:
-    """Returns a dataset with only the features under `keys`."""
-    return wrap(dataset.map(_Pick(keys, dataset.layout, layout)), layout)
+def arranged(dataset: ClientDataset, paths: Any, layout: SpecLayout) -> ClientDataset:
+    """Returns a dataset whose elements are `nested.arranged` by `paths`."""
+    numbered = nested.numbered(dataset.layout.spec)
+    if tf.nest.flatten(numbered) == tf.nest.flatten(nested.arranged(numbered, paths)):
+        return wrap(dataset, layout)  # The same components need no `map`.
+    return wrap(dataset.map(_Arrange(paths, dataset.layout, layout)), layout)
 
 
 def _flat(dataset: ClientDataset) -> ClientDataset:
     """Returns a dataset as tuples of its component tensors, which a `map` passes on as they are."""
     dtypes, shapes = dataset.layout.attributes.values()
     return wrap(dataset, layout_of(tuple(map(tf.TensorSpec, shapes, dtypes))))
-
-
-def _is_kept(keep: tf.Tensor, _: Any) -> tf.Tensor:
-    return keep
-
-
-def _second(_: Any, example: Any) -> Any:
-    return example
-
-
-def masked(dataset: ClientDataset, mask: tf.Tensor) -> ClientDataset:
-    """Returns the examples of a dataset at which `mask` is true."""
-    pairs = wrap(tf.data.Dataset.zip((tf.data.Dataset.from_tensor_slices(mask), _flat(dataset))))
-    count = tf.math.count_nonzero(mask)
-    kept = pairs.filter(_is_kept).map(_second).apply(tf.data.experimental.assert_cardinality(count))
-    return wrap(kept, dataset.layout)
 
 
 def choose(

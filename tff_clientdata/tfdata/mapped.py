@@ -93,13 +93,13 @@ def _substrings(data: tf.Tensor, starts: tf.Tensor, counts: tf.Tensor) -> tf.Ten
 
 
 class GraphArray:
-    """A NumPy vector that graphs can read parts of."""
+    """A NumPy vector that graphs can read parts of. `folder` may keep its file alive."""
 
     def __init__(
         self, array: np.ndarray, file: MappedFile | None = None, owner: Any = None
     ) -> None:
         """Wraps `array`, which is written to a temporary file if it is large and not in `file`."""
-        self._array, self._dtype, self._owner = array, tf.as_dtype(array.dtype), owner
+        self._array, self._dtype, self.folder = array, tf.as_dtype(array.dtype), owner
         self._path, self._start = None, 0
         if array.nbytes <= MAX_CONSTANT_BYTES:
             return
@@ -108,15 +108,15 @@ class GraphArray:
             self._path, self._size = file.path, file.buffer.size
             self._start = offset // array.itemsize
         else:
-            self._owner = TemporaryFolder()
-            self._path, self._size = os.path.join(self._owner.path, "index"), array.nbytes
+            self.folder = TemporaryFolder()
+            self._path, self._size = os.path.join(self.folder.path, "index"), array.nbytes
             array.tofile(self._path)
 
     def whole(self) -> tf.Tensor:
         """Returns the vector, or all of the `file` that it was found in."""
         if self._path is None:
             return tf.constant(self._array)
-        return map_file(self._path, self._size, self._dtype, self._owner)
+        return map_file(self._path, self._size, self._dtype, self.folder)
 
     def window(self, start: Any, count: Any) -> tf.Tensor:
         """Returns `count` values from `start` on."""

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tff_clientdata.base import nested, seeds
+from tff_clientdata.base import seeds
+from tff_clientdata.sources.source import Source
 from tff_clientdata.tfdata import captures, checks, mapped
 from tff_clientdata.tfdata.dataset import OTHER_POOL, ClientDataset, Pool, pooled_graphs
 from tff_clientdata.tfdata.engine import Engine
 from tff_clientdata.tfdata.gate import engine
+from tff_clientdata.tfdata.reader import DatasetReader
 from tff_clientdata.tfdata.specs import SpecLayout, layout_of
 
 _STEP = layout_of(tf.TensorSpec([], tf.variant))
@@ -24,45 +26,50 @@ _ADVICE = b"on_several_hosts_give_create_tf_dataset_from_all_clients_a_seed_or_n
 _NAMED_BY_ADVICE = bytes([10, len(_ADVICE)]) + _ADVICE  # A dataset op's `metadata` message.
 
 
-def pooled(data: Any, seed: seeds.LegacySeed, is_shard: bool = False) -> ClientDataset:
+def pooled(
+    source: Source, reader: DatasetReader, seed: seeds.LegacySeed, is_shard: bool = False
+) -> ClientDataset:
     """Returns every client's examples, client by client, in the order that `seed` gives.
 
     Args:
-        data: The `ClientData`.
+        source: The clients.
+        reader: Theirs.
         seed: That of TFF's order, or `None`.
         is_shard: Whether the data is one host's share already.
     """
-    count, readers = len(data), []
+    count, pools = len(source), []
     # The iterator's state holds the key of an unseeded order, so that a restore brings that order
     # back, and a tag, so that a restore against other data or another seed fails.
-    tag = seeds.derive(data._content_hash, str(np.asarray(seed).tolist())) >> 65
+    tag = seeds.derive(source.identity, str(np.asarray(seed).tolist())) >> 65
 
     def make() -> ClientDataset:
         if seed is None:
-            source = tf.data.Dataset.range(count)
+            indices = tf.data.Dataset.range(count)
         else:
-            source = tf.data.Dataset.from_tensor_slices(seeds.legacy_order(count, seed))
+            indices = tf.data.Dataset.from_tensor_slices(seeds.legacy_order(count, seed))
         # Users' functions are traced anew, since their Python state may have changed.
-        readers.append(reader := data._pool_reader if data._is_static else PoolReader(data))
-        if reader.steps:
-            source = source.batch(reader.steps.clients_per_plan)
-        positions = _tagged_positions(source, tag, count, seed is None)
-        return reader(positions, tf.constant(tag, tf.int64))
+        if not source.is_static or engine() not in reader.pool_readers:
+            reader.pool_readers[engine()] = PoolReader(reader)
+        pools.append(pool := reader.pool_readers[engine()])
+        if pool.steps:
+            indices = indices.batch(pool.steps.clients_per_plan)
+        positions = _tagged_positions(indices, tag, count, seed is None)
+        return pool(positions, tf.constant(tag, tf.int64))
 
-    dataset = captures.call(make, [], data._concrete_functions)
-    is_local = not is_shard and (seed is None or readers[0].shuffles_unseeded)
+    dataset = captures.call(make, [], reader.traces)
+    is_local = not is_shard and (seed is None or pools[0].shuffles_unseeded)
     if is_local or is_shard:
         options = tf.data.Options()
         policy = _Policy.FILE if is_local else _Policy.OFF
         options.experimental_distribute.auto_shard_policy = policy
         dataset = dataset.with_options(options)
     # Slicing a store gains nothing from tf.data's rewrites and threads, however long it goes on.
-    is_cheap = data._is_static and all(f.kind != "image" for f in nested.leaves(data._feature_tree))
+    is_cheap = source.is_static and all(f.kind != "image" for f in source.gatherer.features)
     work = 0 if is_cheap else math.inf
-    result = engine().datasets.of_variant(_variant(dataset), data._spec_layout, dataset, work)
+    result = engine().datasets.of_variant(_variant(dataset), reader.layout, dataset, work)
 
     def as_long() -> Any:
-        total = data._known_total
+        total = source.known_total
         return None if total is None else tf.data.Dataset.range(total)
 
     result.pool = Pool(tag, is_local, as_long)
@@ -77,10 +84,10 @@ class PoolReader:
         shuffles_unseeded: Whether reading a client shuffles without a seed.
     """
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, reader: DatasetReader) -> None:
         self.shuffles_unseeded = False
-        self._layout, self.steps = data._spec_layout, data._graph_steps()
-        pending = [data]  # Emptied, so that the trace does not keep the data alive.
+        self._layout, self.steps = reader.layout, reader.steps
+        pending = [reader]  # Emptied, so that the trace does not keep the data alive.
 
         def read(position: tf.Tensor, saved_tag: tf.Tensor, tag: tf.Tensor) -> Any:
             same = tf.equal(saved_tag, tag)
@@ -96,7 +103,7 @@ class PoolReader:
         def client(position: tf.Tensor) -> tf.Tensor:
             graph = tf.compat.v1.get_default_graph()
             pooled_graphs.add(graph)
-            dataset = pending[0]._graph_at(position)
+            dataset = pending[0].graph_dataset(position)
             self.shuffles_unseeded = _shuffles_unseeded(graph)
             return _variant(dataset)
 
@@ -120,7 +127,7 @@ class PoolReader:
                 **self._layout.attributes,
             )
             return of_variant(variant, self._layout).keeping(self)
-        (plan, read_step), decoder = self._functions, self.steps.graph.decoder
+        (plan, read_step), decoder = self._functions, self.steps.decoder
         steps = _rows_of(plan, positions, [tag], _STEP)
         parts = _rows_of(read_step, steps, [], decoder.sliced, self.steps.are_many)
         return decoder.decode(of_variant(parts, decoder.sliced).keeping(self))

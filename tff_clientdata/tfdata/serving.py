@@ -1,4 +1,4 @@
-"""Running backends' and users' dataset functions, in or out of a graph."""
+"""Calling users' functions while a graph is traced."""
 
 import functools
 from collections.abc import Callable
@@ -6,36 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tff_clientdata.base.errors import InputError, SpecMismatchError, UnknownClientError
-from tff_clientdata.tfdata import captures
-from tff_clientdata.tfdata.gate import wrap
-from tff_clientdata.tfdata.specs import SpecLayout
-
-
-class UnknownClientOpError(UnknownClientError, tf.errors.InvalidArgumentError):
-    """An unknown id in an eager call. It is also of the class that a graph raises for one."""
-
-    def __init__(self, message: str) -> None:
-        tf.errors.InvalidArgumentError.__init__(self, None, None, message)
-        self.args = (message,)
-
-    def __reduce__(self) -> Any:
-        return type(self), self.args
-
-
-def serve(data: Any, client_id: Any) -> Any:
-    """Returns a backend's dataset for an id, which may be a symbolic tensor."""
-    if tf.is_symbolic_tensor(client_id):
-        read, arguments = lambda i: data._trace(data._own_ids.graph_position(i)), [client_id]
-    else:
-        try:
-            read, arguments = functools.partial(data._read, data._own_ids.position(client_id)), []
-        except UnknownClientError as error:
-            raise UnknownClientOpError(str(error)) from None
-    dataset = captures.call(
-        lambda *own: data._spec_checked(read(*own), client_id), arguments, data._concrete_functions
-    )
-    return wrap(dataset, data._spec_layout)
+from tff_clientdata.base.errors import InputError, SpecMismatchError
 
 
 class UntraceableFunctionError(InputError, TypeError):
@@ -71,11 +42,3 @@ def _call(fn: Callable[..., Any], argument: Any) -> Any:
 def _converted_call() -> Callable[..., Any]:
     """Returns `_call` as AutoGraph converts it, which converts whatever it calls in turn."""
     return tf.autograph.to_graph(_call)
-
-
-def traced_by_position(
-    trace: Callable[[tf.Tensor], Any], layout: SpecLayout
-) -> Callable[[int], Any]:
-    """Returns an eager function from a position to the dataset that `trace` builds in a graph."""
-    function = tf.function(trace, input_signature=[tf.TensorSpec([], tf.int64)], autograph=False)
-    return lambda position: wrap(function(position), layout).keeping(function)

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 import tff_clientdata as cd
 from tests.contract.model import Case, clients, examples, expected, stored
+from tff_clientdata.sources.source import source_of
 from tff_clientdata.store import shards
 
 
@@ -23,7 +24,10 @@ def case_store_of_many_shards(folder):
     arrays = clients({"a": 2, "giant": 700, "empty": 0, "b": 90, "last": 0})
     with mock.patch.object(shards, "SHARD_BYTES", 1):
         data = cd.TestClientData(arrays).save(folder / "store", memory_limit=1 << 16)
-    assert data._store.manifest.splits_clients and len(data._store.manifest.shards) > 2
+    assert (
+        source_of(data).store.manifest.splits_clients
+        and len(source_of(data).store.manifest.shards) > 2
+    )
     return Case(data, expected(arrays))
 
 
@@ -133,5 +137,8 @@ def case_store_of_a_wide_table(folder):
     arrays = {"a": table(0, 3), "none": table(0, 0), "b": table(3, 70), "c": table(73, 65)}
     with mock.patch.object(shards, "SHARD_BYTES", 1):
         data = cd.TestClientData(arrays).save(folder / "store", memory_limit=1 << 16)
-    assert len(data._store.manifest.shards) > 1 and not data._store.has_large_clients
+    assert (
+        len(source_of(data).store.manifest.shards) > 1
+        and not source_of(data).store.has_large_clients
+    )
     return Case(data, expected(arrays))

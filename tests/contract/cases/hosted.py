@@ -4,7 +4,9 @@ import numpy as np
 
 import tff_clientdata as cd
 from tests.contract.model import SIZES, Case, expected
-from tff_clientdata.clientdata.widened import WidenedClientData
+from tff_clientdata.clientdata.base import ClientDataView
+from tff_clientdata.sources.converted import Converted
+from tff_clientdata.sources.source import source_of
 from tff_clientdata.store import Feature
 
 
@@ -21,4 +23,4 @@ def case_widened(folder):
 
     element = collections.OrderedDict(image=Feature("int64", (2, 3)), bald=Feature("bool"))
     stored = cd.TestClientData(clients(np.uint8)).save(folder / "store")
-    return Case(WidenedClientData(stored, element), expected(clients(np.int64)))
+    return Case(ClientDataView(Converted(source_of(stored), element)), expected(clients(np.int64)))

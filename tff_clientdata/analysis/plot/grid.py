@@ -1,7 +1,9 @@
 """The grid of one client's images."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,8 +11,10 @@ from tff_clientdata.analysis import features, pixels, text
 from tff_clientdata.analysis.plot import canvas, panels
 from tff_clientdata.base import arguments
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.clientdata.backend import check_is_client_data
-from tff_clientdata.clientdata.base import ClientData
+from tff_clientdata.sources.source import source_of
+
+if TYPE_CHECKING:
+    from tff_clientdata import ClientData
 
 
 def images(
@@ -39,14 +43,14 @@ def images(
         label_names: What to call the labels: a list indexed by label, or a dict.
         cmap: The colour map of grey images, which share one scale.
     """
-    check_is_client_data(data, "data")
+    source_of(data)
     arguments.integer("count", count)
     arguments.integer("columns", columns)
     name = _image_feature(data) if feature is None else features.find(data, feature, "feature")
     if not pixels.can_draw(found := features.by_name(data)[name]):
         raise InputError(f"feature must be an array of pixels, but {name!r} is {found}.")
     names = [name] if label is None else [name, features.find(data, label, "label")]
-    position = data._id_lookup.position(client_id)
+    position = source_of(data).ids.position(client_id)
     examples = features.first_examples(data, position, count, list(dict.fromkeys(names)))
     if not len(examples[name]):
         raise InputError(f"Client {client_id!r} has no examples to draw. Choose another.")
@@ -64,7 +68,9 @@ def images(
         for ax, value in zip(axes.flat, examples[names[1]], strict=False):
             shown = text.cell(value) if np.ndim(value) else known.get(text.plain(value), value)
             ax.set_title(text.printable(shown, 12), size="small", pad=3, **canvas.LITERAL)
-    figure.suptitle(f"Client {text.printable(data._id_lookup.at(position), 40)}", **canvas.LITERAL)
+    figure.suptitle(
+        f"Client {text.printable(source_of(data).ids.at(position), 40)}", **canvas.LITERAL
+    )
     return figure
 
 

@@ -1,8 +1,10 @@
 """The plots of labels per client: one federation, or several side by side."""
 
+from __future__ import annotations
+
 import textwrap
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,8 +13,10 @@ from tff_clientdata.analysis.plot import canvas, panels
 from tff_clientdata.analysis.plot.drawing import LEGEND_LABELS, Drawing
 from tff_clientdata.base import arguments, seeds
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.clientdata.backend import check_is_client_data
-from tff_clientdata.clientdata.base import ClientData
+from tff_clientdata.sources.source import source_of
+
+if TYPE_CHECKING:
+    from tff_clientdata import ClientData
 
 _PANELS_IN_A_ROW = 4
 
@@ -119,7 +123,7 @@ def partitioners(
         label: The feature to show.
         **options: Those of `compare`.
     """
-    check_is_client_data(data, "data")
+    source_of(data)
     if not isinstance(partitioners, Collection) or not len(partitioners):
         raise arguments.refusal("partitioners", "a list or dict of partitioners", partitioners)
     names = list(features.by_name(data))
@@ -128,7 +132,9 @@ def partitioners(
     def deal(partitioner: Any) -> ClientData:
         # A plain function does not say what it reads.
         needed = {shown, *getattr(partitioner, "columns", names)}
-        is_flat = isinstance(data._feature_tree, Mapping) and needed <= set(data._feature_tree)
+        is_flat = isinstance(source_of(data).features, Mapping) and needed <= set(
+            source_of(data).features
+        )
         return (data.select(sorted(needed)) if is_flat else data).repartition(partitioner)
 
     options.setdefault("label_names", features.class_names(data, label))
@@ -139,7 +145,7 @@ def partitioners(
 
 def _titles(federations: list[ClientData]) -> list[str]:
     """Names each by its partitioner, with the numbers that are not the same in all."""
-    records = [data._saved_origin.get("partitioner", {}) for data in federations]
+    records = [source_of(data).origin.get("partitioner", {}) for data in federations]
     settings = [{**record.get("parameters", {}), "seed": record.get("seed")} for record in records]
     titles = []
     for number, (record, own) in enumerate(zip(records, settings, strict=True), 1):

@@ -1,7 +1,9 @@
 """The numbers behind a plot of labels: which clients and labels are shown, and in what order."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -9,9 +11,10 @@ from tff_clientdata.analysis import features, text
 from tff_clientdata.analysis.counting import LabelCounter
 from tff_clientdata.base import seeds
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.clientdata.backend import check_is_client_data
-from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.clientdata.subset import SubsetClientData
+from tff_clientdata.sources.source import Source, source_of
+
+if TYPE_CHECKING:
+    from tff_clientdata import ClientData
 
 Names = Mapping[Any, str] | Sequence[str] | None
 MAX_LABELS = 200
@@ -64,20 +67,21 @@ def count(
     if len(kept) < len(values):
         shown.append(f"{len(values) - len(kept):,} others")
     return shown, [
-        _ordered(counter.data, counter.table(columns[own], len(shown)), len(data), order)
+        _ordered(counter.source, counter.table(columns[own], len(shown)), len(data), order)
         for data, counter, own in zip(federations, counters, places, strict=True)
     ]
 
 
 def _sample(data: ClientData, size: int, seed: seeds.Seed) -> ClientData:
-    check_is_client_data(data, "data")
+    source_of(data)
     if len(data) <= size:
         return data
     rng = seeds.generator(seeds.check_seed(seed), "plot")
-    return SubsetClientData(data, np.sort(rng.choice(len(data), size, replace=False)))
+    positions = np.sort(rng.choice(len(data), size, replace=False))
+    return data.subset(source_of(data).ids.take(positions))
 
 
-def _ordered(data: ClientData, counts: np.ndarray, population: int, order: str) -> Panel:
+def _ordered(data: Source, counts: np.ndarray, population: int, order: str) -> Panel:
     if order == "auto":
         order = "id" if len(data) <= NAMED_CLIENTS else "label"
     sizes, positions = counts.sum(1), np.arange(len(data))
@@ -90,4 +94,4 @@ def _ordered(data: ClientData, counts: np.ndarray, population: int, order: str) 
     if order != "id":
         caption = text.counted(population, "client") if caption == "Client" else caption
         caption += ", by size" if order == "size" else ", by main label"
-    return Panel(data._id_lookup.take(positions), counts[positions], caption)
+    return Panel(data.ids.take(positions), counts[positions], caption)

@@ -1,14 +1,18 @@
 """The plot of client sizes."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tff_clientdata.analysis import bins, text
 from tff_clientdata.analysis.plot import canvas
 from tff_clientdata.base import arguments
-from tff_clientdata.clientdata.backend import check_is_client_data
-from tff_clientdata.clientdata.base import ClientData
+from tff_clientdata.sources.source import source_of
+
+if TYPE_CHECKING:
+    from tff_clientdata import ClientData
 
 _MAX_BARS = 30
 
@@ -30,7 +34,7 @@ def client_sizes(
         title: By default, the numbers of clients and examples.
         ax: The `Axes` to draw on; by default a new figure's.
     """
-    check_is_client_data(data, "data")
+    source_of(data)
     arguments.choice("kind", kind, ("auto", "bars", "histogram"))
     sizes = data.client_sizes()
     log = bins.is_long_tailed(sizes) if log is None else arguments.flag("log", log)

@@ -8,9 +8,12 @@ from typing import Any
 _TFF = "tensorflow_federated"
 
 
-def is_computation(value: Any) -> bool:
-    """Tells whether `value` is a `tff.Computation`."""
-    return isinstance(value, getattr(sys.modules.get(_TFF), "Computation", ()))
+def check_is_function(fn: Any, name: str, error: type[TypeError] = TypeError) -> None:
+    """Raises unless the argument `name` is a plain callable, and not a `tff.Computation`."""
+    if isinstance(fn, getattr(sys.modules.get(_TFF), "Computation", ())):
+        raise error(f"{name} must be a Python function or a tf.function, not a tff.Computation.")
+    if not callable(fn):
+        raise TypeError(f"Expected a callable, found {type(fn).__name__}, as {name}.")
 
 
 def register(cls: type) -> None:

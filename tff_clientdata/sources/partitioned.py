@@ -11,9 +11,9 @@ import pyarrow as pa
 from tff_clientdata import partition, store
 from tff_clientdata.base import nested
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.clientdata.arrow import ArrowClientData
-from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.partition.base import ByColumn
+from tff_clientdata.sources import origins, stored
+from tff_clientdata.sources.source import Source
 
 
 def write(
@@ -22,7 +22,7 @@ def write(
     partitioner: Any,
     target: store.Target,
     outside: dict[str, tuple[store.Feature, list[pa.Array]]] | None = None,
-) -> ArrowClientData:
+) -> store.Store:
     """Writes rows as the clients that a partitioner, or a user's function, assigns them to.
 
     `outside` has the columns that only the partitioner reads, complete once `batches` ends.
@@ -47,8 +47,7 @@ def write(
 
     origin = {**target.origin, "partitioner": partitioner.describe()}
     target = dataclasses.replace(target, origin=origin)
-    written = store.write_partitioned(element, batches, assign, target, partitioner.row_order)
-    return ArrowClientData(written)
+    return store.write_partitioned(element, batches, assign, target, partitioner.row_order)
 
 
 def _values(feature: store.Feature, column: pa.ChunkedArray) -> np.ndarray:
@@ -65,15 +64,17 @@ def _masked_where_empty(values: Any) -> Any:
 
 
 def repartition(
-    data: ClientData,
+    source: Source,
     partitioner: Any,
     *,
     path: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     memory_limit: int | None = None,
-) -> ArrowClientData:
+) -> store.Store:
     """Does `ClientData.repartition`."""
-    batches = (rows.batch for rows in data._rows_at(np.arange(len(data))))
-    return write(
-        data._feature_tree, batches, partitioner, store.Target(path, overwrite, memory_limit)
-    )
+    source = stored.with_known_text(source)
+    batches = (source.gatherer.batch(chunk.columns) for chunk in source.chunks())
+    step = {"step": "repartition", "partitioner": partition.as_partitioner(partitioner).describe()}
+    origin = origins.after(source.origin, step, ["hierarchies"])
+    target = store.Target(path, overwrite, memory_limit, origin)
+    return write(source.features, batches, partitioner, target)

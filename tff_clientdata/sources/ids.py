@@ -16,17 +16,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from tff_clientdata.base import lazy
+from tff_clientdata.base import seeds
 from tff_clientdata.base.cached import Cached
 from tff_clientdata.base.errors import InputError, UnknownClientError
-from tff_clientdata.base.lazy import tf
-from tff_clientdata.clientdata.lending import Lender
 from tff_clientdata.store import Store
-from tff_clientdata.store.ids import IdIndex, as_text
+from tff_clientdata.store.ids import IdIndex, as_text, hash_ids
 
-tfdata = lazy.module("tff_clientdata.tfdata")
-
-_NOT_A_CLIENT = "is not a client in this ClientData. See `client_ids` for the list of valid ids."
+NOT_A_CLIENT = "is not a client in this ClientData. See `client_ids` for the list of valid ids."
 _REMEMBERED = 1 << 16
 
 
@@ -49,14 +45,6 @@ class Ids(Cached, abc.ABC):
     @abc.abstractmethod
     def find_text(self, encoded: bytes) -> int:
         """Returns the position of the id with this UTF-8 text, or -1."""
-
-    @abc.abstractmethod
-    def graph_find(self, text: tf.Tensor) -> tf.Tensor:
-        """Returns `find_text` of a string tensor."""
-
-    @abc.abstractmethod
-    def graph_text(self, position: tf.Tensor) -> tf.Tensor:
-        """Returns the text of the id at a position tensor."""
 
     @property
     @abc.abstractmethod
@@ -99,7 +87,7 @@ class Ids(Cached, abc.ABC):
                 and self.find_text(_encode(client_id)) >= 0
             ):
                 hint = f" Its ids are of type {self.kind.__name__}: pass {self.kind.__name__}(id)."
-            raise UnknownClientError(f"ID {client_id!r} {_NOT_A_CLIENT}{hint}")
+            raise UnknownClientError(f"ID {client_id!r} {NOT_A_CLIENT}{hint}")
         return position
 
     def positions(self, client_ids: Iterable[Any]) -> np.ndarray:
@@ -142,31 +130,22 @@ class Ids(Cached, abc.ABC):
         """Returns the id at one position."""
         return self.take([position])[0]
 
+    def as_list(self) -> list[Any]:
+        """Returns a new list of all the ids."""
+        return self._listed.copy()
+
+    @functools.cached_property
+    def _listed(self) -> list[Any]:
+        return self.take()
+
+    def keys(self, key: int, positions: np.ndarray | None = None) -> np.ndarray:
+        """Returns uint64 noise for these ids, or all, that depends on `key` and the id alone."""
+        return seeds.mix(seeds.mix(hash_ids(self.text(positions)).view(np.uint64)) ^ np.uint64(key))
+
     def _remember(self, ids: list[Any], positions: list[int]) -> None:
         if len(self._recent) > _REMEMBERED:
             self._recent.clear()
         self._recent.update(zip(ids, positions, strict=True))
-
-    def graph_position(self, client_id: tf.Tensor) -> tf.Tensor:
-        """Returns the position of an id tensor, making the graph fail if it is no client's."""
-        text = tf.strings.as_string(client_id) if client_id.dtype.is_integer else client_id
-        text = tf.reshape(text, [])
-        return tfdata.check_found(self.graph_find(text), text, _NOT_A_CLIENT)
-
-    def graph_id(self, position: tf.Tensor) -> tf.Tensor:
-        """Returns the id at a position tensor, in the dtype that `tf.constant` gives the ids."""
-        text = self.graph_text(position)
-        return (
-            tf.strings.to_number(text, tf.constant(self.take()).dtype) if self.kind is int else text
-        )
-
-    def as_list(self) -> list[Any]:
-        """Returns a list of the ids that is the caller's own. `as_list()[i]` in a loop is O(1)."""
-        return self._lender.lend()
-
-    @functools.cached_property
-    def _lender(self) -> Lender:
-        return Lender(self.take())
 
 
 def _encode(client_id: Any) -> bytes:
@@ -195,8 +174,8 @@ class _NotIdsError(InputError, TypeError):
 class IndexedIds(Ids):
     """Ids with a hash index of their own: in memory, or mapped from a store."""
 
-    def __init__(self, source: IdIndex | Store, kind: type = str) -> None:
-        self.kind, self._source = kind, source
+    def __init__(self, home: IdIndex | Store, kind: type = str) -> None:
+        self.kind, self.home = kind, home
 
     @classmethod
     def of(cls, client_ids: Iterable[Any]) -> IndexedIds:
@@ -211,91 +190,77 @@ class IndexedIds(Ids):
         names = " and ".join(sorted(own.__name__ for own in types))
         raise _NotIdsError(f"Client ids must be all text or all integers, but there are {names}.")
 
-    @functools.cached_property
-    def _index(self) -> IdIndex:
-        return self._source.ids if isinstance(self._source, Store) else self._source
+    @classmethod
+    def sorted(cls, client_ids: list[Any]) -> tuple[IndexedIds, list[int]]:
+        """Indexes a user's ids in sorted order. It also returns where in the list each one was."""
+        order = list(range(len(client_ids)))
+        with contextlib.suppress(TypeError):  # Their types are mixed, which `of` reports better.
+            order = sorted(order, key=client_ids.__getitem__)
+        return cls.of([client_ids[index] for index in order]), order
 
     @functools.cached_property
-    def _graph(self) -> Any:
-        source = self._source
-        mapped = (
-            (source.clients_file, source.temporary) if isinstance(source, Store) else (None, None)
-        )
-        return tfdata.GraphIds(self._index, *mapped)
+    def index(self) -> IdIndex:
+        """The ids and their hashes."""
+        return self.home.ids if isinstance(self.home, Store) else self.home
 
     def _reporting_damage(self) -> Any:
-        if isinstance(self._source, Store):
-            return self._source.reporting_damage(self._source.manifest.clients)
+        if isinstance(self.home, Store):
+            return self.home.reporting_damage(self.home.manifest.clients)
         return contextlib.nullcontext()
 
     def __len__(self) -> int:
-        return len(self._index)
+        return len(self.index)
 
     def text(self, positions: np.ndarray | None = None) -> pa.Array:
         with self._reporting_damage():
-            return self._index.take(positions)
+            return self.index.take(positions)
 
     def find_text(self, encoded: bytes) -> int:
         try:
-            return self._index.find(encoded)
+            return self.index.find(encoded)
         except IndexError:
             with self._reporting_damage():
                 raise
 
-    def graph_find(self, text: tf.Tensor) -> tf.Tensor:
-        return self._graph.find(text)
-
-    def graph_text(self, position: tf.Tensor) -> tf.Tensor:
-        return self._graph.texts[position]
-
     @property
     def identity(self) -> int:
-        if isinstance(self._source, Store):
-            return self._source.manifest.clients.checksum
-        return hash_arrays(self._index.hashes, self._index.positions)
+        if isinstance(self.home, Store):
+            return self.home.manifest.clients.checksum
+        return hash_arrays(self.index.hashes, self.index.positions)
 
 
 class SubsetIds(Ids):
     """Some of another's ids, at distinct `parent_positions`."""
 
     def __init__(self, parent: Ids, parent_positions: np.ndarray) -> None:
-        self.kind, self._parent, self.parent_positions = parent.kind, parent, parent_positions
+        if isinstance(parent, SubsetIds):
+            parent_positions, parent = parent.parent_positions[parent_positions], parent.parent
+        self.kind = parent.kind
+        self.parent_positions: np.ndarray = parent_positions
+        self.parent: Ids = parent
 
     @functools.cached_property
-    def _order(self) -> np.ndarray | None:
+    def order(self) -> np.ndarray | None:
+        """What sorts `parent_positions`, unless they are sorted."""
         positions = self.parent_positions
         return None if (positions[1:] > positions[:-1]).all() else positions.argsort()
-
-    @functools.cached_property
-    def _graph(self) -> Any:
-        return tfdata.GraphSubset(self.parent_positions, self._order)
 
     def __len__(self) -> int:
         return len(self.parent_positions)
 
     def text(self, positions: np.ndarray | None = None) -> pa.Array:
         own = self.parent_positions
-        return self._parent.text(own if positions is None else own[positions])
+        return self.parent.text(own if positions is None else own[positions])
 
     def find_text(self, encoded: bytes) -> int:
-        wanted, order = self._parent.find_text(encoded), self._order
+        wanted, order = self.parent.find_text(encoded), self.order
         rank = min(int(self.parent_positions.searchsorted(wanted, sorter=order)), len(self) - 1)
         position = rank if order is None else int(order[rank])
         return position if self.parent_positions[position] == wanted else -1
 
-    def graph_parent_position(self, position: tf.Tensor) -> tf.Tensor:
-        """Returns `parent_positions` at a position tensor."""
-        return self._graph.positions[position]
-
-    def graph_find(self, text: tf.Tensor) -> tf.Tensor:
-        return self._graph.find(self._parent.graph_find(text))
-
-    def graph_text(self, position: tf.Tensor) -> tf.Tensor:
-        return self._parent.graph_text(self.graph_parent_position(position))
-
     @property
     def identity(self) -> int:
-        return hash_arrays(self.parent_positions) ^ self._parent.identity
+        return hash_arrays(self.parent_positions) ^ self.parent.identity
 
 
 def hash_arrays(*arrays: np.ndarray) -> int:

@@ -1,4 +1,4 @@
-"""Reading all of a `ClientData` in batches that are neither tiny nor huge."""
+"""Reading all of a source as Arrow, in batches that are neither tiny nor huge."""
 
 from collections.abc import Iterator
 
@@ -6,25 +6,24 @@ import numpy as np
 import pyarrow as pa
 
 from tff_clientdata.base import progress
-from tff_clientdata.clientdata.base import ClientData
+from tff_clientdata.sources.source import SCAN_BYTES, Source
 
-_BATCH_BYTES = 8 << 20
 _COLUMN_BYTES = 512  # What an Arrow array costs beside its values.
 
 
-def batches(data: ClientData, label: str) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
+def batches(source: Source, label: str) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
     """Yields each row's client, as its position, and the rows, in the store's layout."""
     owners, held, size, seen = [], [], 0, 0
-    with progress.bar(label=label, unit=" clients", total=len(data)) as bar:
-        for batch, sizes, continued in data._rows_at(np.arange(len(data))):
+    with progress.bar(label=label, unit=" clients", total=len(source)) as bar:
+        for columns, sizes, continued in source.chunks():
             first = seen - continued
             bar.update(len(sizes) - continued)
             seen = first + len(sizes)
-            if len(batch):
+            if columns.num_rows:
                 owners.append(np.arange(first, seen).repeat(sizes))
-                held.append(batch)
+                held.append(batch := source.gatherer.batch(columns))
                 size += batch.nbytes + _COLUMN_BYTES * batch.num_columns
-            if size > _BATCH_BYTES:
+            if size > SCAN_BYTES // 4:
                 yield np.concatenate(owners), _joined(held)
                 owners, held, size = [], [], 0
     if held:

@@ -1,0 +1,250 @@
+"""Views that join several sources: side by side, or one after another."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tff_clientdata.base import nested, seeds
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.spans import as_slice, groups, offsets_of, ranges
+from tff_clientdata.sources import origins
+from tff_clientdata.sources.ids import IndexedIds
+from tff_clientdata.sources.selection import Selection
+from tff_clientdata.sources.source import Chunk, Rows, Source
+from tff_clientdata.store import Columns, Gatherer, Wanted
+from tff_clientdata.store.ids import IdIndex
+
+# The steps that decide which examples of a client a view has, and in what order.
+_ROW_STEPS = ("split_examples", "filter_examples", "sort_examples")
+
+
+class _Combined(Source):
+    def __init__(self, parts: Sequence[Source]) -> None:
+        self.parts = parts
+        self.is_static = all(part.is_static for part in parts)
+        self.has_index = all(part.has_index for part in parts)
+
+    @property
+    def identity(self) -> int:
+        return seeds.derive(*(part.identity for part in self.parts))
+
+    def _origin(self, name: str) -> origins.Origin:
+        steps = [origins.steps(part.origin) for part in self.parts]
+        return {"steps": [{"step": name, "parts": steps}]}
+
+
+class Zip(_Combined):
+    """Sources with the same clients, example by example. `structure` is a nest of them."""
+
+    def __init__(self, structure: Any) -> None:
+        first, *others = nested.leaves(structure)
+        super().__init__([first, *(_aligned(part, first) for part in others)])
+        self.structure, self.ids = nested.pack(structure, self.parts), first.ids
+        self.row_bytes = sum(part.row_bytes for part in self.parts)
+        _check_same_examples(self.parts)
+        if self.is_static:
+            self._equal_sizes(self.all_positions())
+
+    @functools.cached_property
+    def features(self) -> Any:
+        return nested.map_leaves(lambda part: part.features, self.structure)
+
+    @functools.cached_property
+    def _homes(self) -> list[tuple[int, int]]:
+        """For each feature, its part and its number there."""
+        counts = (len(part.gatherer.features) for part in self.parts)
+        return [(part, own) for part, count in enumerate(counts) for own in range(count)]
+
+    def _equal_sizes(self, positions: np.ndarray) -> np.ndarray:
+        """Returns these clients' sizes, after checking that all parts agree on them."""
+        sizes = np.stack([part.sizes(positions) for part in self.parts])
+        for column in np.flatnonzero((sizes != sizes[0]).any(axis=0))[:1]:
+            raise self._unequal(positions[column], sizes[:, column].tolist())
+        return sizes[0]
+
+    def _unequal(self, position: int, sizes: list[int]) -> InputError:
+        return InputError(
+            "zip needs equal numbers of examples in every part, but client "
+            f"{self.ids.at(position)!r} has {sizes}."
+        )
+
+    def sizes(self, positions: np.ndarray) -> np.ndarray:
+        return self.parts[0].sizes(positions) if self.is_static else self._equal_sizes(positions)
+
+    def expected_sizes(self, positions: np.ndarray) -> np.ndarray:
+        return self.parts[0].expected_sizes(positions)
+
+    def shares(self, wanted: Wanted) -> Iterator[tuple[Source, Wanted]]:
+        """Yields the parts that have any of these features, and what is wanted of each."""
+        shares: dict[int, dict[int, int]] = {}
+        for column, number in wanted.items():
+            part, own = self._homes[number]
+            shares.setdefault(part, {})[column] = own
+        return ((self.parts[part], share) for part, share in shares.items())
+
+    def take(self, positions: np.ndarray, rows: Rows | None, wanted: Wanted) -> Columns:
+        tables = [part.take(positions, rows, share) for part, share in self.shares(wanted)]
+        if not self.is_static and len(counts := {table.num_rows for table in tables}) > 1:
+            raise self._unequal(positions.item(0), sorted(counts))
+        return Columns(tables[0].num_rows, [piece for table in tables for piece in table.pieces])
+
+    def scan(self, positions: np.ndarray, wanted: Wanted, gatherer: Gatherer) -> Iterator[Chunk]:
+        if self.is_static:
+            return super().scan(positions, wanted, gatherer)
+        clients = (self.take(position, None, wanted) for position in positions[:, None])
+        return (Chunk(columns, np.array([columns.num_rows])) for columns in clients)
+
+    @property
+    def origin(self) -> origins.Origin:
+        return self._origin("zip")
+
+
+def _aligned(source: Source, like: Source) -> Source:
+    """Returns a source with its clients in the order of `like`, which must have the same."""
+    if source.ids is like.ids or (text := like.ids.text()).equals(source.ids.text()):
+        return source
+    positions = source.ids.find_all(text)
+    if positions.min() < 0:
+        stray = like.ids.at(positions.argmin())
+    elif len(source) > len(like):
+        stray = source.ids.at(like.ids.find_all(source.ids.text()).argmin())
+    else:
+        return Selection(source, None, positions)
+    raise InputError(
+        f"zip needs the same client ids in every part, but only some have {stray!r}. Take a "
+        "subset() of the ids that they share."
+    )
+
+
+def _check_same_examples(parts: Sequence[Source]) -> None:
+    """Refuses parts whose examples were chosen in different ways, and so do not belong together."""
+    choices = set()
+    for part in parts:
+        steps = origins.all_steps(origins.steps(part.origin))
+        choices.add(tuple(dict.fromkeys(str(s) for s in steps if s["step"] in _ROW_STEPS)))
+    if len(found := sorted(filter(None, choices))) > 1:
+        raise InputError(
+            "zip would pair examples that do not belong together, since its parts chose theirs "
+            f"differently: {', '.join(found[0])} against {', '.join(found[1])}. Zip first, and "
+            "split, filter or sort the result."
+        )
+
+
+class Concatenation(_Combined):
+    """The clients of each of some sources in turn, whose features are the same but for order.
+
+    A concatenation of concatenations folds into one.
+
+    Attributes:
+        starts: The position of each part's first client, and last the number of clients.
+    """
+
+    def __init__(self, parts: Sequence[Source]) -> None:
+        kinds = {part.ids.kind for part in parts}
+        index = IdIndex.build(pa.concat_arrays([part.ids.text() for part in parts]))
+        self.ids = IndexedIds(index, kinds.pop() if len(kinds) == 1 else str)
+        self._class_names = _common_class_names(parts)
+        flat = (part.parts if isinstance(part, Concatenation) else [part] for part in parts)
+        super().__init__(list(itertools.chain(*flat)))
+        self.starts = offsets_of([len(part) for part in self.parts])
+        self.row_bytes = max(part.row_bytes for part in self.parts)
+
+    @functools.cached_property
+    def features(self) -> Any:
+        def common(first: Any, *others: Any) -> Any:
+            return first if all(getattr(own, "text", True) for own in others) else first.as_bytes
+
+        return nested.map_leaves(common, *(part.features for part in self.parts))
+
+    @functools.cached_property
+    def _part_features(self) -> list[list[int] | None]:
+        """For each part, its number for each feature; `None` where the numbers are the same."""
+        found = [
+            nested.leaves(nested.map_leaves(lambda _, own: own, self.features, numbered))
+            for numbered in (nested.numbered(part.features) for part in self.parts)
+        ]
+        return [None if own == found[0] else own for own in found]
+
+    def wanted_of(self, part: int, wanted: Wanted) -> Wanted:
+        """Returns a part's numbers for these features."""
+        own = self._part_features[part]
+        return wanted if own is None else {column: own[n] for column, n in wanted.items()}
+
+    @functools.cached_property
+    def _owners(self) -> np.ndarray:
+        """The part of each client."""
+        numbers = np.arange(len(self.parts), dtype=np.min_scalar_type(len(self.parts)))
+        return numbers.repeat(np.diff(self.starts))
+
+    def locate(self, position: int) -> tuple[int, int]:
+        """Returns a client's part, and its position there."""
+        part = self._owners.item(position)
+        return part, position - self.starts.item(part)
+
+    def _by_part(self, positions: np.ndarray) -> Iterator[tuple[int, Any, np.ndarray]]:
+        """Yields each part that has some of these clients, which they are, and their positions."""
+        for part, own in groups(self._owners.take(positions)):
+            yield part, own, positions[own] - self.starts.item(part)
+
+    def _per_client(self, method: str, positions: np.ndarray) -> np.ndarray:
+        sizes = np.empty(len(positions), np.int64)
+        for part, own, there in self._by_part(positions):
+            sizes[own] = getattr(self.parts[part], method)(there)
+        return sizes
+
+    def sizes(self, positions: np.ndarray) -> np.ndarray:
+        return self._per_client("sizes", positions)
+
+    def expected_sizes(self, positions: np.ndarray) -> np.ndarray:
+        return self._per_client("expected_sizes", positions)
+
+    def take(self, positions: np.ndarray, rows: Rows | None, wanted: Wanted) -> Columns:
+        if len(positions) == 1:
+            part, position = self.locate(positions.item())
+            return self.parts[part].take(self.only(position), rows, self.wanted_of(part, wanted))
+        counts = self.sizes(positions) if rows is None else rows.counts
+        offsets = None if counts is None else offsets_of(counts)
+        pieces = []
+        for part, own, there in self._by_part(positions):
+            places, own_counts = own, None
+            if counts is not None and offsets is not None:
+                own_counts = counts[own]
+                places = as_slice(ranges(offsets[:-1][own], own_counts))
+            own_rows = rows and Rows(own_counts, rows.indices[places])
+            table = self.parts[part].take(there, own_rows, self.wanted_of(part, wanted))
+            pieces += [piece.moved(places) for piece in table.pieces]
+        return Columns(len(positions) if offsets is None else offsets.item(-1), pieces)
+
+    def scan(self, positions: np.ndarray, wanted: Wanted, gatherer: Gatherer) -> Iterator[Chunk]:
+        if self.is_static:
+            yield from super().scan(positions, wanted, gatherer)
+            return
+        owners = self._owners.take(positions).astype(np.int64)
+        for first, last in itertools.pairwise(np.diff(owners, prepend=-1, append=-1).nonzero()[0]):
+            part = owners.item(first)
+            there = positions[first:last] - self.starts.item(part)
+            yield from self.parts[part].scan(there, self.wanted_of(part, wanted), gatherer)
+
+    @functools.cached_property
+    def origin(self) -> origins.Origin:
+        names = {"class_names": self._class_names} if self._class_names else {}
+        return names | self._origin("concatenate")
+
+
+def _common_class_names(parts: Sequence[Source]) -> list[str] | None:
+    """Returns the names of the parts' labels, refusing parts that number their classes apart."""
+    named = [names for part in parts if (names := part.origin.get("class_names"))]
+    longest = max(named, key=len, default=None)
+    for names in named:
+        if longest and names != longest[: len(names)]:
+            raise InputError(
+                f"The parts number their classes differently: {names[:10]} against {longest[:10]}. "
+                "Import them again with the same class_names=."
+            )
+    return longest if len(named) == len(parts) else None

@@ -1,0 +1,85 @@
+"""Clients in a store, and writing any source as one."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from tff_clientdata import store
+from tff_clientdata.base import nested, seeds
+from tff_clientdata.sources.ids import Ids, IndexedIds
+from tff_clientdata.sources.source import Rows, Source
+from tff_clientdata.store import Columns, Gatherer, Wanted
+from tff_clientdata.store.gather import NotTextError
+
+
+class StoreSource(Source):
+    """The clients of an open store.
+
+    Args:
+        opened: The store.
+        ids: Its ids, if they are to be seen as another type than text.
+    """
+
+    has_index = True
+
+    def __init__(self, opened: store.Store, ids: Ids | None = None) -> None:
+        self.store, self.ids = opened, ids or IndexedIds(opened)
+        self.features, self.row_bytes = opened.manifest.element, opened.row_bytes
+
+    def sizes(self, positions: np.ndarray) -> np.ndarray:
+        return self.store.sizes_at(positions)
+
+    def take(self, positions: np.ndarray, rows: Rows | None, wanted: Wanted) -> Columns:
+        if rows is None:
+            return self.store.find_clients(positions, wanted)
+        return self.store.find_rows(
+            rows.spread(self.store.starts.take(positions)) + rows.indices, wanted
+        )
+
+    @property
+    def known_total(self) -> int:
+        return self.store.manifest.num_examples
+
+    @property
+    def identity(self) -> int:
+        manifest = self.store.manifest
+        return seeds.derive(*(file.checksum for file in (manifest.clients, *manifest.shards)))
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        return self.store.manifest.origin
+
+
+def write(source: Source, target: store.Target) -> store.Store:
+    """Writes a store with the clients of a source, in the same order, and opens it."""
+    features, target = source.features, dataclasses.replace(target, origin=source.origin)
+    while True:
+        gatherer = Gatherer(features)
+        try:
+            with store.Writer(features, target) as writer:
+                for columns, sizes, continued in source.chunks():
+                    writer.append(gatherer.batch(columns), sizes, continued)
+                return writer.commit(source.ids.text())
+        except NotTextError as error:  # A function made other bytes of text: only reading tells.
+            leaves = gatherer.features
+            leaves[error.number] = leaves[error.number].as_bytes
+            features = nested.pack(features, leaves)
+
+
+def frozen(source: Source) -> StoreSource:
+    """Returns a temporary copy of a source, which holds one draw of anything random in it."""
+    ids = None if source.ids.kind is str else source.ids
+    return StoreSource(write(source, store.Target()), ids)
+
+
+def static(source: Source) -> Source:
+    """Returns a source whose reads all agree: the same one, or else a temporary copy."""
+    return source if source.is_static else frozen(source)
+
+
+def with_known_text(source: Source) -> Source:
+    """Returns a source whose text features are sure to be text: the same one, or else a copy."""
+    return static(source) if any(feature.text for feature in source.gatherer.features) else source
