@@ -145,15 +145,19 @@ class ClientData(Cached, abc.ABC):
         """Returns `num_examples` of every client, as int64, in the order of `client_ids`."""
         return self.__client_source__.sizes(np.arange(len(self)))
 
-    def arrays(self, client_id: Any) -> Any:
+    def arrays(self, client_id: Any, *, text: store.Text = "bytes") -> Any:
         """Returns a client's examples as NumPy arrays, in the element's structure.
 
-        Axis 0 is examples. Strings are `bytes`. A feature whose shape varies is a vector of
-        objects: arrays, `RaggedValue`s or `SparseValue`s. They are writable, and changing them
-        does not change the data. On a store, TensorFlow is not imported.
+        Axis 0 is examples. A feature whose shape varies is a vector of objects: arrays,
+        `RaggedValue`s or `SparseValue`s. They are writable, and changing them does not change the
+        data. On a store, TensorFlow is not imported.
+
+        Args:
+            client_id: The client.
+            text: Whether text comes as `"bytes"` or as `"str"`. Binary data are always `bytes`.
         """
         source = self.__client_source__
-        return source.gatherer.arrays(source.client(source.ids.position(client_id)))
+        return source.gatherer.with_text(text).arrays(source.client(source.ids.position(client_id)))
 
     def save(
         self,

@@ -79,7 +79,7 @@ class Cohort:
     ) -> tuple[Any, np.ndarray]:
         """Returns the batches as arrays `[clients, steps, batch, ...]`, and which entries are real.
 
-        Padding is zeros, or `b""` for strings. An axis is as long as this cohort needs, unless it
+        Padding is zeros, or empty strings. An axis is as long as this cohort needs, unless it
         is fixed or bucketed so that `jit` sees few shapes. Nothing is ever cut off. A feature whose
         shape varies (ragged and sparse ones too) is made dense, padded at the end of each axis.
 
@@ -89,7 +89,8 @@ class Cohort:
             bucket: Whether to round every axis that varies and is not fixed up to a power of two.
             shapes: For features whose shape varies, by name (`"meta/0"` if nested): the shape of
                 one example, with `None` for an axis to leave as it is.
-            fill: For features whose shape varies, by name: the value to pad with.
+            fill: For features whose shape varies, by name: the value to pad with, if not that of
+                `cohorts(pad=)` or zero.
 
         Returns:
             The features, in the batches' structure, and a bool mask `[clients, steps, batch]`.
@@ -103,6 +104,10 @@ class Cohort:
         names = [nested.path_name(path) for path, _ in nested.items(element)]
         padding.check_names("shapes", shapes, names)
         padding.check_names("fill", fill, names)
+        fills = self._loader.pad
+        shapes = {
+            f"{n}_mask": shapes[n][: self._loader.padded_axes[n]] for n in fills if n in shapes
+        } | {**shapes}
         lengths = np.zeros(
             (
                 padding.extent("clients", len(self), clients, bucket),
@@ -119,9 +124,9 @@ class Cohort:
                 stacks.append(padding.stack_fixed(arrays, mask.shape, slots, blanks))
                 continue
             examples = [example for array in arrays for example in array]
-            fixed, dtype = shapes.get(name, feature.shape), feature.numpy_dtype
+            fixed, value = shapes.get(name, feature.shape), fill.get(name, fills.get(name))
             stacks.append(
-                padding.stack_varying(name, examples, mask, dtype, fixed, fill.get(name), bucket)
+                padding.stack_varying(name, examples, mask, feature, fixed, value, bucket)
             )
         return nested.pack(element, stacks), mask
 
@@ -181,11 +186,11 @@ class Cohort:
 
     def _examples(self, batch_sizes: np.ndarray) -> describe.Examples:
         loader = self._loader
-        if loader.transform is None:
+        if not loader.steps:
             return describe.as_read(loader, self._groups())
         if len(batch_sizes):
             batches = [batch for _, own in self for batch in own]
-            return describe.transformed(batches, batch_sizes.tolist())
-        specimen = loader.specimen(loader.transform)
-        like = describe.transformed([specimen], [len(nested.leaves(specimen)[0])])
+            return describe.transformed(loader, batches, batch_sizes.tolist())
+        specimen = loader.specimen(self.round_num)
+        like = describe.transformed(loader, [specimen], [len(nested.leaves(specimen)[0])])
         return like._replace(chunks=[[] for _ in like.chunks])

@@ -1,5 +1,6 @@
 """All the examples of a cohort's batches, feature by feature, and what they are."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,14 +10,14 @@ from tff_clientdata.base import nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.rounds import columns, padding
 from tff_clientdata.rounds.loader import Group, Loader
-from tff_clientdata.store import Feature, RaggedValue, SparseValue
+from tff_clientdata.store import Feature, RaggedValue, SparseValue, Text
 
 
 class Examples(NamedTuple):
     """Examples in order.
 
     Attributes:
-        element: Their structure of `Feature`s.
+        element: Their structure of `Feature`s. Those whose strings are `str` are marked as text.
         chunks: For each feature, arrays that hold them one after another.
         is_ragged: Whether a dense feature may have several shapes within a batch.
     """
@@ -28,7 +29,7 @@ class Examples(NamedTuple):
 
 def as_read(loader: Loader, groups: Iterable[Group]) -> Examples:
     """Returns the examples of clients that went through no transform, without copying them."""
-    element, by_feature = loader.source.features, loader.cutter.by_feature
+    element, by_feature = loader.gatherer.as_given, loader.cutter.by_feature
     spans = [
         (by_feature(arrays), bounds[0][0], bounds[-1][-1])
         for arrays, bounds in groups
@@ -43,7 +44,7 @@ def _is_uneven(feature: Feature) -> bool:
     return feature.kind in ("dense", "image") and not feature.is_fixed
 
 
-def transformed(batches: Sequence[Any], sizes: Sequence[int]) -> Examples:
+def transformed(loader: Loader, batches: Sequence[Any], sizes: Sequence[int]) -> Examples:
     """Returns the examples of batches that a transform made, which no spec describes.
 
     Raises:
@@ -62,17 +63,29 @@ def transformed(batches: Sequence[Any], sizes: Sequence[int]) -> Examples:
                     f"The transform got {size} examples and gave {name!r} the shape {array.shape}. "
                     "To be stacked, padded or made a dataset, it must keep one row for each."
                 )
-        arrays[:] = [_with_bytes(array) for array in arrays]
-        features.append(_feature(name, arrays))
+        arrays[:] = [_with_objects(array, loader.gatherer.text) for array in arrays]
+        feature = _feature(name, arrays)
+        if feature.shape and (axes := loader.padded_axes.get(name)):
+            shape = (None,) * axes + feature.shape[axes:]  # Even if all batches happen to agree.
+            feature = dataclasses.replace(feature, shape=shape)
+        features.append(
+            feature.as_text if loader.gatherer.text == "str" and _has_str(arrays) else feature
+        )
     pairs = zip(features, by_feature, strict=True)
     is_ragged = any(_is_uneven(f) and padding.is_varying(arrays[0]) for f, arrays in pairs)
     return Examples(nested.pack(batches[0], features), [*by_feature], is_ragged)
 
 
-def _with_bytes(array: np.ndarray) -> np.ndarray:
-    if array.dtype.kind == "U":
+def _with_objects(array: np.ndarray, text: Text) -> np.ndarray:
+    if array.dtype.kind == "U" and text == "bytes":
         array = np.char.encode(array)
-    return array.astype(object) if array.dtype.kind == "S" else array
+    return array.astype(object) if array.dtype.kind in "SU" else array
+
+
+def _has_str(arrays: Sequence[np.ndarray]) -> bool:
+    if padding.is_varying(arrays[0]):
+        arrays = [padding.values_of(example) for array in arrays for example in array]
+    return not any(isinstance(array.flat[0], bytes) for array in arrays if array.size)
 
 
 def _feature(name: str, arrays: Sequence[np.ndarray]) -> Feature:

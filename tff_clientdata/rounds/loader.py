@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +11,11 @@ import xxhash
 
 from tff_clientdata.base import seeds
 from tff_clientdata.base.spans import cuts
-from tff_clientdata.rounds import columns, orders
+from tff_clientdata.rounds import columns, orders, sequences, transforms
 from tff_clientdata.rounds.cutting import Cutter
 from tff_clientdata.rounds.schedule import Counts, Schedule
 from tff_clientdata.sources.source import Rows, Source
-from tff_clientdata.store import Block, Columns, Gatherer
-
-Transform = Callable[[Any, np.random.Generator], Any]
+from tff_clientdata.store import Block, Columns, Gatherer, Text
 
 READY_BYTES = 256 << 20
 """How much of a cohort is made ahead of use. The rest is made as it is iterated over."""
@@ -43,17 +41,33 @@ class Group(NamedTuple):
 
 
 class Loader:
-    """The part of `cohorts` that is the same in every round."""
+    """The part of `cohorts` that is the same in every round.
+
+    Attributes:
+        steps: What each batch passes through: any padding, and the user's transform.
+        padded_axes: For each padded feature and its mask, how many axes of an example vary.
+    """
 
     def __init__(
-        self, source: Source, schedule: Schedule, seed: int, transform: Transform | None
+        self,
+        source: Source,
+        schedule: Schedule,
+        seed: int,
+        transform: transforms.Transform | None,
+        pad: Mapping[str, Any] | None,
+        text: Text,
     ) -> None:
-        self.source, self.schedule, self.seed, self.transform = source, schedule, seed, transform
-        self._key, self._gatherer = orders.key_of(seed, "batches"), source.gatherer
-        step_bytes = _VIEW_BYTES * (1 if transform is None else len(self._gatherer.features))
+        self.source, self.schedule, self.seed = source, schedule, seed
+        self._key, self.gatherer = orders.key_of(seed, "batches"), source.gatherer.with_text(text)
+        before, after = sequences.padders(pad, self.gatherer, transform is not None)
+        own = [] if transform is None else [transforms.as_step(transform)]
+        self.steps: list[transforms.Step] = [*before, *own, *after]
+        self.pad = dict(pad or {})
+        self.padded_axes = {n: p.axes for p in before + after for n in (p.name, f"{p.name}_mask")}
+        step_bytes = _VIEW_BYTES * (len(self.gatherer.features) if self.steps else 1)
         self.row_bytes = columns.decoded_bytes(source) + 8
         self.row_bytes += step_bytes // (schedule.batch_size or step_bytes)
-        self.cutter = Cutter(self._gatherer)
+        self.cutter = Cutter(self.gatherer)
 
     def prepare(
         self, round_num: int, ids: list[Any], positions: np.ndarray, counts: Counts, size: int
@@ -68,7 +82,7 @@ class Loader:
     ) -> tuple[Counts, list[Group]]:
         """Returns the counts and all clients of data whose next read might give other examples."""
         sizes, ready = np.empty(len(ids), np.int64), []
-        as_bytes = Gatherer(self._gatherer.as_bytes)
+        as_bytes = Gatherer(self.gatherer.as_bytes)
         for index, client_id in enumerate(ids):
             batch = as_bytes.batch(self.source.client(positions.item(index)))
             sizes[index], own = len(batch), slice(index, index + 1)
@@ -96,15 +110,20 @@ class Loader:
 
     def batches(self, group: Group) -> Iterator[list[Any]]:
         """Yields each client's batches in a new list."""
-        return self.cutter.cut(*group) if self.transform is None else map(list, group.parts)
+        return map(list, group.parts) if self.steps else self.cutter.cut(*group)
 
-    def specimen(self, transform: Transform) -> Any:
+    def specimen(self, round_num: int) -> Any:
         """Returns a transformed batch of one example, for a cohort that has no batch to show."""
         for position in range(len(self.source)):
             if (first := self.source.head(position, 1)).num_rows:
                 break
-        arrays = self._gatherer.arrays(first)
-        return transform(arrays, seeds.generator(self.seed))
+        turn = transforms.Turn(seeds.generator(self.seed), self.source.ids.at(position), round_num)
+        return self._finished(self.gatherer.arrays(first), turn)
+
+    def _finished(self, batch: Any, turn: transforms.Turn) -> Any:
+        for step in self.steps:
+            batch = step(batch, turn)
+        return batch
 
     def _group(
         self,
@@ -121,14 +140,17 @@ class Loader:
         keys = np.fromiter(map(xxhash.xxh3_64_intdigest, texts, itertools.repeat(key)), np.uint64)
         rows = self.schedule.rows(counts, keys)
         if block is None:
-            found = self.source.take(positions, Rows(counts.total, rows), self._gatherer.everything)
+            found = self.source.take(positions, Rows(counts.total, rows), self.gatherer.everything)
         else:  # The one client was read already.
-            found = Columns.of_block(block, self._gatherer.everything, rows)
-        arrays, bounds = self._gatherer.tables(found), self.schedule.bounds(counts)
-        if self.transform is None:
+            found = Columns.of_block(block, self.gatherer.everything, rows)
+        arrays, bounds = self.gatherer.tables(found), self.schedule.bounds(counts)
+        if not self.steps:
             return Group(arrays, bounds)
         parts = []
-        for text, batches in zip(texts, self.cutter.cut(arrays, bounds), strict=True):
+        for client_id, text, batches in zip(
+            ids, texts, self.cutter.cut(arrays, bounds), strict=True
+        ):
             rng = seeds.generator(self.seed, "transform", round_num, text.decode())
-            parts.append([self.transform(batch, rng) for batch in batches])
+            turn = transforms.Turn(rng, client_id, round_num)
+            parts.append([self._finished(batch, turn) for batch in batches])
         return Group([], parts)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,10 +11,13 @@ import numpy as np
 from tff_clientdata.base import arguments, seeds
 from tff_clientdata.rounds import workers
 from tff_clientdata.rounds.cohort import Cohort
-from tff_clientdata.rounds.loader import Loader, Transform
+from tff_clientdata.rounds.loader import Loader
 from tff_clientdata.rounds.prefetch import WORTH_A_THREAD, ahead, is_pure
+from tff_clientdata.rounds.sampling import All
 from tff_clientdata.rounds.schedule import Schedule
+from tff_clientdata.rounds.transforms import Transform
 from tff_clientdata.sources.source import source_of
+from tff_clientdata.store import Text
 
 if TYPE_CHECKING:
     from tff_clientdata import ClientData
@@ -33,6 +36,8 @@ def cohorts(
     drop_remainder: bool = False,
     wrap: bool = False,
     shuffle: bool = True,
+    pad: Mapping[str, Any] | None = None,
+    text: Text = "bytes",
     transform: Transform | None = None,
     prefetch: int | None = None,
     worker: int = 0,
@@ -48,7 +53,8 @@ def cohorts(
     Args:
         data: The clients.
         sampler: A function from a round number to ids, such as those of `sampling`.
-        rounds: The round numbers, such as `range(k, 100)`; a count; or `None` for no end.
+        rounds: The round numbers, such as `range(k, 100)`; a count; or `None` for no end, which
+            for `sampling.All` is one pass.
         batch_size: Examples in a batch, or `None` for all of a client's.
         epochs: Passes over each client, or `None` for as many as `max_steps` takes.
         seed: What the shuffles and the transform's generators depend on.
@@ -59,8 +65,13 @@ def cohorts(
         wrap: Whether every batch is full, running on into the next epoch. There are
             `examples * epochs / batch_size` of them, rounded up, or down with `drop_remainder`.
         shuffle: Whether to shuffle.
+        pad: Features to pad to each batch's longest, with the value: `{"tokens": 0}`. The bool
+            feature `tokens_mask` then tells which entries are real. The data's own features are
+            padded before the transform, and those that it makes after it.
+        text: Whether text comes as `"bytes"` or as `"str"`.
         transform: `transform(batch, rng)` returns the batch to use. `rng` is a NumPy generator of
-            the client's own in this round, and its batches come in order.
+            the client's own in this round, and its batches come in order. Parameters named
+            `client_id` and `round_num` are given those.
         prefetch: How many rounds are prepared ahead, in threads. By default one is if only this
             library's code would run early, and otherwise none: functions of yours then run when
             you ask for their round, in your thread. Pass 1 if they do not depend on the training.
@@ -76,12 +87,12 @@ def cohorts(
     if transform is not None and not callable(transform):
         raise arguments.refusal("transform", "a function of a batch and a generator", transform)
     if rounds is None:
-        rounds = itertools.count()
+        rounds = range(len(sampler)) if isinstance(sampler, All) else itertools.count()
     elif not isinstance(rounds, Iterable):
         rounds = range(arguments.integer("rounds", rounds, minimum=0))
     workers.check(worker, num_workers, seed is not None and getattr(sampler, "is_seeded", True))
     schedule = Schedule(batch_size, epochs, max_steps, max_examples, drop_remainder, shuffle, wrap)
-    loader = Loader(source, schedule, seeds.check_seed(seed), transform)
+    loader = Loader(source, schedule, seeds.check_seed(seed), transform, pad, text)
     reads_purely = source.is_static and (transform is None or is_pure(transform))
     if prefetch is None:
         are_known = isinstance(rounds, range | list | tuple | np.ndarray | itertools.count)

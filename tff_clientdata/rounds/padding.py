@@ -1,5 +1,7 @@
 """Batches of uneven sizes and shapes as rectangular arrays, with a mask."""
 
+import math
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +10,8 @@ import numpy as np
 from tff_clientdata.base import arguments, buffers, limits, nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import within
-from tff_clientdata.store import RaggedValue, SparseValue
+from tff_clientdata.store import Feature, RaggedValue, SparseValue
+from tff_clientdata.store.values import blank_like
 
 _WIDE_BYTES = 256  # From this size of an example, chunks are not joined first.
 
@@ -30,17 +33,13 @@ def is_varying(array: np.ndarray) -> bool:
     return array.dtype.hasobject and array.size > 0 and not isinstance(array.flat[0], bytes | str)
 
 
-def _blank(dtype: np.dtype) -> Any:
-    return b"" if dtype.hasobject else np.zeros((), dtype)
-
-
 def stack_fixed(
     chunks: Sequence[np.ndarray], shape: tuple[int, ...], slots: np.ndarray, blanks: np.ndarray
 ) -> np.ndarray:
     """Places examples of one shape at the flat indices `slots` of `shape`, and pads `blanks`."""
     like = chunks[0]
     out = buffers.empty((len(slots) + len(blanks), *like.shape[1:]), like.dtype)
-    out[blanks] = _blank(like.dtype)
+    out[blanks] = blank_like(like)
     if len(chunks) > 1 and like[:1].nbytes < _WIDE_BYTES:
         chunks = [np.concatenate(chunks)]
     start = 0
@@ -54,7 +53,7 @@ def stack_varying(
     name: str,
     examples: Sequence[Any],
     mask: np.ndarray,
-    dtype: np.dtype,
+    feature: Feature,
     fixed: Sequence[int | None] | None,
     fill: Any,
     bucket: bool,
@@ -65,12 +64,12 @@ def stack_varying(
         name: The feature's.
         examples: Arrays, `RaggedValue`s or `SparseValue`s.
         mask: Where they go.
-        dtype: Their values'.
+        feature: What they are. It is marked as text if their strings are `str`.
         fixed: The shape of one, with `None` for an axis that is as long as needed.
         fill: What to pad with, or `None` for zeros.
         bucket: Whether axes that are not fixed are rounded up to a power of two.
     """
-    placed = [_placement(example) for example in examples]
+    placed = [placement(example) for example in examples]
     shapes = [shape for shape, _, _ in placed] or [[0] * len(fixed or ())]
     ranks = {len(shape) for shape in ([*shapes] if fixed is None else [*shapes, fixed])}
     if len(ranks) > 1:
@@ -81,25 +80,39 @@ def stack_varying(
     needed = [int(max(lengths)) for lengths in zip(*shapes, strict=True)]
     wanted = zip(needed, fixed or [None] * len(needed), strict=True)
     shape = [extent(f"shapes[{name!r}][{i}]", *pair, bucket) for i, pair in enumerate(wanted)]
-    if np.prod([mask.size, dtype.itemsize, *shape], dtype=float) > limits.MAX_PADDED_BYTES:
-        raise InputError(
-            f"The feature {name!r} would be padded to {[*mask.shape, *shape]}, past the limit of "
-            f"{limits.MAX_PADDED_BYTES >> 30} GiB. Leave it out with select, or shrink it in a "
-            "transform."
-        )
-    out = np.full((mask.size, *shape), _filler(name, fill, dtype), dtype)
+    out = filled(name, (*mask.shape, *shape), feature, fill).reshape(mask.size, *shape)
     for slot, (_, where, values) in zip(np.flatnonzero(mask).tolist(), placed, strict=True):
         out[(slot, *where, ...)] = values
     return out.reshape(*mask.shape, *shape)
 
 
-def _filler(name: str, fill: Any, dtype: np.dtype) -> Any:
+def filled(name: str, shape: Sequence[int], feature: Feature, fill: Any) -> np.ndarray:
+    """Returns an array of a feature's padding, unless it would be too large."""
+    dtype = feature.numpy_dtype
+    if math.prod(shape) * dtype.itemsize > limits.MAX_PADDED_BYTES:
+        raise InputError(
+            f"The feature {name!r} would be padded to {list(shape)}, past the limit of "
+            f"{limits.MAX_PADDED_BYTES >> 30} GiB. Leave it out with select, or shrink it in a "
+            "transform."
+        )
+    return np.full(shape, filler(f"fill[{name!r}]", fill, feature), dtype)
+
+
+def filler(argument: str, fill: Any, feature: Feature) -> Any:
+    """Returns what to pad a feature with, given a user's value or `None` for zeros."""
+    dtype = feature.numpy_dtype
     if fill is None:
-        return _blank(dtype)
-    is_text = isinstance(fill, str | bytes)
-    if is_text != dtype.hasobject or (dtype.kind in "biu" and np.array(fill).astype(dtype) != fill):
-        raise arguments.refusal(f"fill[{name!r}]", f"a value that fits the feature's {dtype}", fill)
-    return fill.encode() if isinstance(fill, str) else fill
+        fill = "" if dtype.hasobject else 0
+    is_string = isinstance(fill, str | bytes)
+    if (
+        is_string != dtype.hasobject
+        or not (is_string or isinstance(fill, numbers.Number | np.generic))
+        or (dtype.kind in "biu" and np.array(fill).astype(dtype) != fill)
+    ):
+        raise arguments.refusal(argument, f"a value that fits the feature's {feature.dtype}", fill)
+    if is_string and isinstance(fill, str) != feature.text:
+        return fill.decode() if feature.text else fill.encode()
+    return fill
 
 
 def values_of(example: Any) -> np.ndarray:
@@ -109,7 +122,7 @@ def values_of(example: Any) -> np.ndarray:
     return example.values if isinstance(example, SparseValue) else np.asarray(example)
 
 
-def _placement(example: Any) -> tuple[Sequence[int], Sequence[Any], np.ndarray]:
+def placement(example: Any) -> tuple[Sequence[int], Sequence[Any], np.ndarray]:
     """Returns an example's dense shape, an index into that, and the values that go there."""
     values = values_of(example)
     if isinstance(example, SparseValue):
@@ -146,7 +159,7 @@ def pad_batch(batch: Any, batch_size: int, buckets: int) -> tuple[Any, np.ndarra
         array = np.asarray(array)
         if is_varying(array):
             return np.concatenate([array, array[:1].repeat(size - count)])
-        blanks = np.full((size - count, *array.shape[1:]), _blank(array.dtype), array.dtype)
+        blanks = np.full((size - count, *array.shape[1:]), blank_like(array), array.dtype)
         return np.concatenate([array, blanks])
 
     return nested.map_leaves(pad, batch) if size > count else batch, np.arange(size) < count

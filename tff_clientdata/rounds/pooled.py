@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,12 +13,12 @@ import pyarrow as pa
 
 from tff_clientdata.base import arguments, seeds
 from tff_clientdata.base.spans import offsets_of, ranges
-from tff_clientdata.rounds import columns, orders, padding, prefetch, workers
+from tff_clientdata.rounds import columns, orders, padding, prefetch, sequences, workers
 from tff_clientdata.rounds.cutting import Cutter
 from tff_clientdata.sources import stored
 from tff_clientdata.sources.selection import Selection
 from tff_clientdata.sources.source import Rows, Source, source_of
-from tff_clientdata.store import Block, Columns, Gatherer
+from tff_clientdata.store import Block, Columns, Gatherer, Text
 
 if TYPE_CHECKING:
     from tff_clientdata import ClientData
@@ -38,8 +38,9 @@ def pooled_batches(
     epochs: int | None = 1,
     drop_remainder: bool = False,
     buffer_size: int | None = None,
-    pad: bool = False,
+    pad: bool | Mapping[str, Any] = False,
     buckets: int = 1,
+    text: Text = "bytes",
     worker: int = 0,
     num_workers: int = 1,
 ) -> PooledBatches:
@@ -58,8 +59,10 @@ def pooled_batches(
         drop_remainder: Whether to drop a short last batch.
         buffer_size: To read whole clients in a random order instead, and shuffle only so many
             examples at a time. That mixes less, but is faster for data far larger than memory.
-        pad: Whether to yield `(batch, mask)`, with the last batch filled up with zeros.
-        buckets: With `pad`, how many sizes the last batch may have, as in `Cohort.padded`.
+        pad: Whether to yield `(batch, mask)`, with the last batch filled up with zeros. Or, as in
+            `cohorts`, features to pad to each batch's longest: `{"tokens": 0}`.
+        buckets: With `pad=True`, how many sizes the last batch may have, as in `Cohort.padded`.
+        text: Whether text comes as `"bytes"` or as `"str"`.
         worker: Which share of each epoch to read, from 0.
         num_workers: How many shares there are. Those of a store, or of a view of one, differ by
             one example at most. Other data, and any with a `buffer_size`, are shared by client.
@@ -69,15 +72,21 @@ def pooled_batches(
     """
     shuffle = arguments.flag("shuffle", shuffle)
     workers.check(worker, num_workers, seed is not None or not shuffle)
+    source = source_of(data)
+    gatherer = source.gatherer.with_text(text)
+    padders = sequences.padders(pad, gatherer, False)[0] if isinstance(pad, Mapping) else []
     return PooledBatches(
-        source_of(data),
+        source,
+        gatherer,
+        padders,
         arguments.integer("batch_size", batch_size),
         None if seed is None else seeds.check_seed(seed),
         shuffle,
         arguments.optional_integer("epochs", epochs),
         arguments.flag("drop_remainder", drop_remainder),
         arguments.optional_integer("buffer_size", buffer_size),
-        arguments.integer("buckets", buckets) * arguments.flag("pad", pad),
+        arguments.integer("buckets", buckets)
+        * (not isinstance(pad, Mapping) and arguments.flag("pad", pad)),
         worker,
         num_workers,
     )
@@ -88,6 +97,8 @@ class PooledBatches:
     """What `pooled_batches` returns. Each `for` loop starts a pass, or ends one begun by `next`."""
 
     _source: Source
+    _gatherer: Gatherer
+    _padders: list[sequences.Padder]
     _batch_size: int
     _seed: int | None
     _shuffle: bool
@@ -116,14 +127,15 @@ class PooledBatches:
         begun, self._begun = self._begun, None
         if begun is not None:
             return begun
-        gatherer = self._source.gatherer
 
         def read(find: Finder) -> tuple[int, list[np.ndarray]]:
             found = find()
-            return found.num_rows, gatherer.tables(found)
+            return found.num_rows, self._gatherer.tables(found)
 
         jobs = ((functools.partial(read, find), is_slow) for find, is_slow in self._finders())
         batches = self._cut(prefetch.ahead(jobs, 2 * self._source.is_static, 2))
+        for padder in self._padders:
+            batches = map(padder, batches)
         if self._buckets:
             return (padding.pad_batch(own, self._batch_size, self._buckets) for own in batches)
         return batches

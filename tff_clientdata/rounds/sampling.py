@@ -27,7 +27,7 @@ from tff_clientdata.sources.source import source_of
 if TYPE_CHECKING:
     from tff_clientdata import ClientData
 
-__all__ = ["Available", "Cyclic", "Poisson", "Uniform", "Weighted"]
+__all__ = ["All", "Available", "Cyclic", "Poisson", "Uniform", "Weighted"]
 
 
 class _Sampler(abc.ABC):
@@ -203,6 +203,31 @@ class Cyclic(_Sampler):
 
     def _order(self, number: int, start: int, stop: int) -> np.ndarray:
         return orders.window(orders.key_of(self.seed, "pass", number), len(self._ids), start, stop)
+
+
+class All(_Sampler):
+    """Every client once, in `client_ids` order: for evaluation, or for full participation.
+
+    A pass takes `len(sampler)` rounds, of which the last may be smaller. Later rounds repeat it.
+    `cohorts(..., rounds=None)` makes exactly one pass.
+
+    Args:
+        data: The population.
+        cohort_size: The most clients in a round; by default, everyone.
+    """
+
+    cohort_size: int
+
+    def __init__(self, data: ClientData, cohort_size: int | None = None) -> None:
+        size = arguments.optional_integer("cohort_size", cohort_size) or len(source_of(data))
+        super().__init__(data, 0, cohort_size=size)
+
+    def __len__(self) -> int:
+        return -(-len(self._ids) // self.cohort_size)
+
+    def _positions(self, round_num: int) -> np.ndarray:
+        start = round_num % len(self) * self.cohort_size
+        return np.arange(start, min(start + self.cohort_size, len(self._ids)))
 
 
 class Available(_Sampler):

@@ -5,7 +5,7 @@ from tff_clientdata.store.columns import Columns, Wanted
 from tff_clientdata.store.decode import to_arrays
 from tff_clientdata.store.encode import to_batch, to_column
 from tff_clientdata.store.feature import Feature
-from tff_clientdata.store.gather import Gatherer
+from tff_clientdata.store.gather import Gatherer, Text
 from tff_clientdata.store.reader import Store
 from tff_clientdata.store.sort import write_partitioned, write_rows
 from tff_clientdata.store.transaction import Target
@@ -21,6 +21,7 @@ __all__ = [
     "SparseValue",
     "Store",
     "Target",
+    "Text",
     "Wanted",
     "Writer",
     "to_arrays",

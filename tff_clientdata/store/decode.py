@@ -105,7 +105,7 @@ class PartReader(NamedTuple):
             return array
         return pa.Array.from_buffers(kind, count, [None, pa.py_buffer(lists)], children=[array])
 
-    def read(self, start: int, stop: int) -> Run:
+    def read(self, start: int, stop: int, as_str: bool = False) -> Run:
         part, offsets, strings, values = self
         if offsets is not None:
             offsets = offsets[start : stop + 1]
@@ -117,6 +117,11 @@ class PartReader(NamedTuple):
         buffers = [None, pa.py_buffer(strings), pa.py_buffer(values)]
         array = pa.Array.from_buffers(_BYTES, (stop - start) * part.width, buffers)
         array.validate(full=True)  # Damaged offsets would crash the conversion.
+        if as_str:
+            try:
+                array = array.cast(pa.large_string())
+            except pa.ArrowInvalid as error:
+                raise UnicodeError(str(error)) from None
         return Run(array.to_numpy(False).reshape(stop - start, *part.inner), offsets)
 
 
@@ -178,9 +183,13 @@ class ColumnReader:
         """Returns the stored parts of the examples from `start` to `stop`."""
         return [part.read(start, stop) for part in self._parts]
 
-    def arrays(self, start: int, stop: int) -> np.ndarray:
-        """Returns these examples in their NumPy form: a view of a plain feature, or else a copy."""
-        return _assemble(self._feature, self.runs(start, stop))
+    def arrays(self, start: int, stop: int, as_str: bool = False) -> np.ndarray:
+        """Returns these examples in their NumPy form: a view of a plain feature, or else a copy.
+
+        Raises:
+            UnicodeError: If strings are asked for `as_str`, and are not UTF-8.
+        """
+        return _assemble(self._feature, [part.read(start, stop, as_str) for part in self._parts])
 
 
 def arrow_indices(indices: np.ndarray) -> pa.Array:

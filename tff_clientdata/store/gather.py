@@ -4,12 +4,12 @@ import collections
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata.base import buffers, nested
+from tff_clientdata.base import arguments, buffers, nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import as_indices, inverse
 from tff_clientdata.store import decode
@@ -20,6 +20,9 @@ from tff_clientdata.store.feature import Feature, schema
 Place = int | tuple[int, ...]
 """What an array holds: the feature with this number or, a row for each, these scalar features."""
 
+Text = Literal["bytes", "str"]
+"""What text is in NumPy. Strings that are not marked as text are `bytes` either way."""
+
 _CALL_BYTES = 16 << 10  # Copying this much costs about as much as one more call to NumPy.
 _MANY_COLUMNS = 8  # So many scalar columns of one dtype are read together, as one table.
 
@@ -27,7 +30,12 @@ _MANY_COLUMNS = 8  # So many scalar columns of one dtype are read together, as o
 class NotTextError(InputError):
     """Strings that were taken for text, in the feature with this `number`, but are not UTF-8."""
 
-    number: int
+    def __init__(self, name: str, number: int) -> None:
+        super().__init__(name, number)
+        self.name, self.number = name, number
+
+    def __str__(self) -> str:
+        return f"The feature {self.name!r} is not UTF-8 text. Read it with text='bytes'."
 
 
 class Gatherer:
@@ -38,11 +46,14 @@ class Gatherer:
         features: The features, in order.
         everything: Asks a source with this element for all of them.
         places: What each of the arrays that `tables` returns holds.
+        text: What `arrays` and `tables` give text as.
+        str_features: The numbers of the features that they give as `str`.
     """
 
-    def __init__(self, element: Any) -> None:
-        self.element = element
+    def __init__(self, element: Any, text: Text = "bytes") -> None:
+        self.element, self.text = element, text
         self.features: list[Feature] = nested.leaves(element)
+        self.str_features = {n for n, own in enumerate(self.features) if own.text and text == "str"}
         self.everything = {number: number for number in range(len(self.features))}
         alike = collections.defaultdict(list)
         for number, feature in enumerate(self.features):
@@ -54,7 +65,18 @@ class Gatherer:
         self._has_tables, self._pack = bool(tables), nested.packer(element)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Gatherer, (self.element,)
+        return Gatherer, (self.element, self.text)
+
+    def with_text(self, text: Text) -> "Gatherer":
+        """Returns the gatherer of these features that gives text as a user's `text=` asks."""
+        if text == self.text:
+            return self
+        arguments.choice("text", text, ("bytes", "str"))
+        return self._with_other_text
+
+    @functools.cached_property
+    def _with_other_text(self) -> "Gatherer":
+        return Gatherer(self.element, "str" if self.text == "bytes" else "bytes")
 
     @functools.cached_property
     def schema(self) -> pa.Schema:
@@ -70,6 +92,11 @@ class Gatherer:
     def as_bytes(self) -> Any:
         """The element with no feature marked as text, which takes any strings."""
         return nested.map_leaves(lambda feature: feature.as_bytes, self.element)
+
+    @property
+    def as_given(self) -> Any:
+        """The element in which only the features that `arrays` gives as `str` are text."""
+        return self.element if self.text == "str" else self.as_bytes
 
     @functools.cached_property
     def plain_bytes(self) -> int:
@@ -128,9 +155,7 @@ class Gatherer:
                 try:
                     arrays[number] = arrays[number].cast(field.type)
                 except pa.ArrowInvalid:
-                    error = NotTextError(f"The feature {field.name!r} is not UTF-8 text.")
-                    error.number = number
-                    raise error from None
+                    raise NotTextError(field.name, number) from None
         return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
 
     @reporting_damage
@@ -158,6 +183,8 @@ class Gatherer:
         """Returns one feature in its NumPy form."""
         feature: Any = self.features[number]
         count, pieces = columns
+        if number in self.str_features:
+            return self._decoded(columns, number)
         if len(pieces) == 1:  # By far the most usual, and where small reads spend their time.
             block, wanted, rows, _ = pieces[0]
             if isinstance(rows, slice):
@@ -176,7 +203,11 @@ class Gatherer:
 
     def _decoded(self, columns: Columns, number: int) -> np.ndarray:
         feature, encoded = self.features[number], self._encoded(columns, number)
-        return decode.ColumnReader.of_column(feature, encoded).arrays(0, columns.num_rows)
+        reader = decode.ColumnReader.of_column(feature, encoded)
+        try:
+            return reader.arrays(0, columns.num_rows, number in self.str_features)
+        except UnicodeError:
+            raise NotTextError(self.schema.names[number], number) from None
 
     def _table(self, columns: Columns, numbers: tuple[int, ...]) -> np.ndarray:
         """Returns scalar features of one dtype as `[features, examples]`."""

@@ -2,7 +2,8 @@
 
 A client's values of one feature are one array whose first axis is examples. Where the feature's
 shape is fixed that is a plain array. Otherwise it is a vector of objects, one per example: an
-array, a `RaggedValue` or a `SparseValue`. Strings are `bytes` objects.
+array, a `RaggedValue` or a `SparseValue`. Strings are `bytes` objects, or `str` where text
+was asked for as that.
 """
 
 import dataclasses
@@ -40,10 +41,16 @@ class SparseValue:
 
     def to_dense(self) -> np.ndarray:
         """Returns the values as a plain array, with zeros or empty strings elsewhere."""
-        fill = b"" if self.values.dtype == object else 0
-        dense = np.full(self.dense_shape, fill, self.values.dtype)
+        dense = np.full(self.dense_shape, blank_like(self.values), self.values.dtype)
         dense[tuple(self.indices.T)] = self.values
         return dense
+
+
+def blank_like(values: np.ndarray) -> Any:
+    """Returns what pads these values: zero, or the empty one of their kind of string."""
+    if not values.dtype.hasobject:
+        return np.zeros((), values.dtype)
+    return "" if values.size and isinstance(values.flat[0], str) else b""
 
 
 def objects(items: Iterable[Any]) -> np.ndarray:
