@@ -200,6 +200,45 @@ def test_tensorflow_is_used_only_for_datasets_and_its_own_formats():
     assert {f for f in files if package_of(f) not in TENSORFLOW_PACKAGES} == TENSORFLOW_FILES
 
 
+# Private modules, and the private attributes that a dataset, an op, a graph or a spec has.
+PRIVATE_TO_TENSORFLOW = re.compile(
+    r"""\btensorflow(\.|\s+import\s+)(python|core|compiler|_api)\b | __internal__ | autograph_info__
+    | \b(tf|op|graph|dataset|spec|tensor|iterator|options)(\.\w+)*\._(?!_|tff_clientdata|fields)
+    | \._(variant_tensor\w*|inputs\(|set_attr|flat_(types|shapes|structure)|numpy\()
+    | _tf_data_function | _scoped_allocator | experimental_attributes""",
+    re.VERBOSE,
+)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "import tensorflow.python.ops",
+        "from tensorflow.core.framework import graph_pb2",
+        "from tensorflow import python",
+        "tf.__internal__.EagerTensor",
+        "make()._variant_tensor",
+        "function.graph._functions",
+    ],
+)
+def test_every_kind_of_private_tensorflow_name_is_seen(line):
+    assert PRIVATE_TO_TENSORFLOW.search(line)
+
+
+def test_private_tensorflow_names_stay_in_the_accelerator():
+    found = {
+        (path.relative_to(ROOT).as_posix(), match[0])
+        for path in ROOT.rglob("*.py")
+        for match in PRIVATE_TO_TENSORFLOW.finditer(path.read_text("utf-8"))
+    }
+    assert found and not {pair for pair in found if not pair[0].startswith("tfdata/accel/")}
+
+
+def test_only_the_gate_imports_the_accelerator():
+    files = {file for file, name in uses() if name[:3] == [NAME, "tfdata", "accel"]}
+    assert {file for file in files if not file.startswith("tfdata/accel/")} == {"tfdata/gate.py"}
+
+
 WITHOUT_TENSORFLOW = """
 import sys
 

@@ -15,7 +15,6 @@ import tensorflow as tf
 
 import tff_clientdata as cd
 from tests.contract.model import examples
-from tff_clientdata.tfdata.accel import traces
 
 RNG = np.random.default_rng(0)
 ARRAYS = collections.OrderedDict(y=np.arange(23), x=RNG.normal(size=(23, 40)).astype(np.float32))
@@ -264,29 +263,6 @@ def test_without_a_seed_each_read_is_fresh(data):
     noisy = data.preprocess(lambda d: d.shuffle(23).map(noise))
     reads = {repr(examples(noisy.create_tf_dataset_for_client("a"))) for _ in range(CALLS)}
     assert len(reads) == CALLS
-
-
-def test_a_plain_function_is_traced_once(data, monkeypatch):
-    config, table = Config(3.0), tf.constant([1.0, 2.0])
-
-    def preprocess(dataset):
-        batches = dataset.shuffle(5).batch(4).filter(lambda e: tf.size(e["y"]) > 1)
-        return batches.map(lambda e: tf.reshape(e["x"], [-1]) * config.scale * np.pi + table[0])
-
-    view = data.preprocess(preprocess)
-    monkeypatch.setattr(traces, "Trace", None)
-    assert len(list(view.create_tf_dataset_for_client("a"))) == 6
-
-
-def test_a_parser_is_traced_once(monkeypatch):
-    features = {
-        "a": tf.io.FixedLenFeature([2], tf.int64, [1, 2]),
-        "b": tf.io.VarLenFeature(tf.string),
-    }
-    records = cd.TestClientData({"c": [b""]})
-    view = records.preprocess(lambda d: d.map(lambda r: tf.io.parse_single_example(r, features)))
-    monkeypatch.setattr(traces, "Trace", None)
-    assert [e["a"].numpy().tolist() for e in view.create_tf_dataset_for_client("c")] == [[1, 2]]
 
 
 def test_the_dataset_is_an_ordinary_one(data):

@@ -75,6 +75,21 @@ def test_the_graph_of_a_large_view_is_small_and_its_index_goes_where_asked(tmp_p
         read(tf.constant(test.client_ids[0]))
 
 
+def peak_mb():
+    return int(STATUS.read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def test_the_plain_engine_never_copies_a_mapped_file(monkeypatch):
+    monkeypatch.setenv("TFF_CLIENTDATA_PLAIN_TF", "1")
+    data = cd.from_table({"c": np.arange(50_000) // 10, "x": np.zeros((50_000, 500))}, "c")
+    read = traced(data)
+    STATUS.with_name("clear_refs").write_text("5")  # Resets the peak.
+    before = peak_mb()
+    assert len(list(read(tf.constant("7")))) == 10
+    assert len(list(data.create_tf_dataset_from_all_clients(0).take(10))) == 10
+    assert peak_mb() - before < 100  # The file has 200 MB.
+
+
 def test_an_op_that_works_in_place_never_gets_the_mapped_file():
     """TensorFlow shares an aligned slice's memory, and writing to this one would crash."""
     array = GraphArray(np.arange(4096))

@@ -241,7 +241,7 @@ def _reader(source: Any, options: Options) -> Reader:
         return typed(hugging_face.read, source, options)
     if _is(source, "pandas", "DataFrame"):
         return functools.partial(frames.read_pandas, source, as_json)
-    if _is(source, "tensorflow.python.data.ops.dataset_ops", "DatasetV2"):
+    if "tensorflow" in sys.modules and isinstance(source, sys.modules["tensorflow"].data.Dataset):
         return typed(_read_dataset, source)
     if _is(source, "polars", "LazyFrame"):
         source = source.collect()

@@ -61,14 +61,22 @@ def slice_op(*components: tf.Tensor, output_types: Any, output_shapes: Any) -> t
     return tf.raw_ops.TensorSliceDataset(components=components, output_shapes=output_shapes)
 
 
+def unoptimised() -> tf.data.Options:
+    """Returns the options that turn off tf.data's rewrites and autotuning."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    return options
+
+
 def _graph_that_maps(path: str, count: int, dtype: tf.DType) -> bytes:
     """Returns a serialized dataset whose only element is the mapped file."""
     with tf.Graph().as_default() as graph:
         vector = tf.raw_ops.ImmutableConst(dtype=dtype, shape=[count], memory_region_name=path)
-        dataset = tf.raw_ops.TensorDataset(components=[vector], output_shapes=[[count]])
+        dataset = tf.data.Dataset.from_tensors(vector).with_options(unoptimised())
     definition = graph.as_graph_def()
     definition.node.append(_result_node())
-    definition.node[-1].input[:] = [dataset.op.name]
+    definition.node[-1].input[:] = [tf.data.experimental.to_variant(dataset).op.name]
     return definition.SerializeToString()
 
 

@@ -34,8 +34,9 @@ _CALLABLES = {
         assert_\w+ batch_to_space bitcast boolean_mask broadcast_\w+ case cast clip_by_\w+ concat
         cond constant control_dependencies convert_to_tensor dynamic_(partition|stitch)
         edit_distance ensure_shape expand_dims fill fingerprint fold[lr] gather(_nd)?
-        histogram_fixed_width(_bins)? identity(_n)? is_tensor map_fn meshgrid name_scope one_hot
-        ones(_like)? pad print range rank realdiv repeat reshape reverse(_sequence)? roll scan
+        histogram_fixed_width(_bins)? identity(_n)? is_tensor linspace map_fn meshgrid name_scope
+        one_hot ones(_like)? pad print range rank realdiv repeat reshape reverse(_sequence)? roll
+        scan
         scatter_nd searchsorted sequence_mask shape(_n)? size slice sort split squeeze stack
         stop_gradient strided_slice switch_case tensor_scatter_nd_\w+ tile transpose
         truncate(div|mod) unique(_with_counts)? unravel_index unstack vectorized_map where
@@ -47,6 +48,7 @@ _CALLABLES = {
     tf.io: r"(de|en)code_\w+ (de)?serialize_\w+ parse_\w+ \w+Feature extract_jpeg_shape read_file",
     tf.nn: r"""\w*(elu|pool|conv|soft|norm|dropout|top_k)\w* bias_add embedding_lookup moments
         relu6 sigmoid silu swish tanh""",
+    tf.raw_ops: r"[A-Z]\w*",
     tf.random: r"stateless_\w+ categorical gamma normal poisson shuffle truncated_normal uniform",
     **dict.fromkeys((tf.audio, tf.bitwise, tf.dtypes, tf.image, tf.linalg, tf.math), r"[a-z]\w*"),
     **dict.fromkeys((tf.nest, tf.ragged, tf.sets, tf.signal, tf.sparse, tf.strings), r"[a-z]\w*"),

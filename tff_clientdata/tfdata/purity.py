@@ -13,7 +13,7 @@ import functools
 import inspect
 import operator
 import types
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -217,8 +217,9 @@ class _Walk:
             return self._enum(cls)
         if type(cls) is not type or not cls.__flags__ & _IS_HEAP_TYPE:
             raise _UnknownError
-        keys = []
-        for base in (base for base in cls.__mro__ if base not in (object, tuple)):
+        keys, bases = [], [base for base in cls.__mro__ if base not in (object, tuple)]
+        can_construct |= any(isinstance(m, classmethod) for b in bases for m in vars(b).values())
+        for base in bases:
             self._attributes_visited.update(name for name in vars(base) if name[:2] != "__")
             own = {n: m for n, m in vars(base).items() if can_construct or n != "__init__"}
             keys.append(self._members(dict(_written_members(own))))
@@ -231,14 +232,13 @@ class _Walk:
 
     def _enum(self, cls: type[enum.Enum]) -> Hashable:
         own = [base for base in cls.__mro__ if base.__module__ not in ("enum", "builtins")]
-        members = (member for base in own for member in vars(base).values())
-        functions = [getattr(member, "fget", member) for member in members]
-        if any(inspect.isfunction(f) and f.__module__ != "enum" for f in functions):
+        members = [member for base in own for _, member in _written_members(vars(base))]
+        if any(inspect.isfunction(member) and member.__module__ != "enum" for member in members):
             raise _UnknownError
         return _Identity(cls), self._members({n: m.value for n, m in cls.__members__.items()})
 
 
-def _written_members(members: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+def _written_members(members: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Yields a class's values and methods, without those that Python generated for it."""
     for name, member in members.items():
         if isinstance(member, property):

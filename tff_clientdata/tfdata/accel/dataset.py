@@ -20,6 +20,7 @@ from tff_clientdata.tfdata.accel import kernels, traces
 from tff_clientdata.tfdata.accel.iterator import FastIterator
 from tff_clientdata.tfdata.accel.traits import Traits, is_narrow, traits_of
 from tff_clientdata.tfdata.dataset import ClientDataset, shuffle_seeds
+from tff_clientdata.tfdata.engine import unoptimised
 from tff_clientdata.tfdata.specs import SpecLayout, layout_of
 
 # A pipeline that handles more examples than this gains from tf.data's rewrites and threads,
@@ -30,16 +31,7 @@ _INTO_A_FUNCTION = tf.data.DatasetSpec._to_components.__code__
 _BOOL = layout_of(tf.TensorSpec([], tf.bool))
 _NO_OPTIONS = tf.data.Options()
 _NO_OPTIONS._set_mutable(False)
-
-
-def _untuned_options() -> bytes:
-    options = tf.data.Options()
-    options.autotune.enabled = False
-    options.experimental_optimization.apply_default_optimizations = False
-    return options._to_proto().SerializeToString()
-
-
-_UNTUNED = _untuned_options()
+_UNTUNED = unoptimised()._to_proto().SerializeToString()
 
 
 class FastDataset(ClientDataset):
