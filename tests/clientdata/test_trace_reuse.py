@@ -20,7 +20,9 @@ SETTINGS.offset = 2
 
 @pytest.fixture(scope="module")
 def data():
-    return cd.TestClientData({"a": list(np.arange(1, 5))})
+    return cd.TestClientData({"a": {"y": np.arange(1, 5)}}).preprocess(
+        lambda d: d.map(lambda e: e["y"])
+    )
 
 
 def read(data, fn):
@@ -107,7 +109,7 @@ def pure_pipelines():
     features = {"a": tf.io.FixedLenFeature([], tf.int64, 1), "b": tf.io.VarLenFeature(tf.string)}
     config = FromFactory(3)
     return {
-        "values": lambda d: d.filter(lambda y: y > np.pi).map(lambda y: y * config.scale),
+        "values": lambda d: d.filter(lambda n: n > int(np.pi)).map(lambda y: y * config.scale),
         "module": lambda d: d.map(lambda y: y + SETTINGS.offset),
         "parser": lambda d: d.map(lambda y: tf.io.parse_single_example(b"", features)["a"]),
         "lookup": lambda d: d.map(lambda y: table.lookup(y)),

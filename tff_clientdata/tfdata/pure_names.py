@@ -42,6 +42,7 @@ _CALLABLES = {
         truncate(div|mod) unique(_with_counts)? unravel_index unstack vectorized_map where
         while_loop zeros(_like)?""",
     tf.data: "Dataset FixedLengthRecordDataset TFRecordDataset TextLineDataset",
+    tf.data.Dataset: "from_tensor_slices from_tensors range zip",
     tf.data.experimental: "CsvDataset assert_cardinality dense_to_ragged_batch ignore_errors",
     tf.debugging: r"Assert assert_\w+ check_numerics",
     tf.experimental: "Optional",
@@ -86,5 +87,5 @@ def _listed() -> dict[int, Any]:
     found = [value for value in vars(np).values() if isinstance(value, np.ufunc)]
     for module, patterns in _CALLABLES.items():
         matches = re.compile("|".join(patterns.split())).fullmatch
-        found += [value for name, value in vars(module).items() if matches(name)]
+        found += [getattr(module, name) for name in filter(matches, list(vars(module)))]
     return {id(value): value for value in found if callable(value)}
