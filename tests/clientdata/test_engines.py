@@ -111,6 +111,9 @@ def test_a_seeded_pool_has_one_snapshot(path, engine, tmp_path):
         pool = cd.load(path).create_tf_dataset_from_all_clients(seed=1)
         assert len(list(pool.snapshot(str(tmp_path)))) == 30
     assert len(os.listdir(tmp_path)) == 1
+    for other in (pool.map(lambda e: {**e, "y": e["y"] + n}) for n in (1, 2)):  # noqa: B023
+        assert examples(other.snapshot(str(tmp_path))) == examples(other)
+    assert len(os.listdir(tmp_path)) == 3
 
 
 def module_of(fn):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import types
 import weakref
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import tensorflow as tf
 
 from tff_clientdata.base.autograph import unconverted
 from tff_clientdata.base.errors import InputError
+from tff_clientdata.tfdata import snapshots
 from tff_clientdata.tfdata.specs import SpecLayout, layout_of
 
 OTHER_POOL = "This iterator was restored from a checkpoint of other data or another seed."
@@ -78,7 +80,7 @@ class ClientDataset(tf.data.Dataset):
             work: About how many examples a pass handles, as a hint for the accelerator.
         """
         made = tf.data.experimental.from_variant(variant, layout.spec)
-        made.__class__ = _joined_class(ClientDataset, type(made))
+        made.__class__ = _joined_class(ClientDataset, made.__class__)
         made.layout = layout
         return made.keeping(source)
 
@@ -110,7 +112,7 @@ class ClientDataset(tf.data.Dataset):
     @unconverted
     def cardinality(self) -> tf.Tensor:
         """See `tf.data.Dataset.cardinality`."""
-        as_long = self.pool and self.pool.as_long()
+        as_long = self.pool.as_long() if self.pool else None
         return super().cardinality() if as_long is None else as_long.cardinality()
 
     @unconverted
@@ -151,7 +153,11 @@ class ClientDataset(tf.data.Dataset):
         """Calls TensorFlow's method of this name. The accelerator has faster ways for some."""
         if step == "shuffle" and tf.compat.v1.get_default_graph() in pooled_graphs:
             return self._shuffle_once(*args, **kwargs)
-        return getattr(tf.data.Dataset, step)(self, *args, **kwargs)
+        result = getattr(tf.data.Dataset, step)(self, *args, **kwargs)
+        if step == "snapshot" and self.pool and tf.executing_eagerly():
+            variant = snapshots.with_stable_name(tf.data.experimental.to_variant(result))
+            return self.of_variant(variant, layout_of(result.element_spec), result, math.inf)
+        return result
 
     def _shuffle_once(
         self,
@@ -181,7 +187,7 @@ class ClientDataset(tf.data.Dataset):
         The pooled dataset checks its tag too, but not once a prefetch has read it to the end.
         """
         if self.pool and tf.executing_eagerly():
-            iterator.__class__ = _joined_class(type(iterator), tf.Module)
+            iterator.__class__ = _joined_class(iterator.__class__, tf.Module)
             tf.Module.__init__(iterator)
             iterator.pool_tag = _PoolTag(self.pool.tag)  # A module's attributes are saved with it.
         return iterator
@@ -215,7 +221,7 @@ def _same_spec(result: Any, source: ClientDataset) -> bool:
 
 
 @functools.cache
-def _joined_class(*bases: type) -> type:
+def _joined_class(*bases: Any) -> type:
     """Returns a subclass to give an existing object: TensorFlow's constructors are private."""
     return types.new_class(bases[0].__name__, bases)
 

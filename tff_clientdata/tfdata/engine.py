@@ -77,7 +77,7 @@ def _graph_that_maps(path: str, count: int, dtype: tf.DType) -> bytes:
     definition = graph.as_graph_def()
     definition.node.append(_result_node())
     definition.node[-1].input[:] = [tf.data.experimental.to_variant(dataset).op.name]
-    return definition.SerializeToString()
+    return definition.SerializeToString(deterministic=True)
 
 
 @functools.cache

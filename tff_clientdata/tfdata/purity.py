@@ -30,7 +30,7 @@ _KNOWN_BY_REPR = (float, complex, slice)  # 0.0 and -0.0 are equal, but do not t
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 _FIELD_ACCESSORS = (
     types.MemberDescriptorType,
-    type(collections.namedtuple("Tuple", "field").field),
+    type(vars(collections.namedtuple("Tuple", "field"))["field"]),
 )
 _IS_HEAP_TYPE = 1 << 9  # In the flags of a class that a `class` statement made.
 _TF_FUNCTION = type(tf.function(lambda: None))
@@ -149,7 +149,7 @@ class _Walk:
             return kind, self._keys((value.__func__, value.__self__))
         return self._tensorflow_value(value) if _is_tensorflows(value) else self._instance(value)
 
-    def _tensorflow_value(self, value: Any) -> Hashable:
+    def _tensorflow_value(self, value: Any) -> Any:
         if isinstance(value, tf.DType | tf.TensorShape | tf.TypeSpec):
             return type(value), repr(value)
         if isinstance(value, tuple):  # Such as a `FixedLenFeature`.
@@ -194,7 +194,7 @@ class _Walk:
         self._attributes_visited.update(members)
         return self._keys(members.items())
 
-    def _instance(self, value: Any) -> Hashable:
+    def _instance(self, value: Any) -> Any:
         kind = type(value)
         if kind in _NAMESPACES:
             return kind, self._members(vars(value))
