@@ -10,7 +10,7 @@ from tff_clientdata.base import nested
 from tff_clientdata.store.values import objects
 
 ELEMENT = collections.OrderedDict(
-    label=store.Feature("int64"),
+    label=store.Feature("int64", class_names=("zero", "ün")),
     pixels=store.Feature("float32", (2, 3)),
     meta={
         "flag": store.Feature("bool"),

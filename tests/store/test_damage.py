@@ -34,10 +34,29 @@ def writable(folder):
     return folder
 
 
-def test_a_store_of_format_1_opens():
-    path = pathlib.Path(__file__).with_name("format_1")
+@pytest.mark.parametrize(
+    ("name", "class_names", "attributes"),
+    [
+        ("format_1", {}, {}),
+        ("format_2", {"label": ["zero", "ün"]}, {"site": ["x", "", "é", "x"], "age": [1, 2, 3, 4]}),
+    ],
+)
+def test_a_store_of_each_format_opens(name, class_names, attributes):
+    path = pathlib.Path(__file__).with_name(name)
     cd.verify(path)
-    assert sample.contents(cd.load(path)) == sample.expected()
+    data = cd.load(path)
+    assert sample.contents(data) == sample.expected() and data.class_names == class_names
+    assert {key: values.tolist() for key, values in data.attributes.items()} == attributes
+
+
+def test_the_classes_of_an_image_folder_of_format_1_become_its_labels(tmp_path):
+    path = pathlib.Path(__file__).with_name("format_1_images")
+    cd.verify(path)
+    for data in cd.load(path), cd.load(path).save(tmp_path / "again"):
+        assert (
+            data.class_names == {"label": data.origin["class_names"]} == {"label": ["cat", "dog"]}
+        )
+        assert "class_names" not in data.select("image").origin
 
 
 def test_shards_are_plain_arrow_files(folder):

@@ -48,7 +48,5 @@ def first_examples(
 
 
 def class_names(data: ClientData, label: str | int) -> dict[Any, str]:
-    """Returns the names of an image folder's labels, unless a function may have changed them."""
-    return (
-        dict(enumerate(source_of(data).origin.get("class_names", ()))) if label == "label" else {}
-    )
+    """Returns what each value of a label stands for, if that is known."""
+    return dict(enumerate(by_name(data)[find(data, label, "label")].class_names))

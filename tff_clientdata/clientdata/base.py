@@ -7,7 +7,7 @@ import copy
 import functools
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from tff_clientdata.base.errors import IncompatiblePreprocessFnError, InputError
 from tff_clientdata.base.lazy import tf, tfdata
 from tff_clientdata.files import staging
 from tff_clientdata.sources import client_splits, example_splits, selection, stored
+from tff_clientdata.sources.attributes import to_arrays
 from tff_clientdata.sources.ids import IndexedIds
 from tff_clientdata.sources.shares import Shares
 from tff_clientdata.sources.source import Source, source_of
@@ -134,7 +135,30 @@ class ClientData(Cached, abc.ABC):
     @overridable
     def origin(self) -> dict[str, Any]:
         """How the data were made: the `steps` so far, and facts such as the `partitioner`."""
-        return copy.deepcopy(self.__client_source__.origin)
+        origin, named = copy.deepcopy(self.__client_source__.origin), _class_names(self)
+        return origin | ({"class_names": named["label"]} if "label" in named else {})
+
+    @overridable
+    def class_names(self) -> dict[str, list[str]]:
+        """For each feature whose integers stand for classes, the name of 0, of 1 and so on."""
+        return _class_names(self)
+
+    @overridable
+    def attributes(self) -> dict[str, np.ndarray]:
+        """Facts about the clients: new arrays in the order of `client_ids`, with text as `str`."""
+        return to_arrays(self.__client_source__.attributes)
+
+    def with_attributes(self, attributes: Mapping[str, Any]) -> ClientData:
+        """Returns a view with these facts about the clients, beside or in place of the present.
+
+        Attributes follow every view, `preprocess`, `save` and export.
+
+        Args:
+            attributes: For each name, a sequence of values in the order of `client_ids`, or
+                `{id: value}`, or a pandas Series indexed by id; `None` removes the attribute.
+                Values are numbers, text, times, or arrays of numbers in one shape.
+        """
+        return ClientDataView(selection.with_attributes(self.__client_source__, attributes))
 
     def num_examples(self, client_id: Any) -> int:
         """Returns a client's size: from metadata if there is any, or else by reading it."""
@@ -312,6 +336,13 @@ class ClientData(Cached, abc.ABC):
     @functools.cached_property
     def _tff_computation(self) -> Any:
         return lazy.module("tff_clientdata.federated").dataset_computation(self)
+
+
+def _class_names(data: ClientData) -> dict[str, list[str]]:
+    try:
+        return store.feature.class_names(source_of(data).features)
+    except InputError:  # A function made examples that have no NumPy form.
+        return {}
 
 
 class ClientDataView(ClientData):

@@ -8,7 +8,7 @@ from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.lazy import tfdata
 from tff_clientdata.clientdata.base import ClientData, ClientDataView
 from tff_clientdata.sources import fitting
-from tff_clientdata.sources.combined import Concatenation, Zip
+from tff_clientdata.sources.combined import Concatenation, Zip, common_features
 from tff_clientdata.sources.source import Source, source_of
 
 
@@ -52,6 +52,7 @@ def concatenate(client_data: Iterable[ClientData]) -> ClientData:
     if all(part.is_static for part in parts):
         for part in parts:
             fitting.check_fits(part.features, first.features, part.ids.at(0))
+        common_features(parts)
         if all(_by_path(part) == _by_path(first) for part in parts):
             return ClientDataView(Concatenation(parts))
     declared = tfdata.reader_of(first).layout

@@ -55,8 +55,6 @@ def from_image_folder(
     """
     target = store.Target(path, overwrite, memory_limit, {"source": "image_folder"})
     folder = ImageFolder(root, layout, class_names, partitioner is not None)
-    if folder.class_names:
-        target.origin["class_names"] = folder.class_names
     element = folder.element(channels)
     rows = folder.rows(by_client.chunk_bytes(target))
     if partitioner is not None:

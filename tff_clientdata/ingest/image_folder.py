@@ -83,7 +83,8 @@ class ImageFolder:
         names = list(map(self._path, self._files))
         with progress.bar(names, label="Checking", unit=" images") as counted:
             self._format = images.format_of(map(_read, counted), names, channels)
-        label = {"label": store.Feature("int64")} if self.class_names else {}
+        classes = self.class_names or []
+        label = {"label": store.Feature("int64").with_classes(classes)} if classes else {}
         return collections.OrderedDict(image=self._format.feature, **label)
 
     def rows(self, budget: int) -> Iterator[tuple[Any, pa.RecordBatch]]:

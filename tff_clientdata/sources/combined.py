@@ -13,11 +13,11 @@ import pyarrow as pa
 from tff_clientdata.base import nested, seeds
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import as_slice, groups, offsets_of, ranges
-from tff_clientdata.sources import origins
+from tff_clientdata.sources import attributes, origins
 from tff_clientdata.sources.ids import IndexedIds
 from tff_clientdata.sources.selection import Selection
 from tff_clientdata.sources.source import Chunk, Rows, Source
-from tff_clientdata.store import Columns, Gatherer, Wanted
+from tff_clientdata.store import Attributes, Columns, Feature, Gatherer, Wanted
 from tff_clientdata.store.ids import IdIndex
 
 # The steps that decide which examples of a client a view has, and in what order.
@@ -48,6 +48,7 @@ class Zip(_Combined):
         self.structure, self.ids = nested.pack(structure, self.parts), first.ids
         self.row_bytes = sum(part.row_bytes for part in self.parts)
         _check_same_examples(self.parts)
+        _ = self.attributes  # Parts that disagree are refused now.
         if self.is_static:
             self._equal_sizes(self.all_positions())
 
@@ -104,6 +105,10 @@ class Zip(_Combined):
     def origin(self) -> origins.Origin:
         return self._origin("zip")
 
+    @functools.cached_property
+    def attributes(self) -> Attributes:
+        return attributes.united([part.attributes for part in self.parts], self.ids)
+
 
 def _aligned(source: Source, like: Source) -> Source:
     """Returns a source with its clients in the order of `like`, which must have the same."""
@@ -149,18 +154,15 @@ class Concatenation(_Combined):
         kinds = {part.ids.kind for part in parts}
         index = IdIndex.build(pa.concat_arrays([part.ids.text() for part in parts]))
         self.ids = IndexedIds(index, kinds.pop() if len(kinds) == 1 else str)
-        self._class_names = _common_class_names(parts)
         flat = (part.parts if isinstance(part, Concatenation) else [part] for part in parts)
         super().__init__(list(itertools.chain(*flat)))
         self.starts = offsets_of([len(part) for part in self.parts])
         self.row_bytes = max(part.row_bytes for part in self.parts)
+        _ = self.attributes  # Attributes that cannot be joined are refused now.
 
     @functools.cached_property
     def features(self) -> Any:
-        def common(first: Any, *others: Any) -> Any:
-            return first if all(getattr(own, "text", True) for own in others) else first.as_bytes
-
-        return nested.map_leaves(common, *(part.features for part in self.parts))
+        return common_features(self.parts)
 
     @functools.cached_property
     def _part_features(self) -> list[list[int] | None]:
@@ -233,18 +235,31 @@ class Concatenation(_Combined):
 
     @functools.cached_property
     def origin(self) -> origins.Origin:
-        names = {"class_names": self._class_names} if self._class_names else {}
-        return names | self._origin("concatenate")
+        return self._origin("concatenate")
+
+    @functools.cached_property
+    def attributes(self) -> Attributes:
+        return attributes.chained([own.attributes for own in self.parts], [*map(len, self.parts)])
 
 
-def _common_class_names(parts: Sequence[Source]) -> list[str] | None:
-    """Returns the names of the parts' labels, refusing parts that number their classes apart."""
-    named = [names for part in parts if (names := part.origin.get("class_names"))]
-    longest = max(named, key=len, default=None)
-    for names in named:
-        if longest and names != longest[: len(names)]:
-            raise InputError(
-                f"The parts number their classes differently: {names[:10]} against {longest[:10]}. "
-                "Import them again with the same class_names=."
-            )
-    return longest if len(named) == len(parts) else None
+def common_features(parts: Sequence[Source]) -> Any:
+    """Returns the first part's element, with only what all parts know of text and of classes.
+
+    Raises:
+        InputError: If the parts number some feature's classes differently.
+    """
+
+    def common(name: str, *features: Feature) -> Feature:
+        named = [feature.class_names for feature in features]
+        longest = max(named, key=len)
+        for names in named:
+            if names != longest[: len(names)]:
+                raise InputError(
+                    f"The parts number their classes differently: {name!r} has {list(names[:10])} "
+                    f"against {list(longest[:10])}. Import them again with the same class_names=."
+                )
+        first = features[0] if all(own.text for own in features) else features[0].as_bytes
+        return first.with_classes(longest if all(named) else ())
+
+    names = nested.pack(parts[0].features, parts[0].gatherer.schema.names)
+    return nested.map_leaves(common, names, *(part.features for part in parts))

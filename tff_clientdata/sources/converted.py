@@ -41,3 +41,7 @@ class Converted(Source):
     @property
     def origin(self) -> dict[str, Any]:
         return self.parent.origin
+
+    @property
+    def attributes(self) -> store.Attributes:
+        return self.parent.attributes

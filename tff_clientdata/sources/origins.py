@@ -9,13 +9,10 @@ from typing import Any
 
 Origin = dict[str, Any]
 
-# These describe clients or labels, and can be large. All other facts tell how the data were made.
-_DESCRIPTIONS = ("class_names", "hierarchies")
-
 
 def steps(origin: Origin) -> list[dict[str, Any]]:
     """Returns the steps of an origin. What an importer recorded is the first."""
-    made = {key: value for key, value in origin.items() if key not in _DESCRIPTIONS}
+    made = {key: value for key, value in origin.items() if key != "hierarchies"}  # They are large.
     return origin.get("steps") or [{"step": "source", **made}]
 
 

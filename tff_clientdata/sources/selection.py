@@ -8,14 +8,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from tff_clientdata.base import arguments, nested, seeds
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import offsets_of, ranges
-from tff_clientdata.sources import origins
+from tff_clientdata.sources import attributes, origins
 from tff_clientdata.sources.ids import SubsetIds, hash_arrays
 from tff_clientdata.sources.source import Chunk, Rows, Source
-from tff_clientdata.store import Columns, Gatherer, Wanted
+from tff_clientdata.store import Attributes, Columns, Gatherer, Wanted
 
 
 class RowMap(NamedTuple):
@@ -63,6 +64,7 @@ class Selection(Source):
         rows: The examples of each of those clients, or `None` for all. It needs a static parent.
         paths: The new element, with each leaf a list of the keys that lead to its value in the
             parent's; or `None` for the parent's element.
+        added: Attributes of its own clients, beside or in place of the parent's; `None` hides one.
     """
 
     def __init__(
@@ -72,10 +74,15 @@ class Selection(Source):
         positions: np.ndarray | None = None,
         rows: RowMap | None = None,
         paths: Any = None,
+        added: Mapping[str, pa.Array | None] | None = None,
     ) -> None:
         self.ids = parent.ids if positions is None else SubsetIds(parent.ids, positions)
-        self._origin = self._origin_after(parent.origin, step, positions, rows, paths)
+        self._origin = self._origin_after(parent.origin, step, positions, rows)
+        self._added: dict[str, pa.Array | None] = dict(added or {})
         if isinstance(parent, Selection):
+            for_all = parent._added
+            kept = {name: column for name, column in for_all.items() if column is not None}
+            self._added = {**for_all, **attributes.taken(kept, positions), **self._added}
             rows = parent._rows_in_parent(positions, rows)
             positions = _composed(parent.positions, positions)
             paths, parent = _paths_in_parent(parent.paths, paths), parent.parent
@@ -87,13 +94,9 @@ class Selection(Source):
         self.row_bytes = parent.row_bytes
 
     def _origin_after(
-        self, origin: origins.Origin, step: Any, positions: Any, rows: Any, paths: Any
+        self, origin: origins.Origin, step: Any, positions: Any, rows: Any
     ) -> origins.Origin:
         untrue = [] if positions is None and rows is None else ["partitioner"]
-        if paths is not None and not (
-            isinstance(paths, Mapping) and paths.get("label") == ["label"]
-        ):
-            untrue.append("class_names")
         origin = origins.after(origin, step, untrue) if step else origin
         if step and positions is not None and "hierarchies" in origin:
             own = origin["hierarchies"].items()
@@ -169,6 +172,11 @@ class Selection(Source):
     def origin(self) -> origins.Origin:
         return self._origin
 
+    @functools.cached_property
+    def attributes(self) -> Attributes:
+        found = {**attributes.taken(self.parent.attributes, self.positions), **self._added}
+        return {name: column for name, column in found.items() if column is not None}
+
 
 def _composed(outer: np.ndarray | None, inner: np.ndarray | None) -> np.ndarray | None:
     return inner if outer is None else outer if inner is None else outer[inner]
@@ -214,6 +222,17 @@ def filter_clients(source: Source, min_examples: int | None, max_examples: int |
         )
     step = {"step": "filter_clients"} | {k: np.asarray(v).tolist() for k, v in bounds.items()}
     return Selection(source, step, np.flatnonzero(keep))
+
+
+def with_attributes(source: Source, values: Mapping[str, Any]) -> Source:
+    """Does `ClientData.with_attributes`."""
+    if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
+        raise arguments.refusal("attributes", "a dict from each name to its values", values)
+    added = {
+        name: None if own is None else attributes.column_of(name, own, source.ids)
+        for name, own in values.items()
+    }
+    return Selection(source, {"step": "with_attributes", "names": list(values)}, added=added)
 
 
 def select(

@@ -12,7 +12,7 @@ import numpy as np
 from tff_clientdata.base.cached import Cached
 from tff_clientdata.base.spans import cuts, within
 from tff_clientdata.sources.ids import Ids
-from tff_clientdata.store import Columns, Gatherer, Wanted
+from tff_clientdata.store import Attributes, Columns, Gatherer, Wanted
 
 SCAN_BYTES = 8 << 20
 """About how much of the examples a scan yields at a time."""
@@ -141,6 +141,11 @@ class Source(Cached, abc.ABC):
     @property
     def origin(self) -> dict[str, Any]:
         """How the data were made, as plain values that nobody may change. See `origins`."""
+        return {}
+
+    @property
+    def attributes(self) -> Attributes:
+        """Facts about the clients, in their order. See `sources.attributes`."""
         return {}
 
     def __len__(self) -> int:

@@ -52,10 +52,15 @@ class StoreSource(Source):
     def origin(self) -> dict[str, Any]:
         return self.store.manifest.origin
 
+    @property
+    def attributes(self) -> store.Attributes:
+        return self.store.attributes
+
 
 def write(source: Source, target: store.Target) -> store.Store:
     """Writes a store with the clients of a source, in the same order, and opens it."""
-    features, target = source.features, dataclasses.replace(target, origin=source.origin)
+    features, attributes = source.features, source.attributes
+    target = dataclasses.replace(target, origin=source.origin, attributes=lambda _: attributes)
     while True:
         gatherer = Gatherer(features)
         try:

@@ -8,6 +8,7 @@ import collections
 import dataclasses
 import functools
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,6 +78,7 @@ class Feature:
         ragged_rank: Of a ragged feature, as in `tf.RaggedTensorSpec`.
         row_splits_dtype: Of a ragged feature.
         text: Whether strings are known to be UTF-8, so that other Arrow readers show text.
+        class_names: Of an integer feature, what the values 0, 1, 2 and so on stand for.
     """
 
     dtype: str
@@ -85,8 +87,10 @@ class Feature:
     ragged_rank: int = 0
     row_splits_dtype: str = "int64"
     text: bool = dataclasses.field(default=False, compare=False)
+    class_names: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "class_names", tuple(map(str, self.class_names)))
         if self.shape is not None:
             shape = tuple(None if size is None else int(size) for size in self.shape)
             object.__setattr__(self, "shape", shape)
@@ -99,6 +103,7 @@ class Feature:
             self.kind not in ("dense", "ragged", "sparse", "image")
             or self.row_splits_dtype not in ("int32", "int64")
             or self.ragged_rank < 0
+            or (self.class_names and self.dtype not in _INTEGERS)
             or any(size is not None and size < 0 for size in dims)
             or (self.kind == "image" and (self.dtype != "uint8" or dims[2:] not in _CHANNELS))
         ):
@@ -129,6 +134,10 @@ class Feature:
     def as_bytes(self) -> "Feature":
         """The same feature, whose strings are not known to be text."""
         return dataclasses.replace(self, text=False)
+
+    def with_classes(self, names: Iterable[str]) -> "Feature":
+        """Returns the same feature with these class names, or with none."""
+        return dataclasses.replace(self, class_names=tuple(names))
 
     @functools.cached_property
     def parts(self) -> tuple[Part, ...]:
@@ -190,6 +199,12 @@ def schema(element: Any) -> pa.Schema:
             f"An example must have from 1 to {limits.MAX_FEATURES:,} features, not {len(fields):,}."
         )
     return pa.schema(fields)
+
+
+def class_names(element: Any) -> dict[str, list[str]]:
+    """Returns the class names of the features that have any, by their columns' names."""
+    pairs = zip(schema(element).names, nested.leaves(element), strict=True)
+    return {name: list(feature.class_names) for name, feature in pairs if feature.class_names}
 
 
 def element_to_json(element: Any, depth: int = 0) -> dict[str, Any]:

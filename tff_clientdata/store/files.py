@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,9 @@ from tff_clientdata.base.errors import StoreError
 from tff_clientdata.files import staging
 
 MANIFEST_NAME = "manifest.json"
+
+Attributes = Mapping[str, pa.Array]
+"""Facts about clients: for each name, a column with a row for each client."""
 
 
 @dataclasses.dataclass(frozen=True)

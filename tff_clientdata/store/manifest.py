@@ -10,14 +10,16 @@ import xxhash
 
 from tff_clientdata.base import limits
 from tff_clientdata.base.errors import MissingStoreError, StoreError
-from tff_clientdata.store.feature import element_from_json, element_to_json, schema
+from tff_clientdata.store.feature import Feature, element_from_json, element_to_json, schema
 from tff_clientdata.store.files import MANIFEST_NAME, File
 
 NAME = MANIFEST_NAME
 FORMAT = "tff_clientdata"
-VERSION = 1
+VERSION = 2
 
-OWN_NAME = re.compile(r"(shard|clients|blocks|checksums|manifest|scratch)-[0-9a-f]{32}(\.arrow)?")
+OWN_NAME = re.compile(
+    r"(shard|clients|blocks|checksums|attributes|manifest|scratch)-[0-9a-f]{32}(\.arrow)?"
+)
 """The names that a writer gives its files. Each is random, and so never used twice."""
 
 
@@ -37,18 +39,29 @@ class Manifest:
     blocks: File
     checksums: File
     shards: tuple[File, ...]
+    attributes: File | None = None
 
     @property
     def files(self) -> list[File]:
         """Every file of the store but the manifest."""
-        return [self.clients, self.blocks, self.checksums, *self.shards]
+        optional = [self.attributes] if self.attributes else []
+        return [self.clients, self.blocks, self.checksums, *optional, *self.shards]
 
     def to_bytes(self) -> bytes:
         """Returns the manifest's file."""
         fields = dataclasses.asdict(dataclasses.replace(self, element=None))
         body = {"format": FORMAT, "version": VERSION, **fields}
         body["element"] = element_to_json(self.element)
-        return json.dumps({**body, "checksum": _checksum(body)}, indent=1).encode() + b"\n"
+        return _text({**body, "checksum": _checksum(body)})
+
+
+def _text(body: dict[str, Any]) -> bytes:
+    return json.dumps(body, indent=1).encode() + b"\n"
+
+
+def is_as_written(text: bytes) -> bool:
+    """Tells whether a manifest that parses has the very bytes that a writer gives it."""
+    return text == _text(json.loads(text))
 
 
 def _checksum(body: dict[str, Any]) -> int:
@@ -59,6 +72,13 @@ def _file(record: dict[str, Any]) -> File:
     if not OWN_NAME.fullmatch(record["name"]):
         raise ValueError(f"{record['name']!r} is not the name of a store's file")
     return File(record["name"], int(record["size"]), int(record["checksum"]))
+
+
+def _move_class_names(origin: dict[str, Any], element: Any) -> None:
+    """Gives the label of a store of format 1 the names that that format keeps in the origin."""
+    label = element.get("label") if isinstance(element, dict) else None
+    if "class_names" in origin and isinstance(label, Feature) and "int" in label.dtype:
+        element["label"] = label.with_classes(origin.pop("class_names"))
 
 
 def parse(text: bytes, path: str) -> Manifest:
@@ -77,9 +97,14 @@ def parse(text: bytes, path: str) -> Manifest:
         numbers = "num_clients", "num_examples", "max_client_examples", "id_salt", "max_id_bytes"
         fields: dict[str, Any] = {name: int(body[name]) for name in numbers}
         fields |= {name: _file(body[name]) for name in ("clients", "blocks", "checksums")}
+        element, origin = element_from_json(body["element"]), dict(body["origin"])
+        if body["version"] == 1:
+            _move_class_names(origin, element)
+        elif body["attributes"] is not None:
+            fields["attributes"] = _file(body["attributes"])
         manifest = Manifest(
-            element=element_from_json(body["element"]),
-            origin=dict(body["origin"]),
+            element=element,
+            origin=origin,
             splits_clients=bool(body["splits_clients"]),
             shards=tuple(map(_file, body["shards"])),
             **fields,

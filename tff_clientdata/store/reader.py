@@ -76,6 +76,7 @@ class Store:
                 file.is_ready = True
             elif just_written:
                 file.settle(True)
+        self._attributes_file = opened.pop(3) if contents.attributes else None
         self.clients_file, self.blocks_file, self._checksums_file, *self.shards = opened
         for file in self.clients_file, self.blocks_file, self._checksums_file:
             if not (file.is_ready or file.check_whole()):
@@ -122,6 +123,18 @@ class Store:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.folder, self.manifest, self.temporary)
+
+    @functools.cached_property
+    def attributes(self) -> files.Attributes:
+        """Facts about its clients. Their file is checked on first use, and not on opening."""
+        if (file := self._attributes_file) is None:
+            return {}
+        if not (file.is_ready or file.check_whole()):
+            raise self.damaged(_WRONG_CHECKSUM, file.record)
+        with self.reporting_damage(file.record):
+            batch = checked(file.batches().get_batch(0), self.manifest.num_clients)
+            batch.validate(full=True)
+            return dict(zip(batch.schema.names, batch.columns, strict=True))
 
     @functools.cached_property
     def num_bytes(self) -> int:

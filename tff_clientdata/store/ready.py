@@ -110,7 +110,7 @@ def check_rows(
     All the ranges go a step at a time: list offsets, then string offsets, then values. So no offset
     is followed before it has passed, and each step's chunks are asked for together.
     """
-    walks = _walks(store, shard, starts, stops, columns)
+    walks = _walks(store, shard, file, starts, stops, columns)
     passed = np.ones(len(starts), bool)
     while True:
         # A range that has failed is followed no further, since its offsets may be wrong.
@@ -129,7 +129,7 @@ def request_rows(
     walks = [
         zip(itertools.repeat(np.frombuffer(file.buffer, np.uint8)), walk)
         for shard, file in enumerate(store.shards)
-        for _, walk in _walks(store, shard, starts, stops, columns)
+        for _, walk in _walks(store, shard, file, starts, stops, columns)
     ]
     for step in itertools.zip_longest(*walks):  # All offsets are asked for before any are read.
         for content, (lows, highs) in filter(None, step):
@@ -138,7 +138,12 @@ def request_rows(
 
 
 def _walks(
-    store: Store, shard: int, starts: np.ndarray, stops: np.ndarray, columns: Sequence[int]
+    store: Store,
+    shard: int,
+    file: CheckedFile,
+    starts: np.ndarray,
+    stops: np.ndarray,
+    columns: Sequence[int],
 ) -> list[tuple[np.ndarray, Iterator[tuple[np.ndarray, np.ndarray]]]]:
     """Returns a `_walk` for each part in each block of a shard, with the ranges that it covers."""
     walks = []
@@ -149,9 +154,7 @@ def _walks(
             at = store.columns.first_buffers[column]
             for part in store.features[column].parts:
                 buffers = store.block_buffers[block, at : at + part.num_buffers].tolist()
-                walks.append(
-                    (owners, _walk(store.shards[shard], part, end - first, buffers, *rows))
-                )
+                walks.append((owners, _walk(file, part, end - first, buffers, *rows)))
                 at += part.num_buffers
     return walks
 

@@ -7,8 +7,10 @@ import numbers
 import os
 import secrets
 import shutil
+from collections.abc import Callable
 from typing import Any
 
+import pyarrow as pa
 from absl import logging
 
 from tff_clientdata.base import arguments, limits
@@ -17,6 +19,7 @@ from tff_clientdata.files import staging
 from tff_clientdata.files.locks import Lock
 from tff_clientdata.files.temporary import TemporaryFolder
 from tff_clientdata.store import manifest
+from tff_clientdata.store.files import Attributes
 
 _LOCK = ".tff_clientdata.lock"
 
@@ -30,12 +33,15 @@ class Target:
         overwrite: Whether to replace a store that is there.
         memory_limit: Bytes of examples to hold in memory; `None` for 1 GiB.
         origin: Plain data to record in the manifest, such as the partitioner.
+        attributes: Returns facts about the clients, given their ids in the store's order. It is
+            called last, once all rows are written.
     """
 
     path: str | os.PathLike[str] | None = None
     overwrite: bool = False
     memory_limit: int | None = None
     origin: dict[str, Any] = dataclasses.field(default_factory=dict)
+    attributes: Callable[[pa.Array], Attributes] | None = None
 
     def __post_init__(self) -> None:
         limit = self.memory_limit

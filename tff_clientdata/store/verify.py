@@ -58,7 +58,7 @@ def verify(path: str | os.PathLike[str]) -> None:
                 damaged[record] = None
             bar.update(record.size)
     names = [record.name for record in damaged]
-    if manifest.read_bytes(folder) != contents.to_bytes():
+    if not manifest.is_as_written(manifest.read_bytes(folder)):
         names.append(manifest.NAME)
     if names:
         intact_index = all(record in contents.shards for record in damaged)

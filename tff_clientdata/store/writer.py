@@ -115,6 +115,10 @@ def commit_shards(
             "checksums": pa.array([shard.checksums for shard in shards], pa.large_list(pa.uint64()))
         },
     }
+    if transaction.target.attributes and (attributes := transaction.target.attributes(ids)):
+        if {*map(len, attributes.values())} != {len(ids)}:
+            raise ValueError(f"The attributes do not match the {len(ids)} clients.")
+        tables["attributes"] = dict(attributes)
     manifest = Manifest(
         element=element,
         num_clients=len(ids),

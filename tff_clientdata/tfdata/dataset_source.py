@@ -84,3 +84,7 @@ class DerivedDatasets(DatasetSource):
     @property
     def origin(self) -> origins.Origin:
         return {"steps": [*origins.steps(self.parent.origin), self.step]}
+
+    @property
+    def attributes(self) -> store.Attributes:
+        return self.parent.attributes

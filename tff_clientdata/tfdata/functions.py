@@ -12,8 +12,10 @@ import tensorflow as tf
 from tff_clientdata.base import seeds
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.sources import origins
+from tff_clientdata.sources.attributes import taken
 from tff_clientdata.sources.ids import Ids
 from tff_clientdata.sources.source import Source
+from tff_clientdata.store import Attributes
 from tff_clientdata.store.ids import text_buffers
 from tff_clientdata.tfdata import checks, mapped
 from tff_clientdata.tfdata.dataset_source import DatasetSource, DerivedDatasets
@@ -109,6 +111,10 @@ class Transformed(DerivedDatasets):
     def _is_reduced(self) -> np.ndarray:
         """Whether `reduce_client_id` was checked on each client."""
         return np.zeros(len(self._bases), bool)
+
+    @functools.cached_property
+    def attributes(self) -> Attributes:
+        return taken(self.parent.attributes, self._bases)
 
     @functools.cached_property
     def _graph_bases(self) -> mapped.GraphArray:
