@@ -62,6 +62,9 @@ TFRECORDS = Contender("tf.data, TFRecord per client", "hand_tf", "tff", "files")
 NUMPY = Contender("NumPy in memory", "hand_numpy", "newest")
 # Its Python objects, one for each example, were all made before the clock started.
 NUMPY_FLOOR = replace(NUMPY, label="NumPy in memory, all decoded", must=None)
+# Our ragged rows are the caller's to change. The first copies its rows too; the second does not.
+NUMPY_COPIES = replace(NUMPY, backend="private")
+NUMPY_SHARED = replace(NUMPY, label="NumPy in memory, rows shared", must=None)
 NPY = Contender("NumPy memory map", "hand_numpy", "newest")
 PLAIN_WRITE = Contender("Plain write and fsync", "hand_numpy", "newest", must=None, aim=1)
 
@@ -98,7 +101,7 @@ WIDE = [
            [TFF_SQL, TF_DATA, TF_FLOOR])
       for data, shape in SHAPES.items()),
     *(Case(f"cohorts-{data}", f"Cohorts, {shape}", "cohorts", data, OURS,
-           [FEDJAX_MEMORY, NUMPY])
+           [FEDJAX_MEMORY, *([NUMPY_COPIES, NUMPY_SHARED] if data == "tokens" else [NUMPY])])
       for data, shape in SHAPES.items()),
     *(Case(f"cohorts-{data}", f"Cohorts, {shape}", "cohorts", data, OURS,
            [FEDJAX_MEMORY, NUMPY_FLOOR])

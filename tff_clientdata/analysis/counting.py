@@ -132,7 +132,7 @@ def small_integers(source: Source, label: str | int) -> tuple[np.ndarray, np.nda
             continue
         # A negative label is huge as an unsigned one.
         width = int(labels.view(f"u{labels.itemsize}").max()) + 1
-        if width > min(_MAX_CLASSES, np.iinfo(labels.dtype).max, _MAX_CELLS // len(sizes)):
+        if width > min(_MAX_CLASSES, 1 << 8 * labels.itemsize - 1, _MAX_CELLS // len(sizes)):
             return None
         cells = np.arange(0, (last - first) * width, width).repeat(sizes[first:last])
         cells += labels.astype(np.int64, copy=False)

@@ -31,18 +31,6 @@ def window(key: int, size: int, start: int, stop: int) -> np.ndarray:
     return _feistel(np.uint64(key), size, np.arange(start, min(stop, size)))
 
 
-def permutation(key: int, size: int) -> np.ndarray:
-    """Returns a whole random permutation of `range(size)`, at less cost than a `window` of it."""
-    # Sorting noise that ends in each item's index takes less time than shuffling in place.
-    words = np.random.SFC64(key).random_raw(size).view(np.int64)
-    mask = (1 << size.bit_length()) - 1
-    words &= ~mask
-    words |= np.arange(size)
-    words.sort()
-    words &= mask
-    return words
-
-
 def prefixes(keys: np.ndarray, sizes: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Returns `window(key, size, 0, count)` for many orders at once, concatenated."""
     listed = sizes.tolist()

@@ -195,8 +195,9 @@ class PooledBatches:
         offsets, wanted = offsets_of(sizes), source.gatherer.everything
         total, listed = offsets.item(-1), None
         if key is not None and total <= _LISTED_ROWS:
-            listed = orders.permutation(key, total)
-            owners = np.arange(len(sizes), dtype=np.min_scalar_type(len(sizes))).repeat(sizes)
+            # Each word is a client's position and then an example's index, in 32 bits each.
+            listed = ranges(np.arange(len(sizes)) << 32, sizes)
+            seeds.generator(key).shuffle(listed)
 
         def find(start: int, stop: int) -> Columns:
             if key is None:
@@ -205,12 +206,11 @@ class PooledBatches:
                 counts = np.diff(offsets[first - 1 : last + 1].clip(start, stop))
                 rows = Rows(counts, ranges(np.maximum(start - begins, 0), counts))
                 return source.take(np.arange(first - 1, last), rows, wanted)
-            if listed is None:
-                numbers = orders.window(key, total, start, stop)
-                positions = offsets.searchsorted(numbers, "right") - 1
-            else:
-                numbers = listed[start:stop]
-                positions = owners.take(numbers).astype(np.int64)
+            if listed is not None:
+                words = listed[start:stop]
+                return source.take(words >> 32, Rows(None, words & 0xFFFFFFFF), wanted)
+            numbers = orders.window(key, total, start, stop)
+            positions = offsets.searchsorted(numbers, "right") - 1
             return source.take(positions, Rows(None, numbers - offsets.take(positions)), wanted)
 
         own = share(total)
@@ -223,7 +223,7 @@ class PooledBatches:
     ) -> Iterator[tuple[Finder, int]]:
         """Yields the chunks of clients in a random order, shuffled `size` examples at a time."""
         gatherer, rng = self._source.gatherer, seeds.generator(key)
-        chunks = self._source.chunks(clients[orders.permutation(key, len(clients))])
+        chunks = self._source.chunks(rng.permutation(clients))
         as_bytes = Gatherer(gatherer.as_bytes)
         for buffer in _regrouped((as_bytes.batch(chunk.columns) for chunk in chunks), size):
             block, order = Block.of_batch(gatherer.features, buffer), rng.permutation(len(buffer))

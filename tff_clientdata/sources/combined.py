@@ -81,13 +81,20 @@ class Zip(_Combined):
     def expected_sizes(self, positions: np.ndarray) -> np.ndarray:
         return self.parts[0].expected_sizes(positions)
 
-    def shares(self, wanted: Wanted) -> Iterator[tuple[Source, Wanted]]:
-        """Yields the parts that have any of these features, and what is wanted of each."""
+    def shares(self, wanted: Wanted) -> list[tuple[Source, Wanted]]:
+        """Returns the parts that have any of these features, and what is wanted of each."""
+        return self._whole_shares if wanted is self.gatherer.everything else self._shares(wanted)
+
+    @functools.cached_property
+    def _whole_shares(self) -> list[tuple[Source, Wanted]]:
+        return self._shares(self.gatherer.everything)
+
+    def _shares(self, wanted: Wanted) -> list[tuple[Source, Wanted]]:
         shares: dict[int, dict[int, int]] = {}
         for column, number in wanted.items():
             part, own = self._homes[number]
             shares.setdefault(part, {})[column] = own
-        return ((self.parts[part], share) for part, share in shares.items())
+        return [(self.parts[part], share) for part, share in shares.items()]
 
     def take(self, positions: np.ndarray, rows: Rows | None, wanted: Wanted) -> Columns:
         tables = [part.take(positions, rows, share) for part, share in self.shares(wanted)]

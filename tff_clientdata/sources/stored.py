@@ -35,9 +35,11 @@ class StoreSource(Source):
     def take(self, positions: np.ndarray, rows: Rows | None, wanted: Wanted) -> Columns:
         if rows is None:
             return self.store.find_clients(positions, wanted)
-        return self.store.find_rows(
-            rows.spread(self.store.starts.take(positions)) + rows.indices, wanted
-        )
+        if len(positions) == 1:
+            return self.store.find_in_client(positions.item(), rows.indices, wanted)
+        numbers = rows.spread(self.store.starts.take(positions))
+        numbers += rows.indices
+        return self.store.find_rows(numbers, wanted)
 
     @property
     def known_total(self) -> int:

@@ -3,7 +3,7 @@
 import io
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -216,10 +216,10 @@ def _assemble(feature: Feature, runs: Sequence[Run]) -> np.ndarray:
     return objects(values)
 
 
-def _examples(run: Run) -> Iterator[np.ndarray]:
-    """Yields each example's items, as views of one writable copy."""
+def _examples(run: Run) -> Iterable[np.ndarray]:
+    """Returns each example's items, as views of one writable copy."""
     items, bounds = run.values.copy(), run.offsets.tolist()
-    return map(items.__getitem__, map(slice, bounds, itertools.islice(bounds, 1, None)))
+    return [items[start:stop] for start, stop in itertools.pairwise(bounds)]
 
 
 def _decode_images(feature: Feature, files: np.ndarray) -> np.ndarray:

@@ -24,6 +24,8 @@ Text = Literal["bytes", "str"]
 """What text is in NumPy. Strings that are not marked as text are `bytes` either way."""
 
 _CALL_BYTES = 16 << 10  # Copying this much costs about as much as one more call to NumPy.
+_ALLOCATED_BYTES = 1 << 20  # A smaller result costs less to allocate than to recycle.
+_MANY_ROWS = 1 << 10  # From so many, a call a column costs less than an index a value.
 _MANY_COLUMNS = 8  # So many scalar columns of one dtype are read together, as one table.
 
 
@@ -185,14 +187,15 @@ class Gatherer:
         count, pieces = columns
         if number in self.str_features:
             return self._decoded(columns, number)
+        if len(pieces) != 1:
+            pieces = [piece for piece in pieces if number in piece.wanted]
         if len(pieces) == 1:  # By far the most usual, and where small reads spend their time.
             block, wanted, rows, _ = pieces[0]
             if isinstance(rows, slice):
                 return block.private_copy(wanted[number], rows)
             values = block.values(wanted[number])
-            if values is not None and count * values.strides[0] < buffers.SMALL_BYTES:
+            if values is not None and count * values.strides[0] < _ALLOCATED_BYTES:
                 return values.take(rows, 0)
-        pieces = [piece for piece in pieces if number in piece.wanted]
         found = [piece.block.values(piece.wanted[number]) for piece in pieces]
         if not feature.is_fixed or feature.kind == "image" or any(own is None for own in found):
             return self._decoded(Columns(count, pieces), number)
@@ -214,7 +217,7 @@ class Gatherer:
         out = buffers.empty((len(numbers), columns.num_rows), self.features[numbers[0]].numpy_dtype)
         for block, wanted, rows, places in columns.pieces:
             own: Any = tuple(map(wanted.get, numbers))
-            if None not in own:
+            if None not in own and columns.num_rows < _MANY_ROWS:
                 out[:, places] = block.take_scalars(own, rows)
                 continue
             for row, column in zip(out, own, strict=True):

@@ -261,11 +261,21 @@ class Store:
         stops = starts + sizes
         self._prepare(starts, stops, wanted)
         breaks = (starts[1:] != stops[:-1]).nonzero()[0]
+        if len(starts) and not len(breaks):
+            return self._find_range(starts.item(0), stops.item(-1), wanted)
         if not len(starts) or len(breaks) * _CALL_BYTES > int(sizes.sum()) * self.row_bytes:
             return self._find(ranges(starts, sizes), wanted)
         firsts, ends = starts[np.append(0, breaks + 1)], stops[np.append(breaks, -1)]
         spans = zip(firsts.tolist(), ends.tolist(), strict=True)
         return Columns.joined([self._find_range(first, end, wanted) for first, end in spans])
+
+    def find_in_client(self, position: int, indices: np.ndarray, wanted: Wanted) -> Columns:
+        """Finds any examples of one client, and makes them ready."""
+        start = self.starts.item(position)
+        if self.manifest.splits_clients or not self.is_ready:
+            return self.find_rows(indices + start, wanted)
+        number = self.block_at(start)
+        return Columns.of_block(self.block(number), wanted, indices + (start - self.bounds[number]))
 
     def find_rows(self, rows: np.ndarray, wanted: Wanted) -> Columns:
         """Finds any rows, in any order, and makes them ready."""

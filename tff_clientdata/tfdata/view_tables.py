@@ -18,6 +18,7 @@ from tff_clientdata.tfdata import mapped
 from tff_clientdata.tfdata.store_table import StoreTable
 from tff_clientdata.tfdata.table import Located, Table, offsets_of
 
+_FEW_PARTS = 4  # Reading nothing of so few parts costs less than a branch that skips them.
 _copies: weakref.WeakKeyDictionary[Source, Source] = weakref.WeakKeyDictionary()
 
 
@@ -83,9 +84,7 @@ class _SelectionTable(_ViewTable):
         keys = indices - tf.range(tf.size(indices, tf.int64)) + owners * (1 << 40)
         is_first = tf.not_equal(keys, tf.pad(keys, [[1, 0]], constant_values=-(1 << 62))[:-1])
         heads = tf.pad(tf.where(is_first)[:, 0], [[0, 2]], constant_values=tf.size(keys, tf.int64))
-        owners, indices = (
-            tf.gather(tf.pad(own, [[0, 1]]), heads[:-1]) for own in (owners, indices)
-        )
+        owners, indices = (tf.gather(_and_one_more(own), heads[:-1]) for own in (owners, indices))
         there = tf.gather(addresses[:, :-1], owners)
         return self._parent.read(there, indices, heads[1:] - heads[:-1], False)
 
@@ -109,7 +108,7 @@ class _ZipTable(_ViewTable):
     """An address is those of the parts, side by side."""
 
     def __init__(self, source: Zip, numbers: Sequence[int]) -> None:
-        shares = [*source.shares(dict(enumerate(numbers)))]
+        shares = source.shares(dict(enumerate(numbers)))
         self._tables = [table_of(part, [*share.values()]) for part, share in shares]
         self._columns = [column for _, share in shares for column in share]
         super().__init__(source, numbers, self._tables)
@@ -150,7 +149,8 @@ class _ConcatenationTable(_ViewTable):
 
         def in_part(part: int, own: tf.Tensor) -> list[Run]:
             table = self._tables[part]
-            found = table.locate(tf.gather(positions, own) - self._starts.item(part), weigh)
+            there = _and_one_more(tf.gather(positions, own) - self._starts.item(part))
+            found = Located(*(each[:-1] for each in table.locate(there, weigh)))
             addresses = tf.pad(found.addresses, [[0, 0], [0, self.width - 1 - table.width]])
             return [*map(Run, found._replace(addresses=addresses))]
 
@@ -162,14 +162,18 @@ class _ConcatenationTable(_ViewTable):
     def read(
         self, addresses: tf.Tensor, firsts: tf.Tensor, counts: tf.Tensor, is_one: bool
     ) -> list[Run]:
-        def in_part(part: int, own: tf.Tensor) -> list[Run]:
+        ranges = addresses, firsts, counts
+
+        def read_part(part: int, *own: tf.Tensor) -> list[Run]:
             table = self._tables[part]
-            there = tf.gather(addresses, own)[:, 1 : 1 + table.width]
-            return table.read(there, tf.gather(firsts, own), tf.gather(counts, own), is_one)
+            return table.read(own[0][:, 1 : 1 + table.width], own[1], own[2], is_one)
+
+        def in_part(part: int, own: tf.Tensor) -> list[Run]:
+            return read_part(part, *(_and_one_more(tf.gather(each, own)) for each in ranges))
 
         def only_part(first: int, stop: int) -> list[tf.Tensor]:
             if stop - first == 1:
-                return _flat(in_part(first, tf.zeros([1], tf.int64)))
+                return _flat(read_part(first, *ranges))
             middle = (first + stop) // 2
             return tf.cond(
                 addresses[0, 0] < middle,
@@ -188,7 +192,7 @@ class _ConcatenationTable(_ViewTable):
 
         Each item gives its `counts` of rows. Halving skips many parts without items at once.
         """
-        order = tf.argsort(owners, stable=True)
+        order = tf.math.top_k(-owners, tf.size(owners)).indices  # It keeps ties in order.
         numbers = tf.range(len(self._tables) + 1, dtype=tf.int64)
         bounds = tf.searchsorted(tf.gather(owners, order), numbers)
 
@@ -199,6 +203,8 @@ class _ConcatenationTable(_ViewTable):
             return [tf.concat(pair, 0) for pair in zip(*halves, strict=True)]
 
         def if_any(first: int, stop: int) -> list[tf.Tensor]:
+            if len(self._tables) <= _FEW_PARTS:
+                return among(first, stop)
             has_items = bounds[first] < bounds[stop]
             return tf.cond(has_items, lambda: among(first, stop), lambda: _no_rows(parts))
 
@@ -206,6 +212,11 @@ class _ConcatenationTable(_ViewTable):
         starts = tf.gather(starts, tf.math.invert_permutation(order))
         rows = mapped.ranges(starts, starts + counts)[1]
         return [_gathered(run, rows) for run in _runs(parts, among(0, len(self._tables)))]
+
+
+def _and_one_more(items: tf.Tensor) -> tf.Tensor:
+    """Adds an item of zeros, since a table takes at least one: its first client, or no examples."""
+    return tf.pad(items, [[0, 1], [0, 0]][: items.shape.rank])
 
 
 def _flat(runs: list[Run]) -> list[tf.Tensor]:

@@ -14,7 +14,10 @@ def _feed(job, arrays_of):
         order = rng.permutation(len(next(iter(arrays.values()))))
         for start in range(0, len(order), size):
             rows = order[start : start + size]
-            yield {key: array[rows] for key, array in arrays.items()}
+            batch = {key: array[rows] for key, array in arrays.items()}
+            if job.backend == "private":  # So that changing an example leaves the data as it is.
+                batch["x"] = np.fromiter(map(np.ndarray.copy, batch["x"]), object)
+            yield batch
 
     def feed(rounds):
         for round_num, ids in enumerate(rounds):

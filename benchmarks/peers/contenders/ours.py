@@ -33,7 +33,10 @@ def _read(path):
 def _feed(data, job):
     if job.backend == "datasets":
         return _pipelines().feed(data, job)
-    return lambda rounds: cd.cohorts(data, rounds.__getitem__, len(rounds), job.batch_size)
+    # The rounds' clients are listed beforehand, so they may be read ahead.
+    return lambda rounds: cd.cohorts(
+        data, rounds.__getitem__, len(rounds), job.batch_size, prefetch=1
+    )
 
 
 def client(job):
