@@ -18,6 +18,7 @@ from tff_clientdata.tfdata import mapped
 from tff_clientdata.tfdata.store_table import StoreTable
 from tff_clientdata.tfdata.table import Located, Table, offsets_of
 
+_SMALL_CLIENT_BYTES = 4 << 20
 _FEW_PARTS = 4  # Reading nothing of so few parts costs less than a branch that skips them.
 _copies: weakref.WeakKeyDictionary[Source, Source] = weakref.WeakKeyDictionary()
 
@@ -61,6 +62,9 @@ class _SelectionTable(_ViewTable):
         if rows:
             self.width += 1
             self.max_size, self.mean_size = int(rows.sizes.max()), float(rows.sizes.mean())
+        # Where it keeps much of small clients, reading the rows in between too takes fewer copies.
+        is_small = self._parent.max_size * self.row_bytes <= _SMALL_CLIENT_BYTES
+        self._reads_around = is_small and 8 * self.mean_size >= self._parent.mean_size
         arrays = filter(None, [self._positions, *(self._rows or ())])
         self.folders |= {array.folder for array in arrays} - {None}
 
@@ -80,6 +84,11 @@ class _SelectionTable(_ViewTable):
         starts = addresses[:, -1] + firsts
         owners, entries = mapped.ranges(starts, starts + counts)
         indices = tf.cast(self._rows[2].take(entries), tf.int64)
+        if is_one and self._reads_around:
+            first = tf.minimum(tf.reduce_min(indices, keepdims=True), self._parent.max_size)
+            count = tf.maximum(tf.reduce_max(indices - first, keepdims=True), -1) + 1
+            runs = self._parent.read(addresses[:, :-1], first * tf.sign(count), count, True)
+            return [_gathered(run, indices - first) for run in runs]
         # Consecutive examples of a client are one range. An empty one follows, so there is a range.
         keys = indices - tf.range(tf.size(indices, tf.int64)) + owners * (1 << 40)
         is_first = tf.not_equal(keys, tf.pad(keys, [[1, 0]], constant_values=-(1 << 62))[:-1])
