@@ -121,6 +121,15 @@ def test_any_federation_survives_save_and_load(seed, tmp_path, monkeypatch):
     if seed % 4 == 0 and max(map(len, expected.values())) > 1:
         train = data.split_examples(1, ordered=True)[0]
         assert_every_path_gives(train, {i: own[:-1] or own for i, own in expected.items()})
+    if seed % 4 == 2 and max(map(len, expected.values())) > 1:
+        ids, count = rng.sample(list(expected), 5), rng.choice([2, 5])
+        whole = cd.concatenate([data.subset(ids[number::count]) for number in range(count)])
+        test = cd.zip({"b": whole, "a": data}).split_examples(1, ordered=True)[1].select("b")
+        last = {i: expected[i][1:][-1:] for i in test.client_ids}
+        assert_every_path_gives(
+            test,
+            {i: [{("b", *k): v for k, v in e.items()} for e in own] for i, own in last.items()},
+        )
     if seed % 4 == 1:
         unsized = data.preprocess(lambda d: d.filter(lambda *_: True))
         under_b = {
