@@ -56,5 +56,5 @@ $(UV):
 
 .venv-tff/dev.stamp: pyproject.toml tff-overrides.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(TFF_PYTHON) .venv-tff
-	$(UV) pip install --quiet --python .venv-tff/bin/python --override tff-overrides.txt --editable ".[tff,dev]" pillow
+	$(UV) pip install --quiet --python .venv-tff/bin/python --override tff-overrides.txt --editable ".[tff,dev]" pillow imagecodecs simplejpeg
 	touch $@

@@ -323,7 +323,7 @@ class TestPrefetch:
         before = set(threading.enumerate())
         yield
         gc.collect()
-        assert not [t for t in set(threading.enumerate()) - before if "prefetch" in t.name]
+        assert not [t for t in set(threading.enumerate()) - before if "tff_clientdata" in t.name]
 
     @pytest.mark.parametrize("depth", [0, 1, 3])
     def test_it_runs_just_so_far_ahead_and_may_be_abandoned(self, data, depth):
@@ -349,7 +349,7 @@ class TestPrefetch:
             found.append(rows(cohort))
             threads |= {thread.name for thread in threading.enumerate()}
         assert found == [*map(rows, cd.cohorts(data, sampler, 20, 50, prefetch=0))]
-        assert any("prefetch" in name for name in threads)
+        assert any("tff_clientdata" in name for name in threads)
 
     @pytest.mark.parametrize("kind", ["sampler", "availability", "subclass", "rounds"])
     def test_selection_may_depend_on_the_training_so_far(self, kind):

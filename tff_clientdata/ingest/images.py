@@ -6,7 +6,6 @@ lack scans, colour read as grey, JPEGs or PNGs of under 8 bits read with an alph
 masks, whose palette indices or bits become grey levels.
 """
 
-import concurrent.futures
 import contextlib
 import io
 import re
@@ -19,13 +18,13 @@ import numpy as np
 import pyarrow as pa
 
 from tff_clientdata import store
-from tff_clientdata.base import limits
+from tff_clientdata.base import limits, threads
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.lazy import require
+from tff_clientdata.store.images import MODES
 
 # Pillow reads more, some of them by running another program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _EXIF_ORIENTATION, _TIFF_BITS = 274, 258
 _THREADED_FROM_BYTES = 8 << 10  # Smaller files spend their time in Python, not in the codec.
 
@@ -54,8 +53,7 @@ class ImageFormat(NamedTuple):
 
         if sum(len(file) for file, _ in named) <= _THREADED_FROM_BYTES * len(named):
             return pa.array(map(storable, named), pa.large_binary())
-        with concurrent.futures.ThreadPoolExecutor(min(pa.cpu_count(), 8)) as pool:
-            return pa.array(pool.map(storable, named), pa.large_binary())
+        return pa.array(threads.map(storable, named), pa.large_binary())
 
 
 def format_of(
@@ -74,7 +72,7 @@ def format_of(
     Raises:
         InputError: If a file is no image, is too large, or has more than uint8 pixels can hold.
     """
-    if channels not in (None, *_MODES):
+    if channels not in (None, *MODES):
         raise InputError(f"channels must be 1 (grey), 3 (RGB) or 4 (RGBA), not {channels!r}.")
     sizes, modes, needed = set(), set(), 1
     for file, name in _named(files, names):
@@ -173,7 +171,7 @@ def _storable(file: bytes, name: str, shape: Any, masks: bool) -> bytes:
                 image = require("PIL.Image").fromarray(np.asarray(image).astype(np.uint8))
             else:
                 image = image.convert("RGBA" if image.has_transparency_data else None)
-                image = image.convert(_MODES[shape[2]])
+                image = image.convert(MODES[shape[2]])
             image.info.clear()
             image.save(encoded := io.BytesIO(), "PNG", compress_level=1)
             (width, height), file = image.size, encoded.getvalue()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tff_clientdata.base import arguments, seeds
+from tff_clientdata.base.threads import Team, count
 from tff_clientdata.rounds import workers
 from tff_clientdata.rounds.cohort import Cohort
 from tff_clientdata.rounds.loader import Loader
@@ -116,4 +117,4 @@ def cohorts(
     jobs = (job(round_num) for round_num in rounds)
     if not arguments.integer("prefetch", prefetch, minimum=0):
         return (prepare() for prepare, _ in jobs)
-    return ahead(jobs, prefetch, 2 if reads_purely else 1)
+    return ahead(jobs, prefetch, Team(count() if reads_purely else 1))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata.base import arguments, seeds
+from tff_clientdata.base import arguments, seeds, threads
 from tff_clientdata.base.spans import offsets_of, ranges
 from tff_clientdata.rounds import columns, orders, padding, prefetch, sequences, workers
 from tff_clientdata.rounds.cutting import Cutter
@@ -133,7 +133,8 @@ class PooledBatches:
             return found.num_rows, self._gatherer.tables(found)
 
         jobs = ((functools.partial(read, find), is_slow) for find, is_slow in self._finders())
-        batches = self._cut(prefetch.ahead(jobs, 2 * self._source.is_static, 2))
+        team = threads.Team(threads.count())
+        batches = self._cut(prefetch.ahead(jobs, 2 * self._source.is_static, team))
         for padder in self._padders:
             batches = map(padder, batches)
         if self._buckets:

@@ -153,9 +153,9 @@ def reporting_damage(method: _Method) -> _Method:
     """Makes a method of `Columns` raise `StoreError` where a shard holds impossible values."""
 
     @functools.wraps(method)
-    def reporting(self: Any, columns: Any) -> Any:
+    def reporting(self: Any, columns: Any, *args: Any) -> Any:
         try:
-            return method(self, columns)
+            return method(self, columns, *args)
         except SIGNS_OF_DAMAGE as error:
             paths = sorted({piece.block.path for piece in columns.pieces} - {None})
             if not paths or isinstance(error, InputError):

@@ -1,6 +1,5 @@
 """From a store's Arrow columns to NumPy, as views wherever the bytes allow."""
 
-import io
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tff_clientdata.base import nested
-from tff_clientdata.base.lazy import require
 from tff_clientdata.base.spans import as_indices, ranges
+from tff_clientdata.store import images
 from tff_clientdata.store.feature import Feature, Part, numpy_dtype
 from tff_clientdata.store.ids import text_buffers
 from tff_clientdata.store.values import RaggedValue, SparseValue, objects
@@ -200,7 +199,7 @@ def arrow_indices(indices: np.ndarray) -> pa.Array:
 
 def _assemble(feature: Feature, runs: Sequence[Run]) -> np.ndarray:
     if feature.kind == "image":
-        return _decode_images(feature, runs[0].values)
+        return images.decode(feature, runs[0].values.tolist())
     if feature.is_fixed:
         return runs[0].values
     values, *others = map(_examples, runs)
@@ -220,24 +219,6 @@ def _examples(run: Run) -> Iterable[np.ndarray]:
     """Returns each example's items, as views of one writable copy."""
     items, bounds = run.values.copy(), run.offsets.tolist()
     return [items[start:stop] for start, stop in itertools.pairwise(bounds)]
-
-
-def _decode_images(feature: Feature, files: np.ndarray) -> np.ndarray:
-    pillow = require("PIL.Image")
-    shape: Any = feature.shape
-    mode = {1: "L", 3: "RGB", 4: "RGBA"}[shape[2]]
-    distinct = dict.fromkeys(files)  # Several epochs hold each file several times.
-    try:
-        for file in distinct:
-            image = pillow.open(io.BytesIO(file), formats=("JPEG", "PNG"))
-            distinct[file] = np.atleast_3d(np.asarray(image.convert(mode)))
-    except (SyntaxError, pillow.DecompressionBombError) as error:
-        raise ValueError(f"an image cannot be decoded: {error}") from error
-    images: list[Any] = [*map(distinct.__getitem__, files)]
-    if not feature.is_fixed:
-        return objects(map(np.copy, images))
-    out = np.empty((len(images), *shape), np.uint8)
-    return np.stack(images, out=out) if images else out
 
 
 def to_arrays(element: Any, batch: pa.RecordBatch) -> Any:

@@ -128,11 +128,11 @@ class Gatherer:
         return self._pack(iter(self.by_feature(self.tables(columns))))
 
     @reporting_damage
-    def tables(self, columns: Columns) -> list[np.ndarray]:
-        """Does `arrays`, and returns an array for each of `places`."""
+    def tables(self, columns: Columns, places: list[Place] | None = None, /) -> list[np.ndarray]:
+        """Does `arrays`, and returns an array for each of `places`, or for some of them."""
         return [
             self._array(columns, place) if isinstance(place, int) else self._table(columns, place)
-            for place in self.places
+            for place in (self.places if places is None else places)
         ]
 
     def by_feature(self, tables: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
