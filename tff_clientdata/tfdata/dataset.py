@@ -205,7 +205,7 @@ class _PoolTag(tf.train.experimental.PythonState):
             raise tf.errors.InvalidArgumentError(None, None, OTHER_POOL)
 
 
-def shuffle_seeds(seed: Any) -> list[tf.Tensor]:
+def shuffle_seeds(seed: Any) -> list[Any]:
     """Returns the two seeds that `Dataset.shuffle` gives its op. Two zeros mean no seed."""
     first, second = tf.compat.v1.random.get_seed(seed)
     if tf.is_tensor(second):
@@ -213,7 +213,7 @@ def shuffle_seeds(seed: Any) -> list[tf.Tensor]:
         second = tf.where(
             tf.equal(second, 0) & (first == 0), tf.constant(2**31 - 1, tf.int64), second
         )
-    return [tf.convert_to_tensor(0 if s is None else s, tf.int64) for s in (first, second)]
+    return [0 if value is None else value for value in (first, second)]
 
 
 def _same_spec(result: Any, source: ClientDataset) -> bool:

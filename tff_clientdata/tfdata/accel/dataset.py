@@ -170,7 +170,7 @@ class FastDataset(ClientDataset):
         is_usual = type(buffer_size) is int and buffer_size <= _MAX_BUFFER and name is None
         if not is_usual or type(reshuffle_each_iteration) is not bool or not tf.executing_eagerly():
             return None
-        seeds = shuffle_seeds(seed)
+        seeds = list(map(_int64, shuffle_seeds(seed)))
         generator, deleter = ops.anonymous_seed_generator(*seeds, reshuffle_each_iteration)
         inputs = [self._variant_tensor_attr, _int64(buffer_size), *seeds, generator]
         variant = kernels.run(_shuffle, self.layout, inputs, reshuffle_each_iteration)
@@ -211,7 +211,15 @@ def _batched(layout: SpecLayout, size: int | None) -> SpecLayout:
 
 
 def _int64(value: Any) -> tf.Tensor:
+    if type(value) is int and tf.executing_eagerly():
+        return _eager_int64(value)
     return tf.convert_to_tensor(value, tf.int64)
+
+
+@functools.lru_cache(64)
+def _eager_int64(value: int) -> tf.Tensor:
+    with tf.device("/CPU:0"):
+        return tf.constant(value, tf.int64)
 
 
 # These take their inputs and then their attributes, as `kernels.run` gives them.
