@@ -1,15 +1,16 @@
-"""Times cohorts beside a plain copy and hand-written NumPy: python benchmarks/cohorts.py."""
+"""Times shuffled batches beside the best general tools: `python -m benchmarks.cohorts`."""
 
-import argparse
 import functools
+import sys
 import tempfile
-import time
-import timeit
 
+import lmdb
 import numpy as np
 
 import tff_clientdata as cd
+from benchmarks.compare import Report, medians
 
+ROUNDS = 20
 COHORT, BATCH, POOLED_BATCH = 50, 20, 256
 
 
@@ -40,93 +41,70 @@ def make_tables(rng: np.random.Generator) -> dict:
     }
 
 
-def plain_copy(data, sampler, rounds):
-    for round_num in rounds:
-        for client_id in sampler(round_num):
-            [array.copy() for array in data.arrays(client_id).values()]
+def shuffled_batches(arrays: dict, size: int, rng: np.random.Generator) -> None:
+    order = rng.permutation(len(next(iter(arrays.values()))))
+    for start in range(0, len(order), size):
+        rows = order[start : start + size]
+        {name: array[rows] for name, array in arrays.items()}
 
 
-def by_hand(data, sampler, rounds):
-    for round_num in rounds:
-        rng = np.random.default_rng(round_num)
-        for client_id in sampler(round_num):
-            arrays = data.arrays(client_id)
-            order = rng.permutation(len(next(iter(arrays.values()))))
-            for start in range(0, len(order), BATCH):
-                rows = order[start : start + BATCH]
-                {name: array[rows] for name, array in arrays.items()}
+def pack(data: cd.ClientData, path: str) -> lmdb.Environment:
+    """Writes each feature of each client as one value, of its raw bytes."""
+    database = lmdb.open(path, map_size=1 << 32)
+    with database.begin(write=True) as transaction:
+        for client_id in data.client_ids:
+            for name, array in data.arrays(client_id).items():
+                transaction.put(f"{client_id}/{name}".encode(), array.tobytes())
+    return database
 
 
-def batches(data, sampler, rounds, prefetch=1):
-    for cohort in cd.cohorts(data, sampler, rounds, BATCH, prefetch=prefetch):
+def unpack(transaction, client_id: str, like: dict) -> dict:
+    values = ((name, transaction.get(f"{client_id}/{name}".encode())) for name in like)
+    return {
+        name: np.frombuffer(value, like[name].dtype).reshape(-1, *like[name].shape[1:])
+        for name, value in values
+    }
+
+
+def from_lmdb(database: lmdb.Environment, sampler, like: dict) -> None:
+    with database.begin(buffers=True) as transaction:
+        for round_num in range(ROUNDS):
+            rng = np.random.default_rng(round_num)
+            for client_id in sampler(round_num):
+                shuffled_batches(unpack(transaction, client_id, like), BATCH, rng)
+
+
+def cohorts(data: cd.ClientData, sampler) -> None:
+    for cohort in cd.cohorts(data, sampler, ROUNDS, BATCH):
         for _ in cohort:
             pass
 
 
-def stacked(data, sampler, rounds):
-    for cohort in cd.cohorts(data, sampler, rounds, BATCH):
-        cohort.stacked()
-
-
-def pooled(data, seed):
-    for _ in cd.pooled_batches(data, POOLED_BATCH, seed):
+def pooled(data: cd.ClientData) -> None:
+    for _ in cd.pooled_batches(data, POOLED_BATCH, 0):
         pass
 
 
-def pooled_by_hand(arrays, seed):
-    order = np.random.default_rng(seed).permutation(len(next(iter(arrays.values()))))
-    for start in range(0, len(order), POOLED_BATCH):
-        rows = order[start : start + POOLED_BATCH]
-        {name: array[rows] for name, array in arrays.items()}
-
-
-def time_pooled(data, repeats):
-    """Returns the median nanoseconds an example, by hand from memory and by `pooled_batches`."""
-    count = int(data.client_sizes().sum())
-    arrays = next(cd.pooled_batches(data, count, shuffle=False))
-    reads = functools.partial(pooled_by_hand, arrays, 0), functools.partial(pooled, data, 0)
-    times = [timeit.repeat(read, number=1, repeat=repeats) for read in reads]
-    return np.median(times, axis=1) * 1e9 / count
-
-
-READERS = {
-    "Plain copy": plain_copy,
-    "NumPy by hand": by_hand,
-    "cohorts": batches,
-    "cohorts, prefetch=0": functools.partial(batches, prefetch=0),
-    "stacked()": stacked,
-}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=40)
-    parser.add_argument("--repeats", type=int, default=5)
-    args = parser.parse_args()
-    print(
-        f"Median CPU microseconds a client, all threads; cohorts of {COHORT}, batches of {BATCH}."
-    )
-    print(f"\n| Client | {' | '.join(READERS)} | cohorts / copy |\n|---|{'---:|' * 6}")
-    pooled_times = {}
-    for name, (make, num_clients) in make_tables(np.random.default_rng(0)).items():
+def main() -> int:
+    report, rng = Report("Shuffled batches"), np.random.default_rng(0)
+    for name, (make, num_clients) in make_tables(rng).items():
         with tempfile.TemporaryDirectory() as folder:
             data = cd.TestClientData({str(i): make() for i in range(num_clients)})
             data = data.save(f"{folder}/store")
-            sampler = cd.sampling.Uniform(data, COHORT)
-            seconds = np.empty((args.repeats + 1, len(READERS)))
-            for repeat, column in np.ndindex(seconds.shape):
-                start = time.process_time()
-                list(READERS.values())[column](data, sampler, range(args.rounds))
-                seconds[repeat, column] = time.process_time() - start
-            pooled_times[name] = time_pooled(data, args.repeats)
-        micros = np.median(seconds[1:], axis=0) * 1e6 / (args.rounds * COHORT)
-        cells = " | ".join(f"{value:.1f}" for value in [*micros, micros[2] / micros[0]])
-        print(f"| {name} | {cells} |", flush=True)
-    print(f"\nMedian nanoseconds an example, in shuffled batches of {POOLED_BATCH}.")
-    print("\n| Client | NumPy in memory | pooled_batches | Ratio |\n|---|---:|---:|---:|")
-    for name, (theirs, ours) in pooled_times.items():
-        print(f"| {name} | {theirs:,.0f} | {ours:,.0f} | {theirs / ours:.2f}x |")
+            if "28x28" in name:
+                sampler, like = cd.sampling.Uniform(data, COHORT), data.arrays("0")
+                with pack(data, f"{folder}/lmdb") as database:
+                    with database.begin() as transaction:
+                        np.testing.assert_equal(unpack(transaction, "7", like), data.arrays("7"))
+                    theirs = functools.partial(from_lmdb, database, sampler, like)
+                    times = medians(theirs, functools.partial(cohorts, data, sampler))
+                report.row(f"{ROUNDS} cohorts; {name}", "Hand-packed LMDB", *times, 1)
+            whole = next(cd.pooled_batches(data, int(data.client_sizes().sum()), shuffle=False))
+            theirs = functools.partial(shuffled_batches, whole, POOLED_BATCH, rng)
+            times = medians(theirs, functools.partial(pooled, data), seconds=0.5)
+            report.row(f"Pooled batches; {name}", "One array in memory", *times, 1)
+    return report.exit_code
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
