@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 
 import tff_clientdata as cd
-from tff_clientdata.tfdata import GraphArray
+from tff_clientdata.tfdata.mapped import GraphArray
 
 STATUS = pathlib.Path("/proc/self/status")
 pytestmark = pytest.mark.skipif(not STATUS.exists(), reason="needs Linux")

@@ -9,16 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import tensorflow as tf
-from tff_clientdata.clientdata.sql_queries import GraphQueries
 
 import tff_clientdata as cd
 from tests.clientdata.databases import database, run
 from tests.contract.model import examples
 from tff_clientdata.formats import tff_sqlite
-from tff_clientdata.formats.tff_queries import Queries
+from tff_clientdata.sources.source import source_of
+from tff_clientdata.tfdata.sql import RecordReader
 
 IDS = ["o'brien", "x''y", "x'y", "nul\0", "nul", "' OR ''='", "É", "a", "A"]
 ROWS = [
@@ -85,12 +84,10 @@ class TestReading:
     def test_a_read_does_not_scan(self, tmp_path, index, split):
         rows = [("train", str(n % 1000), b"r") for n in range(5000)]
         path = database(tmp_path / "db", rows, script=INDEXES[index])
-        opened = tff_sqlite.Split(path, split)
-        ids = opened.client_ids()
-        queries = Queries(opened, pa.array(ids))
-        in_graph = tf.function(GraphQueries(queries).records)
-        query = in_graph(tf.constant(7, tf.int64), ids[7]).numpy().decode()
-        assert query == queries.records(7)
+        source = source_of(cd.SqlClientData(path, split))
+        in_graph = tf.function(RecordReader(source).graph_query, autograph=False)
+        query = in_graph(tf.constant(7, tf.int64)).numpy().decode()
+        assert query == source.queries.records(7)
         connection, steps = sqlite3.connect(path), []
         connection.set_progress_handler(lambda: steps.append(1), 1)
         assert len(connection.execute(query).fetchall()) == 5

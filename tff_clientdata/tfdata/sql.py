@@ -47,9 +47,12 @@ class RecordReader(DatasetReader):
         return [*map(mapped.GraphArray, self._source.queries.runs or ())]
 
     def traced(self, position: tf.Tensor) -> tf.data.Dataset:
-        """Builds the text of `Queries.records` in the graph."""
         self._source.check_unchanged()
         mapped.keep_alive(position.graph, self._source.copy)
+        return self._query(self.graph_query(position))
+
+    def graph_query(self, position: tf.Tensor) -> tf.Tensor:
+        """Builds the text of `Queries.records` in a graph."""
         text = tf.strings.regex_replace(self.graph_ids.text(position), "'", "''")
         text = tf.strings.regex_replace(text, r"\x00", quote("\0")[1:-1])
         runs = ""
@@ -59,7 +62,7 @@ class RecordReader(DatasetReader):
             firsts, lasts = (tf.strings.as_string(end.window(start, stop - start)) for end in ends)
             runs = tf.strings.reduce_join(tf.strings.join([",(", firsts, ",", lasts, ")"]), 0)
         head, middle, tail = self._source.queries.parts
-        return self._query(tf.strings.join([head, "'", text, "'", middle, runs, tail]))
+        return tf.strings.join([head, "'", text, "'", middle, runs, tail])
 
     def _query(self, query: Any) -> tf.data.Dataset:
         return tf.data.experimental.SqlDataset("sqlite", self._source.split.uri, query, tf.string)
