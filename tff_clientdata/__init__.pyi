@@ -3,6 +3,7 @@
 from . import export as export
 from . import federated as federated
 from . import partition as partition
+from . import prepare as prepare
 from . import protos as protos
 from . import spark as spark
 from .analysis import plot as plot
@@ -30,6 +31,7 @@ from .clientdata.combine import zip as zip
 from .clientdata.file_per_user import FilePerUserClientData as FilePerUserClientData
 from .clientdata.in_memory import TestClientData as TestClientData
 from .clientdata.loading import load as load
+from .clientdata.loading import load_or_build as load_or_build
 from .clientdata.sql import SqlClientData as SqlClientData
 from .clientdata.sql import load_and_parse_sql_client_data as load_and_parse_sql_client_data
 from .clientdata.sql_writer import save_to_sql_client_data as save_to_sql_client_data

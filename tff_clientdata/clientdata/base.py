@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tff_clientdata import store
 from tff_clientdata.base import lazy, nested, seeds, tff_hook
@@ -24,6 +25,9 @@ from tff_clientdata.sources.attributes import to_arrays
 from tff_clientdata.sources.ids import IndexedIds
 from tff_clientdata.sources.shares import Shares
 from tff_clientdata.sources.source import Source, source_of
+
+_row_steps = lazy.module("tff_clientdata.pipelines.rows")
+_client_steps = lazy.module("tff_clientdata.pipelines.clients")
 
 _PUBLIC_READS = (
     "client_ids",
@@ -210,6 +214,72 @@ class ClientData(Cached, abc.ABC):
     ) -> ClientData:
         """Returns a view that passes each client's dataset through `preprocess_fn`."""
         return PreprocessClientData(self, preprocess_fn, element_type_structure)
+
+    def with_features(
+        self,
+        fn: Callable[..., Mapping[str, ArrayLike | Sequence[object]]],
+        *,
+        workers: int | None = None,
+        path: str | os.PathLike[str] | None = None,
+        overwrite: bool = False,
+        memory_limit: int | None = None,
+    ) -> ClientData:
+        """Adds or replaces the features that `fn` returns, row for row. It runs once, now.
+
+        Only the features that `fn` uses are decoded, and only those that it returns are written.
+
+        Args:
+            fn: From a batch to a dict of arrays, tensors or lists, with an entry for each of its
+                examples. A batch maps names to writable arrays, with text as `str`, and spans
+                clients. Parameters named `client_id` and `attributes` get a value for each row.
+            workers: How many processes to use; by default all cores, if the work is large. The
+                result is the same for any number.
+            path: A folder in which to keep all of the result, as `save` would.
+            overwrite: Whether to replace a store at `path`.
+            memory_limit: Bytes of examples for a process to hold at a time; 1 GiB by default.
+
+        Raises:
+            InputError: If `fn` fails, or its result does not fit. The message names the client.
+        """
+        target = store.Target(path, overwrite, memory_limit)
+        return data_of(_row_steps.with_features(self.__client_source__, fn, target, workers))
+
+    def filter_examples(
+        self,
+        fn: Callable[..., ArrayLike],
+        *,
+        workers: int | None = None,
+        path: str | os.PathLike[str] | None = None,
+        overwrite: bool = False,
+        memory_limit: int | None = None,
+    ) -> ClientData:
+        """Keeps the examples for which `fn` is true, and every client. It runs once, now.
+
+        `fn` returns a boolean for each example of a batch. Batches and the other arguments are as
+        in `with_features`. Without `path`, no example is copied.
+        """
+        target = store.Target(path, overwrite, memory_limit)
+        return data_of(_row_steps.filter_examples(self.__client_source__, fn, target, workers))
+
+    def map_clients(
+        self,
+        fn: Callable[..., Mapping[str, ArrayLike | Sequence[object]]],
+        seed: seeds.Seed = 0,
+        *,
+        workers: int | None = None,
+        path: str | os.PathLike[str] | None = None,
+        overwrite: bool = False,
+        memory_limit: int | None = None,
+    ) -> ClientData:
+        """Replaces each client's examples with what `fn` makes of them. It runs once, now.
+
+        `fn` gets all the features of one client, even an empty one, and returns a dict with any
+        number of examples; `{}` for none. It may also name the parameters `client_id`, `attributes`
+        and `rng`, a NumPy generator that depends on `seed` and the id alone. The other arguments
+        are as in `with_features`.
+        """
+        target = store.Target(path, overwrite, memory_limit)
+        return data_of(_client_steps.map_clients(self.__client_source__, fn, seed, target, workers))
 
     def subset(self, ids: Iterable[Any]) -> ClientData:
         """Returns a view of these clients, in this order."""
@@ -399,6 +469,13 @@ class ArrowClientData(ClientDataView):
     def path(self) -> str:
         """The store's folder. A temporary one lasts only while something made from it does."""
         return self._own_source.store.folder
+
+
+def data_of(source: Source) -> ClientData:
+    """Returns a source's public face: an `ArrowClientData` if it is just a store."""
+    if isinstance(source, stored.StoreSource) and source.ids.kind is str:
+        return ArrowClientData(source.store)
+    return ClientDataView(source)
 
 
 class ConcreteClientData(ClientDataView):

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 import math
 import numbers
 import os
@@ -102,6 +103,11 @@ class Transaction:
         finally:
             if error is not None and self.temporary:
                 self.temporary.release()
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise StoreError(
+                f"There is no room for the store at {self.folder} ({error}). Nothing "
+                "was changed: free some space, or choose another path."
+            ) from error
 
     def scratch(self) -> str:
         """Makes a folder for spill files beside the store, which is removed with the debris."""
@@ -177,3 +183,10 @@ class Transaction:
                     # Windows keeps a file that a reader has mapped; a later write removes it.
                     with contextlib.suppress(PermissionError):
                         os.remove(entry.path)
+
+
+def check_free(target: Target) -> None:
+    """Refuses, before any work is done, a path at which the result could not be written."""
+    if target.path is not None:
+        with Transaction(target):
+            pass

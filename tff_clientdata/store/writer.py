@@ -1,7 +1,6 @@
 """The one writer: every store is made here, from rows that arrive client by client."""
 
 import contextlib
-import errno
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tff_clientdata.base import progress
-from tff_clientdata.base.errors import StoreError
 from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.store import files
 from tff_clientdata.store.ids import IdIndex, as_text
@@ -49,11 +47,6 @@ class Writer:
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         self._stack.__exit__(kind, error, traceback)
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise StoreError(
-                f"There is no room for the store at {self.transaction.folder} ({error}). Nothing "
-                "was changed: free some space, or choose another path."
-            ) from error
 
     def append(self, batch: pa.RecordBatch, sizes: Any, continued: bool = False) -> None:
         """Adds the next clients; see `ShardWriter.append`."""

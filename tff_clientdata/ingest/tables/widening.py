@@ -36,11 +36,12 @@ def widen(name: str, ready: Ready, feature: store.Feature) -> pa.Array:
         )
     rows = store.to_arrays(ready.feature, pa.record_batch({"values": ready.array}))
     if ready.feature.is_fixed:
-        return store.to_column(feature, _cast(name, rows, feature))
-    return store.to_column(feature, objects([_cast(name, row, feature) for row in rows]))
+        return store.to_column(feature, cast(name, rows, feature))
+    return store.to_column(feature, objects([cast(name, row, feature) for row in rows]))
 
 
-def _cast(name: str, values: np.ndarray, feature: store.Feature) -> np.ndarray:
+def cast(name: str, values: np.ndarray, feature: store.Feature) -> np.ndarray:
+    """Returns values in the dtype of a feature that `join` found, unless they would round."""
     if values.dtype.name in ("int64", "uint64") and feature.dtype == "float64":
         try:
             pa.array(values.reshape(-1)).cast(pa.float64())

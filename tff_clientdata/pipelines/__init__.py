@@ -1,0 +1,1 @@
+"""Steps that run a user's NumPy function over all examples, once, and give static data."""

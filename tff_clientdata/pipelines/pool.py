@@ -1,0 +1,126 @@
+"""The worker processes of one step. They end with it."""
+
+from __future__ import annotations
+
+import functools
+import os
+import pickle
+import sys
+import time
+from collections.abc import Iterable
+from concurrent.futures import Future
+from typing import Any
+
+import loky
+from loky.process_executor import TerminatedWorkerError
+
+from tff_clientdata.pipelines import sending
+
+_MAX_COPIED_BYTES = (
+    2 << 30
+)  # What all workers' copies of a job may take, unless they are asked for.
+_IN_WORKER = "TFF_CLIENTDATA_IN_WORKER"
+
+
+class _StateChangedError(Exception):
+    pass
+
+
+def start(job: Any, workers: int | None, num_tasks: int, task_seconds: float) -> Pool | None:
+    """Starts that many workers or, for `None`, as many as would pay, which may be none."""
+    size = workers or loky.cpu_count()
+    if size < 2 or _IN_WORKER in os.environ:
+        return None
+    pool = Pool(min(size, num_tasks))
+    try:
+        pickled = sending.dumps(job)
+        if workers is None:
+            pool.size = min(pool.size, _MAX_COPIED_BYTES // len(pickled))
+            if pool.size < 2:
+                return None
+            began = time.perf_counter()
+            sending.state_of(job.fn, False)  # A worker does this after every task.
+            if time.perf_counter() - began > task_seconds / 2:
+                return None
+        pool.launch(pickled)
+    except Exception as error:
+        pool.obstacle = f"cannot be sent to other processes ({error!r})."
+    return pool
+
+
+class Pool:
+    """Processes that each hold a copy of a job.
+
+    Attributes:
+        size: How many there are.
+        obstacle: Why they cannot do the job, once that is known.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.size, self.obstacle = size, ""
+        self._executor: Any = None
+        self._futures: dict[tuple[int, int], Future[Any]] = {}
+
+    def launch(self, pickled: bytes) -> None:
+        """Starts the processes, and has them load the job."""
+        self._executor = loky.ProcessPoolExecutor(
+            self.size, initializer=_receive, initargs=(pickled,), env={_IN_WORKER: "1"}
+        )
+        self._loads = [self._executor.submit(_run, None) for _ in range(self.size)]
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether `result` would no longer wait for a process to start."""
+        return bool(self.obstacle) or any(load.done() for load in self._loads)
+
+    def result(self, upcoming: Iterable[Any]) -> Any:
+        """Starts some tasks, and returns the first one's result, or `None` after an `obstacle`."""
+        if self.obstacle:
+            return None
+        tasks = {task[:2]: task for task in upcoming}
+        try:
+            for key, task in tasks.items():
+                if key not in self._futures:
+                    self._futures[key] = self._executor.submit(_run, task)
+            return self._futures.pop(next(iter(tasks))).result()
+        except TerminatedWorkerError as error:  # To try again here could kill this process too.
+            raise RuntimeError(
+                "A worker process died, either of a crash in the function or for lack of memory. "
+                "Nothing was written. Pass fewer workers=, or workers=1 to use this process alone."
+            ) from error
+        except _StateChangedError:
+            self.obstacle = (
+                "changes what it holds, or draws from a global random generator, so that its "
+                "results could depend on the process. For random numbers, use map_clients' rng."
+            )
+        except Exception as error:
+            self.obstacle = f"failed in a worker process ({error!r})."
+        return None
+
+    def close(self) -> None:
+        """Ends the processes, whatever they are doing."""
+        if self._executor is not None:
+            self._executor.shutdown(kill_workers=True)
+
+
+_received: list[bytes] = []
+
+
+def _receive(pickled: bytes) -> None:
+    _received.append(pickled)
+
+
+@functools.cache
+def _loaded() -> tuple[Any, bool, int]:
+    job, with_torch = pickle.loads(_received[0]), "torch" in sys.modules
+    _received.clear()
+    sending.state_of(job.fn, with_torch)  # A first pickling leaves notes in the classes it meets.
+    return job, with_torch, sending.state_of(job.fn, with_torch)
+
+
+def _run(task: Any) -> Any:
+    job, with_torch, state = _loaded()
+    done = task and job.run(task)
+    if sending.state_of(job.fn, with_torch) != state:
+        raise _StateChangedError
+    return done

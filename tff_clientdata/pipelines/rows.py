@@ -1,0 +1,244 @@
+"""The steps that go row for row, on batches that span clients: adding features, and filtering."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tff_clientdata import store
+from tff_clientdata.base import nested
+from tff_clientdata.base.errors import InputError, StoreError
+from tff_clientdata.base.spans import offsets_of
+from tff_clientdata.pipelines import inputs, outputs, running, writing
+from tff_clientdata.pipelines.inputs import Batch, Span, Unread, span_of
+from tff_clientdata.pipelines.running import Task
+from tff_clientdata.sources import attributes, origins, stored
+from tff_clientdata.sources.combined import Zip
+from tff_clientdata.sources.ids import hash_arrays
+from tff_clientdata.sources.selection import RowMap, Selection
+from tff_clientdata.sources.source import Source
+from tff_clientdata.store.transaction import check_free
+
+_FIRST_ROWS, _MAX_ROWS = 256, 1 << 16
+_OFFERED = ("client_id", "attributes")
+
+
+class _RowJob:
+    """Calls a function on batches, whose bounds depend on the data and never on the workers.
+
+    The first batch is small. It shows which features the function reads and how much it returns,
+    and so how many rows the others may have.
+    """
+
+    step: str
+
+    def __init__(self, source: Source, fn: Callable[..., Any], memory: int) -> None:
+        self.fn, self._extras = fn, inputs.extras_of(fn, self.step, _OFFERED)
+        self._reader = inputs.Reader(source, memory)
+        self.source = self._reader.source
+        self._offsets = offsets_of(self.source.sizes(self.source.all_positions()))
+
+    def results(self, workers: int | None) -> Any:
+        """Returns a context that gives the result of each batch in turn."""
+        whole = Task(0, self._offsets.item(-1))
+        return contextlib.closing(running.results(self, whole, " examples", workers))
+
+    def result_of(self, returned: Any, span: Span) -> Any:
+        """Checks what the function returned for some rows, and makes a result of it."""
+        raise NotImplementedError
+
+    def run(self, task: Task) -> tuple[Any, list[Task]]:
+        start, stop, used = task
+        if used is None:
+            stop = min(stop, _FIRST_ROWS, max(1, self._reader.budget // self._reader.row_bytes))
+        span = span_of(self._offsets, start, stop)
+        found = {name: self._find(name, span) for name in used or ()}
+        if stop - start > 1 and self._decoded_bytes(found) > 4 * self._reader.budget:
+            return None, running.pieces(start, stop, (stop - start + 1) // 2, used)
+        try:
+            result = self._call(span, found)
+        except StoreError:
+            raise
+        except Exception as error:
+            raise self._blamed(start, stop, error) from error
+        if used is not None:
+            return result, []
+        fitting = self._reader.budget * stop // (self._decoded_bytes(found) + result.nbytes + 1)
+        shared = max(_FIRST_ROWS, min(task.stop // 16, 16 * math.isqrt(task.stop)))
+        size = max(1, min(fitting, shared, _MAX_ROWS))
+        return result, running.pieces(stop, task.stop, size, list(found))
+
+    def _find(self, name: Any, span: Span) -> store.Columns:
+        return self._reader.find(name, span.positions, span.rows)
+
+    def _decoded_bytes(self, found: dict[Any, store.Columns]) -> int:
+        return sum(self._reader.decoded_bytes(name, columns) for name, columns in found.items())
+
+    def _call(self, span: Span, found: dict[Any, store.Columns]) -> Any:
+        """Returns the result for some rows, and adds the features that were read to `found`."""
+
+        def read(name: Any) -> Any:
+            if name not in found:
+                found[name] = self._find(name, span)
+            return self._reader.gatherer(name).arrays(found[name])
+
+        def attribute(name: str) -> np.ndarray:
+            own = attributes.to_array(self.source.attributes[name].take(span.positions))
+            return own.repeat(span.sizes, 0)
+
+        extras: dict[str, Any] = {}
+        if "client_id" in self._extras:
+            ids = self.source.ids
+            own = np.array(ids.take(span.positions), None if ids.kind is int else object)
+            extras["client_id"] = span.rows.spread(own)
+        if "attributes" in self._extras:
+            extras["attributes"] = Batch(inputs.unread(self.source.attributes), attribute)
+        return self.result_of(self.fn(Batch(self._reader.unread, read), **extras), span)
+
+    def _blamed(self, start: int, stop: int, error: Exception) -> InputError:
+        """Halves a batch that failed, to find a client on whose rows it fails in the same way."""
+        while True:
+            span = span_of(self._offsets, start, stop)
+            clients = span.positions[np.flatnonzero(span.sizes)]
+            if len(clients) < 2:
+                break
+            middle = self._offsets.item(clients[len(clients) // 2])
+            for half in (start, middle), (middle, stop):
+                try:
+                    self._call(span_of(self._offsets, *half), {})
+                except Exception as again:
+                    if type(again) is type(error):
+                        (start, stop), error = half, again
+                        break
+            else:
+                break
+        ids = self.source.ids
+        where = f"client {ids.at(clients[0])!r}" if len(clients) else "a batch without examples"
+        if len(clients) > 1:
+            where = f"the batch from {where} to client {ids.at(clients[-1])!r}"
+        return inputs.failure(self.step, where, error)
+
+
+def _check_rows(name: str, count: int, span: Span) -> None:
+    if count != len(span.rows.indices):
+        raise InputError(
+            f"The function returned {count:,} rows of {name} for {len(span.rows.indices):,} "
+            "examples, and must return one for each. To change their number, use map_clients."
+        )
+
+
+class _FeaturesJob(_RowJob):
+    step = "with_features"
+
+    def result_of(self, returned: Any, span: Span) -> writing.Output:
+        table = {}
+        for path, values in outputs.by_path(returned).items():
+            if type(values) is not Unread:
+                name = nested.path_name(path)
+                _check_rows(repr(name), outputs.num_rows(path, values), span)
+                # The function may fill the same array anew while this one waits to be written.
+                column = outputs.column(name, values.copy())
+                table[path] = outputs.with_class_names(
+                    self._reader, path, column, span.positions, span.rows
+                )
+            elif len(path) > 1:  # The whole batch, returned under one name.
+                return self.result_of(_all_read(returned), span)
+        return writing.Output(table, span.positions.item(0), span.sizes, span.continued)
+
+
+def _all_read(result: Any) -> Any:
+    return {k: _all_read(v) for k, v in result.items()} if isinstance(result, dict) else result
+
+
+class _Extended(Zip):
+    """A source beside new features of its examples. It was made in the way that the source was."""
+
+    @property
+    def origin(self) -> origins.Origin:
+        return self.parts[0].origin
+
+
+def with_features(
+    source: Source,
+    fn: Callable[..., Any],
+    target: store.Target,
+    workers: int | None,
+    step: dict[str, Any] | None = None,
+) -> Source:
+    """Does `ClientData.with_features`. The origin records `step`, or else the function's name."""
+    check_free(target)
+    job = _FeaturesJob(source, fn, target.memory)
+    with job.results(workers) as results:
+        added = writing.write(
+            job.step, job.source, results, store.Target(None, False, target.memory)
+        )
+    old, names = job.source.features, list(added.features)
+    paths: Any = {name: [0, *keys] for name, keys in inputs.paths_by_name(old).items()}
+    paths |= {name: [1, name] for name in names}
+    if isinstance(old, collections.OrderedDict):
+        paths = collections.OrderedDict(paths)
+    elif isinstance(old, tuple) and len(paths) == len(
+        old
+    ):  # A tuple stays one unless it gains names.
+        paths = nested.rebuild(old, paths.values())
+    step = step or {"step": job.step, "function": origins.name_of(fn), "features": names}
+    return _kept(Selection(_Extended((job.source, added)), step, paths=paths), target)
+
+
+class _Kept(NamedTuple):
+    """The rows of a span that pass a filter: how many of each client's, and which."""
+
+    first: int
+    sizes: np.ndarray
+    indices: np.ndarray
+
+    @property
+    def nbytes(self) -> int:
+        return self.indices.nbytes
+
+
+class _FilterJob(_RowJob):
+    step = "filter_examples"
+
+    def result_of(self, returned: Any, span: Span) -> _Kept:
+        keep = np.asarray(outputs.plain(returned))
+        if keep.dtype.hasobject:
+            keep = np.array(keep.tolist())
+        if keep.ndim != 1 or (keep.dtype != bool and len(keep)):
+            shown = f"{keep.dtype} of shape {keep.shape}" if keep.ndim else type(returned).__name__
+            raise InputError(
+                f"The function must return a boolean for each example, not {shown}. Compare the "
+                "values, as in batch['x'] > 0."
+            )
+        _check_rows("booleans", len(keep), span)
+        places = keep.nonzero()[0]
+        sizes = np.diff(places.searchsorted(offsets_of(span.sizes)))
+        indices = RowMap.of(sizes, span.rows.indices.take(places)).indices
+        return _Kept(span.positions.item(0), sizes, indices)
+
+
+def filter_examples(
+    source: Source, fn: Callable[..., Any], target: store.Target, workers: int | None
+) -> Source:
+    """Does `ClientData.filter_examples`."""
+    check_free(target)
+    job = _FilterJob(source, fn, target.memory)
+    sizes, indices = np.zeros(len(source), np.int64), []
+    with job.results(workers) as results:
+        for kept in results:
+            sizes[kept.first : kept.first + len(kept.sizes)] += kept.sizes
+            indices.append(kept.indices)
+    rows = RowMap.of(sizes, np.concatenate(indices))
+    # Every lambda has the same name, so only the hash lets `zip` tell two filters apart.
+    digest = f"{hash_arrays(rows.sizes, rows.indices):x}"
+    step = {"step": job.step, "function": origins.name_of(fn), "rows_hash": digest}
+    return _kept(Selection(job.source, step, rows=rows), target)
+
+
+def _kept(view: Source, target: store.Target) -> Source:
+    return view if target.path is None else stored.StoreSource(stored.write(view, target))

@@ -1,0 +1,5 @@
+"""Ready-made preprocessing steps. Each runs once and gives static data, without TensorFlow."""
+
+from tff_clientdata.prepare.sequences import pack, windows
+
+__all__ = ["pack", "windows"]
