@@ -28,12 +28,13 @@ LAYERS = [
     {"clientdata"},
     {"importers", "prepare"},
     {"hosted", "spark"},
+    {"baselines"},
     {"__init__"},
     {"cli"},
     {"__main__"},
 ]
 LAYER_OF = {package: number for number, layer in enumerate(LAYERS) for package in layer}
-TENSORFLOW_PACKAGES = {"clientdata", "protos", "federated", "base", "tfdata"}
+TENSORFLOW_PACKAGES = {"baselines", "clientdata", "protos", "federated", "base", "tfdata"}
 TENSORFLOW_FILES = {
     "cli/parsing.py",  # The specs of records.
     "export/tfrecords.py",

@@ -1,5 +1,6 @@
 # The public names. `__init__.py` reads this list, and imports each name when it is first used.
 
+from . import baselines as baselines
 from . import export as export
 from . import federated as federated
 from . import partition as partition
@@ -39,6 +40,9 @@ from .clientdata.transforming import TransformingClientData as TransformingClien
 from .hosted import celeba as celeba
 from .hosted import cifar100 as cifar100
 from .hosted import emnist as emnist
+from .hosted import flair as flair
+from .hosted import gldv2 as gldv2
+from .hosted import inaturalist as inaturalist
 from .hosted import shakespeare as shakespeare
 from .hosted import stackoverflow as stackoverflow
 from .importers.sources import from_dataset_grouper as from_dataset_grouper

@@ -30,6 +30,7 @@ class Mirror(http.server.ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/tff"
         self.files, self.requests, self.cut, self.declares_length = {}, [], False, True
         self.faults, self.sent, self.takes_ranges = {}, collections.Counter(), True
+        self.paths = set()
         self.asked, self.gate = threading.Event(), threading.Event()
         self.gate.set()
 
@@ -49,12 +50,16 @@ class Mirror(http.server.ThreadingHTTPServer):
         if archive.sha256:
             changed = dataclasses.replace(archive, sha256=hashlib.sha256(content).hexdigest())
             monkeypatch.setattr(module, attribute, changed)
+        elif archive.md5:
+            changed = dataclasses.replace(archive, md5=hashlib.md5(content).hexdigest())
+            monkeypatch.setattr(module, attribute, changed)
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         name = self.path.rpartition("/")[2]
         self.server.requests.append(name)
+        self.server.paths.add(self.path)
         self.server.asked.set()
         self.server.gate.wait()
         if name not in self.server.files:
@@ -118,10 +123,10 @@ def database(splits):
             return pathlib.Path(folder, "db").read_bytes()
 
 
-def tar_bz2(members):
+def tar_of(members, mode="w:bz2"):
     """Returns an archive of `{name: bytes, or the text of a link's target}`."""
     packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w:bz2") as archive:
+    with tarfile.open(fileobj=packed, mode=mode) as archive:
         for name, content in members.items():
             member = tarfile.TarInfo(name)
             if isinstance(content, str):

@@ -9,7 +9,7 @@ import pytest
 
 import tff_clientdata as cd
 from tests.contract.model import examples, plain, unstack
-from tests.hosted.mirror import celeba_example, database, emnist_example, splits_of, tar_bz2
+from tests.hosted.mirror import celeba_example, database, emnist_example, splits_of, tar_of
 
 
 def cifar100_example(rng):
@@ -120,7 +120,7 @@ def publish_words(mirror, monkeypatch):
 
 
 def test_word_counts_keep_the_files_order(publish_words, mirror):
-    publish_words(tar_bz2({WORDS: WORD_LINES}))
+    publish_words(tar_of({WORDS: WORD_LINES}))
     want = [(".", 9), ("the", 7), ("café", 7), ("zz", 1)]
     assert list(cd.stackoverflow.load_word_counts().items()) == want
     assert list(cd.stackoverflow.load_word_counts(vocab_size=2).items()) == want[:2]
@@ -137,13 +137,13 @@ def test_a_bad_vocab_size_is_refused_before_any_download(size, error, mirror):
 
 def test_tag_counts_are_sorted_stably(mirror, monkeypatch):
     text = json.dumps({"z": 2, "html": 9, "a": 2}).encode()
-    packed = tar_bz2({"stackoverflow.tag_count": text})
+    packed = tar_of({"stackoverflow.tag_count": text})
     mirror.publish(monkeypatch, cd.stackoverflow, packed, "_TAGS")
     assert list(cd.stackoverflow.load_tag_counts().items()) == [("html", 9), ("z", 2), ("a", 2)]
 
 
 def test_a_vocabulary_that_keras_cached_is_reused_only_if_whole(publish_words, mirror, tmp_path):
-    packed = tar_bz2({WORDS: WORD_LINES})
+    packed = tar_of({WORDS: WORD_LINES})
     publish_words(packed)
     cached = tmp_path / "home/.keras/datasets" / f"{WORDS}.tar.bz2"
     cached.parent.mkdir(parents=True)
@@ -156,14 +156,14 @@ def test_a_vocabulary_that_keras_cached_is_reused_only_if_whole(publish_words, m
 def test_an_archive_writes_nothing_and_its_links_are_not_followed(publish_words, tmp_path):
     (tmp_path / "other").write_bytes(WORD_LINES)
     members = {"../../../out": b"x", str(tmp_path / "out"): b"x", WORDS: str(tmp_path / "other")}
-    publish_words(tar_bz2(members))
+    publish_words(tar_of(members))
     with pytest.raises(OSError, match=f"no file named {WORDS}"):
         cd.stackoverflow.load_word_counts(tmp_path / "cache")
     assert {p.name for p in tmp_path.rglob("*") if p.is_file()} <= {"other", "lock"}
 
 
 def test_a_vocabulary_past_its_limit_is_refused(publish_words, monkeypatch):
-    publish_words(tar_bz2({WORDS: WORD_LINES * 1000}))
+    publish_words(tar_of({WORDS: WORD_LINES * 1000}))
     small = dataclasses.replace(cd.stackoverflow._WORDS, max_bytes=10_000)
     monkeypatch.setattr(cd.stackoverflow, "_WORDS", small)
     with pytest.raises(OSError, match="limit of 10,000 bytes"):

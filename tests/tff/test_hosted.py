@@ -9,7 +9,7 @@ from tensorflow_federated.python.simulation.datasets import download as their_do
 
 import tff_clientdata as cd
 from tests.contract.model import examples
-from tests.hosted.mirror import Mirror, database, splits_of, tar_bz2
+from tests.hosted.mirror import Mirror, database, splits_of, tar_of
 from tests.hosted.test_datasets import DATASETS, WORD_LINES
 from tff_clientdata.hosted import download
 
@@ -60,7 +60,7 @@ def test_vocabularies_are_tffs(kind, content, arguments, mirror, monkeypatch, tm
     member = f"stackoverflow.{kind}_count"
     (tmp_path / member).write_bytes(content)
     monkeypatch.setattr(tf.keras.utils, "get_file", lambda name, **_: str(tmp_path / name))
-    mirror.publish(monkeypatch, cd.stackoverflow, tar_bz2({member: content}), f"_{kind.upper()}S")
+    mirror.publish(monkeypatch, cd.stackoverflow, tar_of({member: content}), f"_{kind.upper()}S")
     ours, theirs = (
         getattr(library.stackoverflow, f"load_{kind}_counts")(cache_dir=str(tmp_path), **arguments)
         for library in (cd, tff.simulation.datasets)

@@ -1,7 +1,9 @@
 """Downloading a file into a cache: once across processes, checked, and resumed after any cut."""
 
+import contextlib
+import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import IO, TypeVar
 
 import tenacity
@@ -43,6 +45,24 @@ def read(remote: RemoteFolder, name: str, limit: int) -> bytes:
         return bytes(content)
 
     return retried(attempt)
+
+
+def pieces(remote: RemoteFolder, name: str) -> Iterator[bytes]:
+    """Yields a file that is too large to keep, piece by piece, going on from where any cut fell."""
+    count = 0
+
+    def connect() -> Iterator[bytes]:
+        rest = filter(None, remote.stream(name, count, lambda size: None))
+        first = list(itertools.islice(rest, 1))  # Only a try that gains nothing fails.
+        return itertools.chain(first, rest)
+
+    while True:
+        connection = retried(connect)
+        with contextlib.suppress(TransientError):
+            for piece in connection:
+                count += len(piece)
+                yield piece
+            return
 
 
 def fetch(

@@ -13,7 +13,7 @@ from absl import logging
 
 from tff_clientdata import store
 from tff_clientdata.base import lazy, progress
-from tff_clientdata.base.errors import DatabaseFormatError, InputError, StoreError
+from tff_clientdata.base.errors import DatabaseFormatError, InputError
 from tff_clientdata.base.lazy import tfdata
 from tff_clientdata.clientdata.base import ArrowClientData
 from tff_clientdata.files import staging
@@ -42,14 +42,14 @@ def load_splits(
         split_names: As in the database.
         cache_dir: The cache, which may hold the database already, as TFF leaves it.
     """
-    folder = download.own_folder(cache_dir, archive)
+    folder = download.own_folder(cache_dir, archive.name)
     paths = {name: folder / f"{name}.clients" for name in split_names}
-    if not all(map(_opens, paths.values())):
+    if not all(map(download.opens, paths.values())):
         with (
             download.writing_in(folder),
             staging.workspace(str(folder / "database"), True) as scratch,
         ):
-            if missing := [name for name, path in paths.items() if not _opens(path)]:
+            if missing := [name for name, path in paths.items() if not download.opens(path)]:
                 cached = _left_by_tff(archive, cache_dir)
                 if cached:
                     staging.check_room(scratch, cached.stat().st_size)
@@ -63,14 +63,6 @@ def load_splits(
                         f"Remove it, and it will be downloaded again. The problem: {e}"
                     ) from e
     return [ArrowClientData(path) for path in paths.values()]
-
-
-def _opens(path: pathlib.Path) -> bool:
-    try:
-        store.Store.open(path)
-    except StoreError:
-        return False
-    return True
 
 
 def _declared_size(start: bytes) -> int | None:

@@ -15,7 +15,7 @@ def read(
     """Returns what `parse` makes of the member that is named as the archive is, less its suffix."""
     # TFF fetches these through Keras, and so keeps them in another place than its databases.
     path = download.cache_root(cache_dir, "~/.keras") / "datasets" / archive.name
-    own = download.own_folder(cache_dir, archive)
+    own = download.own_folder(cache_dir, archive.name)
     if not path.is_file() or archive.find_fault(path):
         path = download.fetch(archive, own)
     name = archive.name.removesuffix(".tar.bz2")
