@@ -170,6 +170,7 @@ def test_the_data_service_shares_many_steps_of_many_shards(tailed, dispatcher):
 def test_a_damaged_size_is_an_error(size, tmp_path):
     cd.from_table({"c": [0] * 12345 + [1], "y": np.arange(12346)}, "c", path=tmp_path)
     (index,) = tmp_path.glob("clients-*")
+    index.chmod(0o644)
     index.write_bytes(index.read_bytes().replace(*(np.int64(n).tobytes() for n in (12345, size))))
-    with pytest.raises(tf.errors.InvalidArgumentError, match="damaged"):
+    with pytest.raises(cd.StoreError, match="damaged"):
         list(cd.load(tmp_path).create_tf_dataset_from_all_clients())
