@@ -1,27 +1,27 @@
 """`from_table` and `from_table_per_client`: a table's rows as clients."""
 
-import functools
 import os
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
 from tff_clientdata import partition, store
 from tff_clientdata.base import arguments
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.base.lazy import tfdata
 from tff_clientdata.clientdata.base import ArrowClientData
-from tff_clientdata.ingest.tables import arrays, files, frames, hugging_face, json_text, paths
+from tff_clientdata.importers import readers
+from tff_clientdata.ingest.tables import paths
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep
+from tff_clientdata.ingest.tables.image_files import with_images
 from tff_clientdata.ingest.tables.keys import Keys, without_missing
 from tff_clientdata.ingest.tables.options import Options, feature_names
-from tff_clientdata.ingest.tables.scan import Reader, Scan, ScannedRows
+from tff_clientdata.ingest.tables.scan import Scan, ScannedRows
 from tff_clientdata.sources import partitioned
 
-_NOT_ARGUMENTS = {"expected", "memory", "json_columns"}
+_NOT_ARGUMENTS = {"expected", "memory", "json_columns", "image_columns"}
 
 
 def from_table(
@@ -35,6 +35,7 @@ def from_table(
     memory_limit: int | None = None,
     drop_missing_ids: bool = False,
     dtypes: Mapping[str, Any] | None = None,
+    float_dtype: npt.DTypeLike | None = None,
     missing: Sequence[str] | None = None,
     decimal: str | None = None,
     day_first: bool | None = None,
@@ -58,9 +59,10 @@ def from_table(
     from the table; where it is ambiguous, the error names the argument that settles it.
 
     Args:
-        source: A CSV, TSV, Parquet, JSON Lines, Arrow or Excel file, compressed or not; a folder,
-            glob or list of them; a pandas or Polars frame; an Arrow table; a Hugging Face
-            `Dataset`; a dict of arrays; a list of dicts; or a finite `tf.data.Dataset`.
+        source: A CSV, TSV, Parquet, JSON Lines, Arrow, Excel or `.npz` file, compressed or not; a
+            folder, glob or list of them; a pandas or Polars frame; an Arrow table; a Hugging Face
+            `Dataset`; a dict of arrays; a list of dicts or tuples; a map-style dataset, such as
+            PyTorch's; or a finite `tf.data.Dataset`.
         client_column: The column of ids, or a field's path such as `"user/id"`. An id is its key's
             own text; integers and whole floats are written in decimal, as `7`. In a text file,
             so is `7.0` if all ids are whole numbers and `dtypes` does not say `"string"`. In a
@@ -75,10 +77,14 @@ def from_table(
         dtypes: For some columns, `"string"`, a NumPy dtype, a unit such as `"datetime64[s]"` for
             an int64 count since 1970, or `"json"` for values of any form as JSON text. Only a
             float dtype may round. A number dtype reads `$5` and `5 kg` as 5, and `(5)` as -5.
+            `"image"` reads the image files that a column names, relative to the table's folder,
+            or whose bytes or Pillow images it holds.
+        float_dtype: The dtype, such as `"float32"`, of every float column that `dtypes` omits.
         missing: Cells of text that mean a missing number, besides `NA`, `?` and the like.
         decimal: The decimal mark, `"."` or `","`.
         day_first: Whether `01/02/2024` is in February.
-        column_names: A name for each column of a CSV or Excel file, in place of any header.
+        column_names: A name for each column of a CSV or Excel file, in place of any header; or
+            for each item of a tuple.
         header: Whether the table's first row holds names. Without, they are `column0`, ...
         skip_rows: The number of lines above the table.
         skip_footer: The number of rows to leave out at the end of each file.
@@ -89,7 +95,7 @@ def from_table(
         escape: What guards a quote inside a cell, or `""` if such quotes are doubled.
         encoding: That of a text file; UTF-8 by default. It is never guessed.
         sheet: The name or position of a workbook's sheet, if several hold values.
-        format: `"csv"`, `"json"`, `"parquet"`, `"arrow"` or `"excel"`.
+        format: `"csv"`, `"json"`, `"parquet"`, `"arrow"`, `"excel"` or `"npz"`.
 
     Raises:
         InputError: If the table is missing, damaged or ambiguous, lacks a column, has a row
@@ -116,6 +122,7 @@ def from_table(
     options = Options(
         column_names=column_names,
         dtypes=dtypes,
+        float_dtype=float_dtype,
         format=format,
         delimiter=delimiter,
         quote=quote,
@@ -132,10 +139,12 @@ def from_table(
         expected=named + (features or []),
         memory=target.memory,
     )
-    read = _reader(source, options)
+    read = readers.of_table(source, options)
 
-    def reader(keep: Keep) -> Iterator[Chunk]:
+    def with_ids(keep: Keep) -> Iterator[Chunk]:
         return without_missing(read(keep), named[0]) if drop_missing_ids else read(keep)
+
+    reader = with_images(with_ids, options)
 
     def by_column(element: Any, _: Any, rows: Iterator[ScannedRows]) -> ArrowClientData:
         def keyed() -> Iterator[tuple[pa.Array, pa.RecordBatch]]:
@@ -171,18 +180,18 @@ def from_table_per_client(
     memory_limit: int | None = None,
     **reading: Any,
 ) -> ArrowClientData:
-    """Makes a client of each file, with one schema over all of them.
+    """Makes a client of each table, with one schema over all of them.
 
-    Columns are matched by name, and each has the type that fits its values in every file. A file
-    with a header and no rows is an empty client.
+    Columns are matched by name, and each has the type that fits its values in every table. One
+    with no rows is an empty client.
 
     Args:
-        source: A folder, a glob, a list of files, or a dict from each id to its file or files.
-            Without a dict, an id is the file's path from the folder that holds them all, without
-            its suffix; or its folder's, if all files have the same name. In a folder that holds
-            only subfolders, each subfolder is a client. Hidden files, README and the like are
-            skipped.
-        column_names: A name for each column, in place of any header.
+        source: A folder, a glob, a list of files, or a dict from each id to anything that
+            `from_table` takes. Without a dict, an id is the file's path from the folder that holds
+            them all, without its suffix; or its folder's, if all files have the same name. In a
+            folder that holds only subfolders, each subfolder is a client. Hidden files, README
+            and the like are skipped.
+        column_names: A name for each column, in place of any header; or for each item of a tuple.
         columns: The features, in order. By default, every column.
         path: As in `from_table`.
         overwrite: As in `from_table`.
@@ -190,20 +199,18 @@ def from_table_per_client(
         **reading: The arguments of `from_table` from `dtypes` on.
 
     Raises:
-        InputError: As `from_table` does, or if the files have different columns.
+        InputError: As `from_table` does, or if the tables have different columns.
     """
     if not (paths.is_path(source) or isinstance(source, Mapping | Sequence | Iterator)):
         raise TypeError(
-            f"source must be a folder, a glob, a list of files or a dict from id to file, not "
+            f"source must be a folder, a glob, a list of files or a dict from id to table, not "
             f"{type(source).__name__}."
         )
     if unknown := reading.keys() - (Options.__dataclass_fields__.keys() - _NOT_ARGUMENTS):
         raise TypeError(f"from_table_per_client() takes no argument {min(unknown)!r}.")
     target, features = store.Target(path, overwrite, memory_limit), feature_names(columns)
     options = Options(column_names, **reading, expected=features or (), memory=target.memory)
-    clients = paths.by_client(source)
-    owners = {file: client_id for client_id, own in clients.items() for file, _ in own}
-    every_file = paths.distinct([file for own in clients.values() for file in own])
+    clients, reader, owners = readers.of_clients(source, options)
 
     def ids(chunk: Chunk) -> pa.Array:
         own = pa.array([owners[span.source] for span in chunk.spans], pa.large_string())
@@ -211,61 +218,6 @@ def from_table_per_client(
 
     def write(element: Any, _: Any, rows: Iterator[ScannedRows]) -> ArrowClientData:
         keyed = ((ids(chunk), batch) for chunk, batch, _ in rows)
-        return ArrowClientData(store.write_rows(element, keyed, target, list(clients)))
+        return ArrowClientData(store.write_rows(element, keyed, target, clients))
 
-    return Scan(functools.partial(files.read, every_file, options), options, features).run(write)
-
-
-def _is(source: Any, module: str, *classes: str) -> bool:
-    """Checks a type without importing its library, which the caller has if the type is its."""
-    library = sys.modules.get(module)
-    return any(isinstance(source, getattr(library, name, ())) for name in classes)
-
-
-def _reader(source: Any, options: Options) -> Reader:
-    if isinstance(source, Iterator) and not hasattr(source, "__arrow_c_stream__"):
-        source = list(source)  # Such as Path.glob; a table may be read twice.
-        source = sorted(source) if all(map(paths.is_path, source)) else source
-    is_list = isinstance(source, list | tuple)
-    if paths.is_path(source) or (is_list and all(map(paths.is_path, source))):
-        return functools.partial(files.read, paths.expand(source), options)
-    options.refuse_file_arguments()
-    if _is(source, "datasets", "DatasetDict", "IterableDatasetDict"):
-        raise InputError(f"source has the splits {list(source)}. Pass one, as source['train'].")
-    as_json = options.json_columns
-
-    def typed(reader: Callable[..., Iterator[Chunk]], *given: Any) -> Reader:
-        return lambda keep: json_text.in_chunks(reader(*given, keep), options)
-
-    if _is(source, "datasets", "Dataset", "IterableDataset"):
-        return typed(hugging_face.read, source, options)
-    if _is(source, "pandas", "DataFrame"):
-        return functools.partial(frames.read_pandas, source, as_json)
-    if "tensorflow" in sys.modules and isinstance(source, sys.modules["tensorflow"].data.Dataset):
-        return typed(_read_dataset, source)
-    if _is(source, "polars", "LazyFrame"):
-        source = source.collect()
-    if _is(source, "polars", "DataFrame"):
-        return typed(frames.read_polars, source)
-    if hasattr(source, "__arrow_c_stream__") and len(getattr(source, "shape", (0, 0))) == 2:
-        return typed(frames.read_arrow, pa.table(source))
-    if isinstance(source, np.ndarray) and source.dtype.names:
-        source = {name: source[name] for name in source.dtype.names}
-    if isinstance(source, Mapping | tuple):
-        return functools.partial(arrays.read, json_text.in_columns(source, as_json))
-    if is_list and all(isinstance(row, Mapping) for row in source):
-        return functools.partial(arrays.read_records, json_text.in_record(source, as_json))
-    raise TypeError(
-        "source must be a path, a list of paths, a data frame, an Arrow table, a Hugging Face or "
-        f"tf.data dataset, a dict of arrays or a list of dicts, not {type(source).__name__}."
-    )
-
-
-def _read_dataset(dataset: Any, keep: Keep) -> Iterator[Chunk]:
-    element = tfdata.element_of(dataset.element_spec)
-    if tfdata.is_batched(dataset):
-        raise InputError(
-            "The dataset is batched, so each batch would be one example. Pass dataset.unbatch(); "
-            "or, to make examples of packed rows, batch it with drop_remainder=True."
-        )
-    return arrays.read_examples(element, tfdata.to_chunks(dataset, element), keep)
+    return Scan(with_images(reader, options), options, features).run(write)

@@ -24,6 +24,7 @@ from tff_clientdata.store.ids import IdIndex, as_text, hash_ids
 
 NOT_A_CLIENT = "is not a client in this ClientData. See `client_ids` for the list of valid ids."
 _REMEMBERED = 1 << 16
+_WIDEST_NUMBER = 20
 
 
 class Ids(Cached, abc.ABC):
@@ -81,14 +82,20 @@ class Ids(Cached, abc.ABC):
         """Returns the position of an id, or raises `UnknownClientError`."""
         position = self.find(client_id)
         if position < 0:
-            hint = ""
-            if (
-                isinstance(client_id, int | np.integer | str)
-                and self.find_text(_encode(client_id)) >= 0
-            ):
-                hint = f" Its ids are of type {self.kind.__name__}: pass {self.kind.__name__}(id)."
-            raise UnknownClientError(f"ID {client_id!r} {NOT_A_CLIENT}{hint}")
+            raise UnknownClientError(f"ID {client_id!r} {NOT_A_CLIENT}{self._hint(client_id)}")
         return position
+
+    def _hint(self, client_id: Any) -> str:
+        """Names the id that may have been meant: of another type, or with other leading zeros."""
+        if not isinstance(client_id, int | np.integer | str):
+            return ""
+        text, kind = _encode(client_id), self.kind.__name__
+        if self.find_text(text) >= 0:
+            return f" Its ids are of type {kind}: pass {kind}(id)."
+        for width in range(1, _WIDEST_NUMBER + 1) if text.isdigit() else ():
+            if (position := self.find_text(text.lstrip(b"0").zfill(width))) >= 0:
+                return f" Did you mean {self.at(position)!r}? Ids are exact, leading zeros too."
+        return ""
 
     def positions(self, client_ids: Iterable[Any]) -> np.ndarray:
         """Returns the position of each id, or raises `UnknownClientError`."""

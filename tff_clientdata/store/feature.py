@@ -79,6 +79,8 @@ class Feature:
         row_splits_dtype: Of a ragged feature.
         text: Whether strings are known to be UTF-8, so that other Arrow readers show text.
         class_names: Of an integer feature, what the values 0, 1, 2 and so on stand for.
+        struct_axes: Of a field in a list of structs: for each leading axis that is such a list,
+            how many keys of the feature's path lie inside it. `messages/role` has `(1,)`.
     """
 
     dtype: str
@@ -88,9 +90,11 @@ class Feature:
     row_splits_dtype: str = "int64"
     text: bool = dataclasses.field(default=False, compare=False)
     class_names: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
+    struct_axes: tuple[int, ...] = dataclasses.field(default=(), compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "class_names", tuple(map(str, self.class_names)))
+        object.__setattr__(self, "struct_axes", tuple(self.struct_axes))
         if self.shape is not None:
             shape = tuple(None if size is None else int(size) for size in self.shape)
             object.__setattr__(self, "shape", shape)

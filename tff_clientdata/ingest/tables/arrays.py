@@ -10,16 +10,22 @@ import pyarrow as pa
 from tff_clientdata import store
 from tff_clientdata.base import nested
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.ingest.tables import columns, objects
+from tff_clientdata.ingest.tables import columns, image_files, objects
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, Ready, Span, check_depth, needed
+from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.store import values as forms
 
 SOURCE = "the table"
 
 
-def read(source: Mapping[Any, Any] | tuple[Any, ...], keep: Keep) -> Iterator[Chunk]:
+def read(
+    source: Mapping[Any, Any] | tuple[Any, ...], keep: Keep, options: Options | None = None
+) -> Iterator[Chunk]:
     """Yields the arrays as one chunk, which shares the memory of contiguous numeric ones."""
     names, given, like = _top_level(source)
+    for name in given.keys() & set(options.image_columns if options else ()):
+        if given[name] is not None and not hasattr(given[name], "to_pylist"):
+            given[name] = [*map(image_files.as_file, given[name])]
     kept = {name: column(name, given[name]) for name in needed(SOURCE, names, keep)}
     sizes = {nested.path_name(path): len(leaf) for path, leaf in nested.items(kept)}
     if len(set(sizes.values())) > 1:
@@ -29,11 +35,15 @@ def read(source: Mapping[Any, Any] | tuple[Any, ...], keep: Keep) -> Iterator[Ch
     yield Chunk(names, kept, [span], like=like)
 
 
-def read_records(records: Sequence[Mapping[Any, Any]], keep: Keep) -> Iterator[Chunk]:
+def read_records(
+    records: Sequence[Mapping[Any, Any]], options: Options, keep: Keep
+) -> Iterator[Chunk]:
     """Yields a list of dicts, one for each row. A key that a row lacks is a missing value."""
     keys = dict.fromkeys(key for record in records for key in record)
     kept = objects.keys_of("", records, keep)
-    yield from read(keys | {key: [record.get(key) for record in records] for key in kept}, keep)
+    yield from read(
+        keys | {key: [record.get(key) for record in records] for key in kept}, keep, options
+    )
 
 
 def read_examples(element: Any, chunks: Iterable[Any], keep: Keep) -> Iterator[Chunk]:
@@ -137,7 +147,7 @@ def _from_objects(name: str, rows: list[Any]) -> Any:
         return ready(feature_of(name, flat.dtype, shape, "ragged", rank), forms.objects(rows))
     if types == {complex}:
         return _from_numpy(name, rows)
-    if not types or not all(_is_tensor(kind) for kind in types):
+    if not types or not all(is_tensor(kind) for kind in types):
         return objects.to_arrow(name, rows)
     rows = [np.asarray(row) for row in rows]
     dtypes = {row.dtype for row in rows if row.size} or {rows[0].dtype}
@@ -149,7 +159,8 @@ def _from_objects(name: str, rows: list[Any]) -> Any:
     return ready(feature, np.array(rows) if feature.is_fixed else forms.objects(rows))
 
 
-def _is_tensor(kind: type) -> bool:
+def is_tensor(kind: type) -> bool:
+    """Tells whether values of a type are arrays of some library, or images."""
     is_array = hasattr(kind, "__array__") or hasattr(kind, "__array_interface__")
     return is_array and not issubclass(kind, np.generic)
 

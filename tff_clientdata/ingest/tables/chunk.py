@@ -2,13 +2,14 @@
 
 import dataclasses
 import difflib
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from tff_clientdata import store
-from tff_clientdata.base import limits
+from tff_clientdata.base import limits, nested
 from tff_clientdata.base.errors import InputError
 
 CELLS = pa.opaque(pa.string(), "cells", "tff_clientdata")
@@ -61,6 +62,21 @@ class Chunk:
 
     def __len__(self) -> int:
         return sum(span.size for span in self.spans)
+
+    def pieces(self, rows: int) -> Iterator["Chunk"]:
+        """Yields the same rows, at most so many at a time."""
+
+        def cut(column: Any, part: slice) -> Any:
+            is_ready = isinstance(column, Ready)
+            return Ready(column.feature, column.array[part]) if is_ready else column[part]
+
+        done = 0
+        for source, first, size in self.spans:
+            for start in range(0, size, rows):
+                span = Span(source, first + start, min(rows, size - start))
+                own = functools.partial(cut, part=slice(done, done := done + span.size))
+                columns = nested.map_leaves(own, self.columns)
+                yield dataclasses.replace(self, columns=columns, spans=[span])
 
     def where(self, row: int) -> str:
         """Names a row, for a message."""

@@ -1,6 +1,7 @@
 """How columns become features: structs become dicts, lists become dimensions, and arrays widen."""
 
 import collections
+import dataclasses
 import math
 import uuid
 from collections.abc import Callable, Iterator, Mapping
@@ -99,8 +100,17 @@ class ColumnSurvey:
 
     def observe(self, value: Any, size: int, where: Where = str) -> None:
         """Adds the evidence of `size` rows, and holds them for `convert`. `None` is all missing."""
-        if isinstance(value, Ready) and self._dtype:
-            value = self._unready(value)
+        if self._dtype == "image":
+            if size and not (isinstance(value, Ready) and value.feature.kind == "image"):
+                raise InputError(
+                    f"The dtype 'image' is for a top-level column of from_table with a path, a "
+                    f"file's bytes or a Pillow image in every row, which {self._name!r} is not."
+                )
+        elif isinstance(value, Ready):
+            is_beside_values = self._form in ("single values", "lists") and _is_real(value.feature)
+            value = self._unready(value) if self._dtype or is_beside_values else value
+        elif self._form == "arrays" and value is not None and _is_real(self._feature):
+            self._see_arrays_as_values()
         if isinstance(value, pa.Array):
             value = decoded(value)
         is_absent = value is None or (isinstance(value, pa.Array) and value.type == pa.null())
@@ -132,9 +142,18 @@ class ColumnSurvey:
 
     def _unready(self, ready: Ready) -> pa.Array:
         feature = ready.feature
-        if not feature.is_fixed or feature.kind != "dense" or feature.numpy_dtype.kind in "cV":
+        if not _is_real(feature):
             raise InputError(f"dtypes= cannot change {self._name!r}, which is {feature}.")
         return as_lists(store.to_arrays(feature, pa.record_batch({"values": ready.array})))
+
+    def _see_arrays_as_values(self) -> None:
+        """Restates the evidence of NumPy's arrays, when other tables hold the column otherwise."""
+        feature, rows = self._feature, self._rows
+        self._form, self._feature, self._rows = None, None, 0
+        blank = np.full((1, *feature.shape), b"" if feature.dtype == "string" else 0)
+        sample = Ready(feature, store.to_column(feature, blank.astype(feature.numpy_dtype)))
+        self.observe(self._unready(sample), 1)
+        self._rows, self._widenings = rows, self._widenings + 1
 
     def _observe_arrays(self, ready: Ready, where: Where) -> None:
         before, self._held = self._feature or ready.feature, ready
@@ -193,19 +212,31 @@ class ColumnSurvey:
     def plan(self, conventions: set[str]) -> list[Leaf]:
         """Returns the features that hold all rows seen so far; see `Scalars.rule`."""
         conventions = conventions.union(*(column._scalars.conventions for column in self.walk()))
-        return list(self._plan(conventions, ()))
+        return list(self._plan(conventions, (), ()))
 
-    def _plan(self, conventions: set[str], shape: tuple[int | None, ...]) -> Iterator[Leaf]:
+    def _plan(
+        self, conventions: set[str], shape: tuple[int | None, ...], lists: tuple[int, ...]
+    ) -> Iterator[Leaf]:
+        """Plans a column inside lists of this shape, whose paths have the lengths `lists`."""
         if self._form == "lists":
+            lists = (*lists, len(self._path))
             shape = (*shape, (min(self._sizes) or None) if len(self._sizes) == 1 else None)
         if self._form in ("dicts", "lists"):
             for part in self._parts.values():
-                yield from part._plan(conventions, shape)
+                yield from part._plan(conventions, shape, lists)
         elif self._form == "arrays":
-            yield Leaf(self._path, self._feature, Rule("text" if self._feature.text else "bytes"))
+            feature = dataclasses.replace(self._feature, dtype=self._as_asked(self._feature.dtype))
+            yield Leaf(self._path, feature, Rule("text" if feature.text else "bytes"))
         else:
             rule = self._scalars.rule(conventions)
-            yield Leaf(self._path, _feature(rule.dtype, shape), rule)
+            rule = rule._replace(dtype=self._as_asked(rule.dtype))
+            inside = tuple(len(self._path) - own for own in lists if own < len(self._path))
+            feature = dataclasses.replace(_feature(rule.dtype, shape), struct_axes=inside)
+            yield Leaf(self._path, feature, rule)
+
+    def _as_asked(self, dtype: str) -> str:
+        is_free = dtype.startswith("float") and not self._dtype
+        return (self._options.float_dtype or dtype) if is_free else dtype
 
     def convert(
         self, plan: Iterator[Leaf], levels: tuple[np.ndarray, ...] = ()
@@ -251,6 +282,11 @@ class ColumnSurvey:
             is_whole = len(kept) == len(self.like)
             return nested.rebuild(self.like if is_whole else (), kept.values())
         return kept or None
+
+
+def _is_real(feature: store.Feature) -> bool:
+    """Tells whether a feature's examples could as well be Arrow's single values or lists."""
+    return feature.is_fixed and feature.kind == "dense" and feature.numpy_dtype.kind not in "cV"
 
 
 def _feature(dtype: str, shape: tuple[int | None, ...]) -> store.Feature:

@@ -23,10 +23,13 @@ _MODULES = {"csv": "delimited", "json": "json_lines", "arrow": "ipc"}
 _TEXT_FORMATS = ("csv", "excel", "json")
 _DAMAGE = (pa.ArrowException, OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 
+Part = tuple[str, dict[str, str | None], Iterable[Chunk]]
+"""One of several tables: its name, the values of columns that its folders give, and its rows."""
+
 
 def read(files: Files, options: Options, keep: Keep) -> Iterator[Chunk]:
     """Yields the rows of the files in order. Columns are matched by name."""
-    chunks = _gathered(_alike(files, options, keep), options.block_bytes)
+    chunks = gathered(alike(_parts(files, options, keep), keep), options.block_bytes)
     chunks = _with_images(chunks, files, options)
     chunk = next(chunks, None)
     with concurrent.futures.ThreadPoolExecutor(1) as thread:  # Parses while the caller converts.
@@ -53,7 +56,7 @@ def _image_format(
 ) -> images.ImageFormat:
     own, labels = itertools.tee(
         pair
-        for chunk in _alike(files, options, lambda other: other == name)
+        for chunk in alike(_parts(files, options, name.__eq__), name.__eq__)
         if len(chunk) and name in chunk.images
         for pair in zip(pictures.files(chunk, name), pictures.labels(chunk, name), strict=True)
     )
@@ -62,9 +65,7 @@ def _image_format(
     )
 
 
-def _parts(
-    files: Files, options: Options, keep: Keep
-) -> Iterator[tuple[str, dict[str, str | None], Iterable[Chunk]]]:
+def _parts(files: Files, options: Options, keep: Keep) -> Iterator[Part]:
     """Yields the chunks of each file, or of a run of small ones under the first one's path."""
     used = [*options.expected, *(options.dtypes or ())]
     wanted = {folded(name): name for name in used}
@@ -96,10 +97,11 @@ def _respelled(chunk: Chunk, used: list[str]) -> Chunk:
     )
 
 
-def _alike(files: Files, options: Options, keep: Keep) -> Iterator[Chunk]:
+def alike(parts: Iterable[Part], keep: Keep) -> Iterator[Chunk]:
+    """Yields the rows of several tables, which must have the same columns."""
     first = None
     known: set[str] = set()
-    for path, constants, chunks in _parts(files, options, keep):
+    for path, constants, chunks in parts:
         for number, chunk in enumerate(chunks):
             if not number and chunk.names:  # Rows of JSON may lack any key, but hardly all.
                 if known and known.isdisjoint(chunk.names):
@@ -155,13 +157,24 @@ def _read_one(path: str, options: Options, keep: Keep) -> Iterator[Chunk]:
         ) from error
 
 
-def _gathered(chunks: Iterable[Chunk], budget: int) -> Iterator[Chunk]:
+def gathered(chunks: Iterable[Chunk], budget: int) -> Iterator[Chunk]:
     """Joins small chunks, so that a folder of small files costs little more than one file."""
     held: list[Chunk] = []
     held_form, size = None, 0
     for chunk in chunks:
+        if not all(isinstance(column, pa.Array) for column in chunk.columns.values()):
+            yield from [_joined(held), chunk] if held else [chunk]
+            held, size = [], 0
+            continue
         types = [(name, column.type) for name, column in chunk.columns.items()]
-        form = list(chunk.names), types, chunk.is_open, chunk.semicolons, chunk.images
+        form = (
+            list(chunk.names),
+            types,
+            chunk.is_open,
+            chunk.semicolons,
+            chunk.images,
+            chunk.like is None,
+        )
         own = sum(column.get_total_buffer_size() + 256 for column in chunk.columns.values())
         if held and (form != held_form or size + own > budget):
             yield _joined(held)

@@ -12,10 +12,8 @@ import numpy as np
 from tff_clientdata.base import limits
 from tff_clientdata.base.errors import InputError
 
-FORMATS = ("csv", "json", "parquet", "arrow", "excel")
-_FOR_FILES = (
-    "column_names format delimiter quote escape encoding header skip_rows skip_footer sheet"
-)
+FORMATS = ("csv", "json", "parquet", "arrow", "excel", "npz")
+_FOR_FILES = "format delimiter quote escape encoding header skip_rows skip_footer sheet"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,10 +24,12 @@ class Options:
         expected: Names that the caller used, which point to the header.
         memory: The memory limit, in bytes.
         json_columns: The columns whose dtype is `"json"`. Readers make text of those.
+        image_columns: Those whose dtype is `"image"`. See `image_files`.
     """
 
     column_names: Sequence[str] | None = None
     dtypes: Mapping[str, Any] | None = None
+    float_dtype: Any = None
     format: str | None = None
     delimiter: str | None = None
     quote: str | None = None
@@ -46,6 +46,7 @@ class Options:
     expected: Sequence[str] = ()
     memory: int = limits.DEFAULT_MEMORY_LIMIT
     json_columns: Sequence[str] = dataclasses.field(init=False, default=())
+    image_columns: Sequence[str] = dataclasses.field(init=False, default=())
 
     def __post_init__(self) -> None:
         def check(name: str, wanted: str, is_valid: Any) -> None:
@@ -70,6 +71,10 @@ class Options:
         dtypes = {str(name): _dtype(name, dtype) for name, dtype in (self.dtypes or {}).items()}
         object.__setattr__(self, "dtypes", dtypes)
         object.__setattr__(self, "json_columns", [n for n in dtypes if dtypes[n] == "json"])
+        object.__setattr__(self, "image_columns", [n for n in dtypes if dtypes[n] == "image"])
+        check("float_dtype", "float16, float32 or float64", lambda v: _numpy(v).char in "efd")
+        if self.float_dtype is not None:
+            object.__setattr__(self, "float_dtype", _numpy(self.float_dtype).name)
 
     def expects(self, cell: str) -> bool:
         """Tells whether a cell holds a name that the caller used, in any letter case."""
@@ -124,19 +129,24 @@ def _is_encoding(name: Any) -> bool:
         return False
 
 
-def _dtype(name: str, given: Any) -> str:
-    if isinstance(given, str) and given == "json":
-        return given
+def _numpy(given: Any) -> np.dtype:
+    """Returns a dtype as NumPy's, or the void dtype if it is none."""
     try:
-        dtype = np.dtype(str if given == "string" else getattr(given, "as_numpy_dtype", given))
+        return np.dtype(str if given == "string" else getattr(given, "as_numpy_dtype", given))
     except TypeError:
-        dtype = np.dtype("V")
+        return np.dtype("V")
+
+
+def _dtype(name: str, given: Any) -> str:
+    if isinstance(given, str) and given in ("json", "image"):
+        return given
+    dtype = _numpy(given)
     if dtype.kind in "OSU":
         return "string"
     is_time = dtype.kind == "M" and np.datetime_data(dtype)[0] in ("D", "s", "ms", "us", "ns")
     if is_time or (dtype.kind in "biuf" and dtype.itemsize <= 8):
         return dtype.name
     raise InputError(
-        f"dtypes[{name!r}] must be 'string', 'json', 'bool', an integer or float dtype, or a "
-        f"time unit such as 'datetime64[s]', not {given!r}."
+        f"dtypes[{name!r}] must be 'string', 'json', 'image', 'bool', an integer or float dtype, "
+        f"or a time unit such as 'datetime64[s]', not {given!r}."
     )

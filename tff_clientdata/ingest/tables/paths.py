@@ -81,14 +81,21 @@ def distinct(files: Files) -> Files:
     return files
 
 
+def by_id(tables: Mapping[Any, Any]) -> dict[str, Any]:
+    """Returns a user's dict of clients with its ids as text."""
+    clients = {}
+    for key, table in tables.items():
+        if isinstance(key, bool) or not (isinstance(key, str) or hasattr(key, "__index__")):
+            raise InputError(f"A client id must be text or an integer, not {key!r}.")
+        if str(key) in clients:
+            raise InputError(f"Two keys would both be the client {str(key)!r}. Give it one.")
+        clients[str(key)] = table
+    return clients
+
+
 def by_client(source: Any) -> dict[str, Files]:
-    """Returns each client's files. Unless a dict gives the ids, they come from the paths."""
-    if isinstance(source, Mapping):
-        for key in source:
-            if isinstance(key, bool) or not (isinstance(key, str) or hasattr(key, "__index__")):
-                raise InputError(f"A client id must be text or an integer, not {key!r}.")
-        pairs = [(str(key), expand(files)) for key, files in source.items()]
-    elif folders := _client_folders(source):
+    """Returns each client's files, under ids that come from their paths."""
+    if folders := _client_folders(source):
         pairs = [(os.path.basename(folder), expand(folder)) for folder in folders]
     else:
         files = [path for path, _ in expand(source, subfolders=False)]
@@ -102,8 +109,7 @@ def by_client(source: Any) -> dict[str, Files]:
         pairs = [(name, [(path, {})]) for name, path in zip(names, files, strict=True)]
     clients: dict[str, Files] = {}
     for client_id, own in pairs:
-        if not isinstance(source, Mapping):  # Some filesystems split `é` in two.
-            client_id = unicodedata.normalize("NFC", client_id)
+        client_id = unicodedata.normalize("NFC", client_id)  # Some filesystems split `é` in two.
         if clients.setdefault(client_id, own) is not own:
             raise InputError(
                 f"{clients[client_id][0][0]} and {own[0][0]} would both be the client "

@@ -69,7 +69,7 @@ class File:
     """
 
     def __init__(self, path: str) -> None:
-        self.path, self._member = path, ""
+        self.path, self._member, self._is_npz = path, "", False
         with open(path, "rb") as raw:
             self.head = raw.read(512)
         self._packing = _match(_PACKINGS, self.head)
@@ -83,13 +83,10 @@ class File:
         with zipfile.ZipFile(self.path) as archive:
             members = archive.infolist()
         names = [m.filename for m in members if not m.is_dir() and "__MACOSX" not in m.filename]
-        if _WORKBOOKS.intersection(names):
+        self._is_npz = bool(names) and all(name.endswith(".npy") for name in names)
+        if self._is_npz or _WORKBOOKS.intersection(names):
             self._packing = None
             self._check_size(sum(member.file_size for member in members))
-        elif names and all(name.endswith(".npy") for name in names):
-            raise InputError(
-                f"{self.path} is not a table. It is a NumPy archive: pass dict(numpy.load(path))."
-            )
         elif len(names) == 1 and not members[-1].flag_bits & 1:
             self._member = names[0]
         else:
@@ -100,6 +97,8 @@ class File:
 
     def format(self, encoding: str | None) -> str:
         """Returns the name of the format."""
+        if self._is_npz:
+            return "npz"
         head = self.head
         if head.lstrip().startswith(b"%"):  # The comments above ARFF's header can be long.
             with self._unpacked() as stream:

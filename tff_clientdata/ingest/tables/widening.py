@@ -1,5 +1,8 @@
 """Arrays of one column whose dtypes or shapes differ between chunks, as one feature."""
 
+import dataclasses
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
@@ -13,22 +16,22 @@ def join(a: store.Feature, b: store.Feature) -> store.Feature | None:
     """Returns the narrowest feature that holds the values of both, or `None` if there is none."""
     if a == b:
         return b if a.text else a
-    if {a.kind, b.kind} != {"dense"} or None in (a.shape, b.shape):
+    if a.kind != b.kind or a.kind not in ("dense", "image") or None in (a.shape, b.shape):
         return None
     shapes, dtype = (a.shape or (), b.shape or ()), a.dtype
-    if len(shapes[0]) != len(shapes[1]):
+    if len(shapes[0]) != len(shapes[1]) or (a.kind == "image" and shapes[0][2] != shapes[1][2]):
         return None
     if b.dtype != dtype:
         if not all(name.startswith(("int", "uint", "float")) for name in (a.dtype, b.dtype)):
             return None
         dtype = np.promote_types(a.dtype, b.dtype).name
     shape = tuple(m if m == n else None for m, n in zip(*shapes, strict=True))
-    return store.Feature(dtype, shape, text=a.text and b.text)
+    return store.Feature(dtype, shape, a.kind, text=a.text and b.text)
 
 
 def widen(name: str, ready: Ready, feature: store.Feature) -> pa.Array:
     """Returns some rows as the column of a feature that `join` found to hold them."""
-    if ready.feature == feature:
+    if ready.feature == feature or feature.kind == "image":
         return (
             ready.array
             if ready.feature.text == feature.text
@@ -40,8 +43,11 @@ def widen(name: str, ready: Ready, feature: store.Feature) -> pa.Array:
     return store.to_column(feature, objects([cast(name, row, feature) for row in rows]))
 
 
-def cast(name: str, values: np.ndarray, feature: store.Feature) -> np.ndarray:
+def cast(name: str, values: Any, feature: store.Feature) -> Any:
     """Returns values in the dtype of a feature that `join` found, unless they would round."""
+    if not isinstance(values, np.ndarray):
+        field = "flat_values" if isinstance(values, store.RaggedValue) else "values"
+        return dataclasses.replace(values, **{field: cast(name, getattr(values, field), feature)})
     if values.dtype.name in ("int64", "uint64") and feature.dtype == "float64":
         try:
             pa.array(values.reshape(-1)).cast(pa.float64())
@@ -50,4 +56,11 @@ def cast(name: str, values: np.ndarray, feature: store.Feature) -> np.ndarray:
                 f"The feature {name!r} mixes floats with integers that would round: {error}. Give "
                 "it one dtype."
             ) from None
-    return values.astype(feature.numpy_dtype, copy=False)
+    try:
+        with np.errstate(over="raise", under="ignore"):
+            return values.astype(feature.numpy_dtype, copy=False)
+    except FloatingPointError:
+        raise InputError(
+            f"The feature {name!r} has a value too large for {feature.dtype}. Give it a wider "
+            "dtype with dtypes= or float_dtype=."
+        ) from None
