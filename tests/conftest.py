@@ -19,7 +19,9 @@ os.environ.update(
 
 
 def pytest_report_header():
-    return f"tensorflow {importlib.metadata.version('tensorflow')}"
+    return [
+        f"tensorflow {own.version}" for own in importlib.metadata.distributions(name="tensorflow")
+    ]
 
 
 def pytest_make_parametrize_id(val, argname):

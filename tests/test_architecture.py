@@ -25,6 +25,7 @@ LAYERS = [
     {"ingest", "sources"},
     {"protos", "tfdata"},
     {"analysis", "export", "federated", "pipelines", "rounds"},
+    {"adapters"},
     {"clientdata"},
     {"importers", "prepare"},
     {"hosted", "spark"},

@@ -7,6 +7,8 @@ from . import partition as partition
 from . import prepare as prepare
 from . import protos as protos
 from . import spark as spark
+from .adapters import flower as flower
+from .adapters import pfl as pfl
 from .analysis import plot as plot
 from .analysis import stats as stats
 from .base.errors import DatabaseFormatError as DatabaseFormatError

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tff_clientdata import store
+from tff_clientdata.adapters.examples import Examples
 from tff_clientdata.base import lazy, nested, seeds, tff_hook
 from tff_clientdata.base.autograph import unconverted
 from tff_clientdata.base.cached import Cached, overridable
@@ -186,6 +187,22 @@ class ClientData(Cached, abc.ABC):
         """
         source = self.__client_source__
         return source.gatherer.with_text(text).arrays(source.client(source.ids.position(client_id)))
+
+    def examples(
+        self, client_id: Any = None, transform: Callable[[Any], Any] | None = None
+    ) -> Examples:
+        """Returns a client's examples as a sequence: a map-style dataset for a `DataLoader`.
+
+        An item is NumPy values in the element's structure, which are yours to change. Text is
+        `str`, and a list of structs is a list of dicts. It costs only its own decoding, on views
+        too. Data that cannot be read at random, such as a `preprocess` view, are first copied to
+        a temporary store, which freezes any randomness in them.
+
+        Args:
+            client_id: The client; by default all of them, in `client_ids` order.
+            transform: A function that replaces each item as it is read.
+        """
+        return Examples(self.__client_source__, client_id, transform)
 
     def save(
         self,

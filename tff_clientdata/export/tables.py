@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
@@ -14,11 +13,11 @@ import pyarrow.csv
 import pyarrow.parquet
 from absl import logging
 
-from tff_clientdata.base import arguments
+from tff_clientdata.base import arguments, nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.lazy import require
-from tff_clientdata.export import cells
-from tff_clientdata.export.natural import natural
+from tff_clientdata.export import cells, structs
+from tff_clientdata.export.table_form import TableForm
 from tff_clientdata.files import staging
 from tff_clientdata.sources import bulk
 from tff_clientdata.sources.source import source_of
@@ -36,6 +35,7 @@ def to_arrow(data: ClientData, client_column: str = "client_id") -> pa.Table:
     """Returns all examples as an Arrow table, client by client in the order of `client_ids`.
 
     A feature is a column named by its path, such as `meta/age`, with a list for each dimension.
+    A list of structs, such as chat messages, is one column in the shape that it was imported in.
     An image is a struct of its file's `bytes` and a null `path`. An empty client has no row, so
     it is left out, with a warning. A store's columns are shared where their type is the same.
 
@@ -105,7 +105,7 @@ def to_csv(
     has_tabs = (stem if suffix in _CODECS else suffix).endswith(".tsv")
     options = pyarrow.csv.WriteOptions(delimiter="\t" if has_tabs else ",")
     with _staged(path, overwrite) as file:
-        batches = (cells.of(batch, guard) for batch in _batches(data, client_column))
+        batches = (cells.of(batch, guard) for batch in _batches(data, client_column, nested.items))
         header = next(batches)
         if guard:
             header = header.rename_columns(guard.escaped(pa.array(header.schema.names)).to_pylist())
@@ -130,26 +130,22 @@ def _staged(path: _Path, overwrite: bool) -> AbstractContextManager[str]:
     return staging.staged(staging.local(path), check)
 
 
-def _batches(data: ClientData, client_column: str) -> Iterator[pa.RecordBatch]:
-    """Yields the table in batches. The first has no rows, and tells the schema."""
+def _batches(
+    data: ClientData, client_column: str, parts: Callable[[Any], Any] = structs.parts
+) -> Iterator[pa.RecordBatch]:
+    """Yields the table of an element's `parts`. The first batch has no rows, only the schema."""
     source = with_known_text(source_of(data))
     stored, ids = source.gatherer.schema, source.ids.text()
-    features: list[Any] = source.gatherer.features
-    if not isinstance(client_column, str) or client_column in stored.names:
+    form = TableForm(source.features, parts(source.features))
+    if not isinstance(client_column, str) or client_column in form.names:
         raise InputError(
             f"client_column must be a name that no feature has, not {client_column!r}. "
             "Pass another, such as client_column='owner'."
         )
-    images = {
-        n: {"_type": "Image", "mode": {1: "L", 3: "RGB", 4: "RGBA"}[f.shape[2]]}
-        for n, f in zip(stored.names, features, strict=True)
-        if f.kind == "image"
-    }
-    metadata = {"huggingface": json.dumps({"info": {"features": images}})} if images else None
 
     def table(owners: np.ndarray, batch: pa.RecordBatch) -> pa.RecordBatch:
-        columns = [ids.take(owners), *map(natural, features, batch.columns)]
-        return pa.record_batch(columns, [client_column, *stored.names], metadata=metadata)
+        columns = [ids.take(owners), *form.columns(batch)]
+        return pa.record_batch(columns, [client_column, *form.names], metadata=form.metadata)
 
     yield table(np.empty(0, np.int64), pa.RecordBatch.from_pylist([], stored))
     empty = np.ones(len(ids), bool)

@@ -1,0 +1,1 @@
+"""Thin bridges to other frameworks. Each imports its framework only when it is used."""
