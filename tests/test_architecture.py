@@ -21,7 +21,7 @@ LAYERS = [
     {"base"},
     {"files"},
     {"partition", "store"},
-    {"formats"},
+    {"augment", "formats"},
     {"ingest", "sources"},
     {"protos", "tfdata"},
     {"analysis", "export", "federated", "pipelines", "rounds"},

@@ -1,5 +1,6 @@
 # The public names. `__init__.py` reads this list, and imports each name when it is first used.
 
+from . import augment as augment
 from . import baselines as baselines
 from . import export as export
 from . import federated as federated

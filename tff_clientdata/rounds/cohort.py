@@ -13,8 +13,7 @@ from tff_clientdata.base.lazy import tf
 from tff_clientdata.base.spans import within
 from tff_clientdata.rounds import describe, padding, workers
 from tff_clientdata.rounds.datasets import to_datasets
-from tff_clientdata.rounds.loader import Group, Loader
-from tff_clientdata.rounds.schedule import Counts
+from tff_clientdata.rounds.loader import Clients, Group, Loader
 
 
 class Cohort:
@@ -25,22 +24,16 @@ class Cohort:
     does not change the data, though this cohort's other forms may show it. A cohort stays valid for
     as long as it is kept.
 
+    `batches` is a list. For a client whose batches take over 64 MiB, it is a read-only sequence
+    that makes them a few at a time, as they are used.
+
     Attributes:
         round_num: The round.
     """
 
-    def __init__(
-        self,
-        loader: Loader,
-        round_num: int,
-        ids: list[Any],
-        positions: np.ndarray,
-        counts: Counts,
-        ready: list[Group],
-    ) -> None:
-        self.round_num = round_num
-        self._loader, self._ids, self._positions = loader, ids, positions
-        self._counts, self._ready = counts, ready
+    def __init__(self, loader: Loader, clients: Clients, ready: list[Group]) -> None:
+        self.round_num, self._ids, _, self._counts, _ = clients
+        self._loader, self._clients, self._ready = loader, clients, ready
 
     @property
     def client_ids(self) -> list[Any]:
@@ -60,7 +53,7 @@ class Cohort:
     def __len__(self) -> int:
         return len(self._ids)
 
-    def __iter__(self) -> Iterator[tuple[Any, list[Any]]]:
+    def __iter__(self) -> Iterator[tuple[Any, Sequence[Any]]]:
         batches = itertools.chain.from_iterable(map(self._loader.batches, self._groups()))
         return zip(self._ids, batches)  # noqa: B905  `strict` costs as much as a batch.
 
@@ -98,6 +91,45 @@ class Cohort:
         Raises:
             InputError: If a fixed length is too small.
         """
+        width = self._loader.schedule.batch_size
+        return self._stacked(clients, steps, width, bucket, shapes, fill)
+
+    def stacked_by_size(
+        self,
+        *,
+        bucket: bool = False,
+        shapes: Mapping[str, Sequence[int | None]] | None = None,
+        fill: Mapping[str, Any] | None = None,
+    ) -> Iterator[tuple[np.ndarray, Any, np.ndarray]]:
+        """Stacks clients of like size together, so that at least half of every mask is true.
+
+        The steps in an epoch are rounded up to a power of two, so `jit` sees few lengths. Clients
+        that are smaller than a batch get a shorter batch axis, likewise. Each stack is made when it
+        is asked for. A client with no batch is in none.
+
+        Args:
+            bucket: Whether the number of clients in a stack is a power of two too. A group is then
+                cut into several stacks, and not padded. Axes of features are as in `stacked`.
+            shapes: As in `stacked`.
+            fill: As in `stacked`.
+
+        Yields:
+            The indices of some clients in `client_ids`, their features, and their mask.
+        """
+        groups = [*padding.like_sizes(self._loader.schedule.padded_shapes(self._counts), bucket)]
+        parts = self._parts(indices for indices, _ in groups)
+        for (indices, (steps, width)), part in zip(groups, parts, strict=True):
+            yield indices, *part._stacked(None, steps, width, bucket, shapes, fill)
+
+    def _stacked(
+        self,
+        clients: int | None,
+        steps: int | None,
+        width: int | None,
+        bucket: bool,
+        shapes: Mapping[str, Sequence[int | None]] | None,
+        fill: Mapping[str, Any] | None,
+    ) -> tuple[Any, np.ndarray]:
         num_steps, sizes = self._loader.schedule.batches(self._counts)
         element, by_feature, _ = self._examples(sizes)
         shapes, fill = shapes or {}, fill or {}
@@ -116,8 +148,10 @@ class Cohort:
             np.int64,
         )
         lengths[np.arange(len(self)).repeat(num_steps), within(num_steps)] = sizes
-        batch = padding.extent("", int(sizes.max(initial=0)), None, bucket)
-        mask = np.arange(self._loader.schedule.batch_size or batch) < lengths[..., None]
+        mask = (
+            np.arange(padding.extent("", int(sizes.max(initial=0)), width, bucket))
+            < lengths[..., None]
+        )
         stacks, slots, blanks = [], np.flatnonzero(mask), np.flatnonzero(~mask)
         for name, feature, arrays in zip(names, nested.leaves(element), by_feature, strict=True):
             if arrays and feature.is_fixed and name not in shapes and name not in fill:
@@ -161,18 +195,14 @@ class Cohort:
         Each keeps the sampler's order, and a client's batches are the same as in the whole.
         """
         owners = workers.assign(self._counts.total, arguments.integer("num_workers", num_workers))
-        ready = [client for group in self._ready for client in group.clients()]
-        return [self._part(np.flatnonzero(owners == n), ready) for n in range(num_workers)]
+        return [*self._parts(np.flatnonzero(owners == n) for n in range(num_workers))]
 
-    def _part(self, indices: np.ndarray, ready: list[Group]) -> Cohort:
-        return Cohort(
-            self._loader,
-            self.round_num,
-            [self._ids[index] for index in indices],
-            self._positions[indices],
-            self._counts.of(indices),
-            [ready[index] for index in indices if index < len(ready)],
-        )
+    def _parts(self, subsets: Iterable[np.ndarray]) -> Iterator[Cohort]:
+        """Yields a cohort for each array of ascending indices."""
+        ready = [client for group in self._ready for client in group.clients()]
+        for indices in subsets:
+            own = [ready[index] for index in indices if index < len(ready)]
+            yield Cohort(self._loader, self._clients.of(indices), own)
 
     def _groups(self) -> Iterable[Group]:
         count = 0
@@ -180,9 +210,8 @@ class Cohort:
             count += len(group.parts)
         if count == len(self._ids):
             return self._ready
-        rest = slice(count, None)
-        unread = self._ids[rest], self._positions[rest], self._counts.of(rest)
-        return itertools.chain(self._ready, self._loader.load(self.round_num, *unread))
+        unread = self._clients.of(slice(count, None))
+        return itertools.chain(self._ready, self._loader.load(unread))
 
     def _examples(self, batch_sizes: np.ndarray) -> describe.Examples:
         loader = self._loader

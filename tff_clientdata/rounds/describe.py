@@ -1,6 +1,7 @@
 """All the examples of a cohort's batches, feature by feature, and what they are."""
 
 import dataclasses
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from tff_clientdata.base import nested
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.rounds import columns, padding
+from tff_clientdata.rounds import padding
 from tff_clientdata.rounds.loader import Group, Loader
 from tff_clientdata.store import Feature, RaggedValue, SparseValue, Text
 
@@ -28,16 +29,28 @@ class Examples(NamedTuple):
 
 
 def as_read(loader: Loader, groups: Iterable[Group]) -> Examples:
-    """Returns the examples of clients that went through no transform, without copying them."""
-    element, by_feature = loader.gatherer.as_given, loader.cutter.by_feature
-    spans = [
-        (by_feature(arrays), bounds[0][0], bounds[-1][-1])
-        for arrays, bounds in groups
-        if bounds[-1][-1] > bounds[0][0]
+    """Returns the examples of clients that went through no user's function, copying nothing."""
+    features = nested.leaves(loader.element)
+    runs: list[Sequence[np.ndarray]] = []
+    for arrays, parts in groups:
+        if not arrays:  # One large client.
+            runs += zip(*_to_columns(loader.element, [*parts[0]]), strict=True)
+        elif (start := parts[0][0]) < (stop := parts[-1][-1]):
+            runs.append([array[start:stop] for array in loader.cutter.by_feature(arrays)])
+    chunks = [[run[index] for run in runs] for index in range(len(features))]
+    return Examples(loader.element, [*chunks], any(map(_is_uneven, features)))
+
+
+def _to_columns(structure: Any, batches: Sequence[Any]) -> list[Sequence[Any]]:
+    """Returns, for each leaf of `structure`, its value in every batch."""
+    pairs = nested.children(structure)
+    if pairs is None:
+        return [batches]
+    return [
+        column
+        for key, child in pairs
+        for column in _to_columns(child, list(map(operator.itemgetter(key), batches)))
     ]
-    features = nested.leaves(element)
-    chunks = [[arrays[index][a:b] for arrays, a, b in spans] for index in range(len(features))]
-    return Examples(element, [*chunks], any(map(_is_uneven, features)))
 
 
 def _is_uneven(feature: Feature) -> bool:
@@ -53,7 +66,7 @@ def transformed(loader: Loader, batches: Sequence[Any], sizes: Sequence[int]) ->
     paths = [path for path, _ in nested.items(batches[0])]
     if any({path for path, _ in nested.items(batch)} != {*paths} for batch in batches):
         raise InputError("The transform must return the same features for every batch.")
-    by_feature = [list(map(np.asarray, c)) for c in columns.to_columns(batches[0], batches)]
+    by_feature = [list(map(np.asarray, c)) for c in _to_columns(batches[0], batches)]
     features = []
     for path, arrays in zip(paths, by_feature, strict=True):
         name = nested.path_name(path)

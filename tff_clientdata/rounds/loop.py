@@ -12,8 +12,8 @@ from tff_clientdata.base import arguments, seeds
 from tff_clientdata.base.threads import Team, count
 from tff_clientdata.rounds import workers
 from tff_clientdata.rounds.cohort import Cohort
-from tff_clientdata.rounds.loader import Loader
-from tff_clientdata.rounds.prefetch import WORTH_A_THREAD, ahead, is_pure
+from tff_clientdata.rounds.loader import Clients, Loader
+from tff_clientdata.rounds.prefetch import ahead, is_pure
 from tff_clientdata.rounds.sampling import All
 from tff_clientdata.rounds.schedule import Schedule
 from tff_clientdata.rounds.transforms import Transform
@@ -41,6 +41,7 @@ def cohorts(
     text: Text = "bytes",
     transform: Transform | None = None,
     prefetch: int | None = None,
+    threads: int | None = None,
     worker: int = 0,
     num_workers: int = 1,
 ) -> Generator[Cohort, None, None]:
@@ -72,10 +73,13 @@ def cohorts(
         text: Whether text comes as `"bytes"` or as `"str"`.
         transform: `transform(batch, rng)` returns the batch to use. `rng` is a NumPy generator of
             the client's own in this round, and its batches come in order. Parameters named
-            `client_id` and `round_num` are given those.
+            `client_id` and `round_num` are given those. Those of `augment` run ahead, on all cores.
         prefetch: How many rounds are prepared ahead, in threads. By default one is if only this
             library's code would run early, and otherwise none: functions of yours then run when
             you ask for their round, in your thread. Pass 1 if they do not depend on the training.
+        threads: The most threads that read, decode and augment, beside your own. By default, one
+            for each core that the process may use, or `TFF_CLIENTDATA_THREADS`. No result
+            depends on it.
         worker: Which share of each cohort to read and yield, from 0.
         num_workers: How many shares there are. They are balanced by the examples to visit.
 
@@ -93,8 +97,9 @@ def cohorts(
         rounds = range(arguments.integer("rounds", rounds, minimum=0))
     workers.check(worker, num_workers, seed is not None and getattr(sampler, "is_seeded", True))
     schedule = Schedule(batch_size, epochs, max_steps, max_examples, drop_remainder, shuffle, wrap)
-    loader = Loader(source, schedule, seeds.check_seed(seed), transform, pad, text)
-    reads_purely = source.is_static and (transform is None or is_pure(transform))
+    team = Team(count(threads))
+    loader = Loader(source, schedule, seeds.check_seed(seed), transform, pad, text, team)
+    reads_purely = loader.is_pure
     if prefetch is None:
         are_known = isinstance(rounds, range | list | tuple | np.ndarray | itertools.count)
         prefetch = int(reads_purely and is_pure(sampler) and are_known)
@@ -106,15 +111,14 @@ def cohorts(
             loads = schedule.counts(source.expected_sizes(positions)).total
             own = np.flatnonzero(workers.assign(loads, num_workers) == worker)
             ids, positions = [ids[index] for index in own], positions[own]
-        who = round_num, ids, positions
         if not source.is_static:
-            return lambda: Cohort(loader, *who, *loader.read_once(*who)), True
-        counts = schedule.counts(source.sizes(positions))
-        size = sum(counts.total.tolist()) * loader.row_bytes
-        is_slow = size >= WORTH_A_THREAD or not reads_purely or not source.has_index
-        return lambda: Cohort(loader, *who, counts, loader.prepare(*who, counts, size)), is_slow
+            return lambda: Cohort(loader, *loader.read_once(round_num, ids, positions)), True
+        clients = Clients(round_num, ids, positions, schedule.counts(source.sizes(positions)))
+        size = sum(clients.counts.total.tolist()) * loader.meter.typical
+        is_slow = size >= loader.worth_a_thread or not reads_purely or not source.has_index
+        return lambda: Cohort(loader, clients, loader.prepare(clients, size)), is_slow
 
     jobs = (job(round_num) for round_num in rounds)
     if not arguments.integer("prefetch", prefetch, minimum=0):
         return (prepare() for prepare, _ in jobs)
-    return ahead(jobs, prefetch, Team(count() if reads_purely else 1))
+    return ahead(jobs, prefetch, team if reads_purely else Team(1))

@@ -2,14 +2,14 @@
 
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tff_clientdata.base import arguments, buffers, limits, nested
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.base.spans import within
+from tff_clientdata.base.spans import as_indices, groups, within
 from tff_clientdata.store import Feature, RaggedValue, SparseValue
 from tff_clientdata.store.values import blank_like
 
@@ -26,6 +26,20 @@ def extent(name: str, needed: int, fixed: int | None, bucket: bool) -> int:
             "raise it, or limit the data (max_steps, max_examples, a transform)."
         )
     return int(fixed)
+
+
+def like_sizes(shapes: np.ndarray, bucket: bool) -> Iterator[tuple[np.ndarray, list[int]]]:
+    """Yields the indices of equal rows of `shapes`, with that row, unless it has a zero.
+
+    With `bucket`, they come in parts whose lengths are powers of two.
+    """
+    distinct, numbers = np.unique(shapes, axis=0, return_inverse=True)
+    for number, places in groups(numbers.ravel()):
+        indices, shape = as_indices(places), distinct[number].tolist()
+        while len(indices) and all(shape):
+            count = 1 << len(indices).bit_length() - 1 if bucket else len(indices)
+            yield indices[:count], shape
+            indices = indices[count:]
 
 
 def is_varying(array: np.ndarray) -> bool:

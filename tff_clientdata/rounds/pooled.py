@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from tff_clientdata.base import arguments, seeds, threads
 from tff_clientdata.base.spans import offsets_of, ranges
-from tff_clientdata.rounds import columns, orders, padding, prefetch, sequences, workers
+from tff_clientdata.rounds import memory, orders, padding, prefetch, sequences, workers
 from tff_clientdata.rounds.cutting import Cutter
 from tff_clientdata.sources import stored
 from tff_clientdata.sources.selection import Selection
@@ -151,7 +151,7 @@ class PooledBatches:
 
     @functools.cached_property
     def _row_bytes(self) -> int:
-        return columns.decoded_bytes(self._source) + 24  # With what it takes to find a row.
+        return memory.decoded_bytes(self._source) + 24  # With what it takes to find a row.
 
     @property
     def _chunk_rows(self) -> int:

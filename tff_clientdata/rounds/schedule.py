@@ -88,6 +88,15 @@ class Schedule:
         ends = [own[1:] for own in self.bounds(counts)]
         return np.fromiter(map(len, ends), np.int64), np.diff([0, *itertools.chain(*ends)])
 
+    def padded_shapes(self, counts: Counts) -> np.ndarray:
+        """Returns `[steps, batch]` for each client: one of few, and at most twice what it needs."""
+        per_pass = counts.total if self.wrap else np.minimum(counts.per_epoch, counts.total)
+        widths = _power_of_two(per_pass)
+        widths = widths if self.batch_size is None else np.minimum(widths, self.batch_size)
+        passes = -(-counts.total // np.maximum(per_pass, 1))
+        steps = passes * _power_of_two(-(-per_pass // widths))
+        return np.stack([np.minimum(steps, self.max_steps or steps), widths], 1)
+
     def rows(self, counts: Counts, keys: np.ndarray) -> np.ndarray:
         """Returns the index of every example visited, client after client.
 
@@ -113,3 +122,8 @@ class Schedule:
         slots = ranges(offsets_of(counts.total)[capped], own.total)
         rows[slots] = chosen[rows[slots] + offsets_of(own.usable)[:-1].repeat(own.total)]
         return rows
+
+
+def _power_of_two(counts: np.ndarray) -> np.ndarray:
+    """Returns the least power of two that is at least each count."""
+    return np.int64(1) << np.frexp(np.maximum(counts - 1, 0))[1].astype(np.int64)

@@ -137,7 +137,7 @@ class ColumnReader:
     """Reads examples from one feature's column."""
 
     def __init__(self, feature: Feature, count: int, parts: list[PartReader]) -> None:
-        self._feature, self._count, self._parts = feature, count, parts
+        self._feature, self._count, self.parts = feature, count, parts
         self._arrow: pa.Array | None = None
 
     @classmethod
@@ -162,13 +162,13 @@ class ColumnReader:
     def arrow(self) -> pa.Array:
         """The whole column, with strings as bytes, and with its offsets not yet checked."""
         if self._arrow is None:  # Before Python 3.12, a fork can leave `cached_property` locked.
-            parts, names = zip(*((own.arrow(self._count), own.part.name) for own in self._parts))  # noqa: B905
+            parts, names = zip(*((own.arrow(self._count), own.part.name) for own in self.parts))  # noqa: B905
             self._arrow = parts[0] if len(parts) == 1 else pa.StructArray.from_arrays(parts, names)
         return self._arrow
 
     def measure(self, rows: slice | np.ndarray) -> int:
         """Returns the size of these examples in bytes, after checking their offsets."""
-        return sum(part.measure(rows) for part in self._parts)
+        return sum(part.measure(rows) for part in self.parts)
 
     def take(self, rows: slice | np.ndarray) -> pa.Array:
         """Returns these examples as an Arrow column, with strings as bytes."""
@@ -180,7 +180,7 @@ class ColumnReader:
 
     def runs(self, start: int, stop: int) -> list[Run]:
         """Returns the stored parts of the examples from `start` to `stop`."""
-        return [part.read(start, stop) for part in self._parts]
+        return [part.read(start, stop) for part in self.parts]
 
     def arrays(self, start: int, stop: int, as_str: bool = False) -> np.ndarray:
         """Returns these examples in their NumPy form: a view of a plain feature, or else a copy.
@@ -188,7 +188,7 @@ class ColumnReader:
         Raises:
             UnicodeError: If strings are asked for `as_str`, and are not UTF-8.
         """
-        return _assemble(self._feature, [part.read(start, stop, as_str) for part in self._parts])
+        return _assemble(self._feature, [part.read(start, stop, as_str) for part in self.parts])
 
 
 def arrow_indices(indices: np.ndarray) -> pa.Array:
