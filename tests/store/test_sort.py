@@ -152,8 +152,9 @@ def test_blocks_stay_within_the_limit_when_a_few_clients_have_large_rows(kind, m
     rows = [(pa.array(keys), pa.record_batch({"x": column}))]
     written = store.write_rows(feature, rows, store.Target(memory_limit=memory_limit))
     assert sorted(written.sizes) == sorted(np.bincount(keys))
-    for number in range(len(written.block_ends)):
-        block = written.block(number).batch
+    files = (shard.batches() for shard in written.shards)
+    blocks = (file.get_batch(number) for file in files for number in range(file.num_record_batches))
+    for number, block in enumerate(blocks):
         several = np.isin(written.starts, written.block_ends[number] - np.arange(1, len(block)))
         assert block.nbytes <= 1.01 * memory_limit / (16 if several.any() else 4)
 
