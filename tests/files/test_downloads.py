@@ -28,12 +28,21 @@ def site(request, tmp_path, monkeypatch, pauses):
         def load(url=server.url):
             monkeypatch.setenv("TFF_CLIENTDATA_MIRROR", url)
             is_store = request.param == "store"
-            data = cd.load(url) if is_store else cd.emnist.load_data(cache_dir=tmp_path)[0]
+            data = (
+                cd.load(cd.load(url).path)
+                if is_store
+                else cd.emnist.load_data(cache_dir=tmp_path)[0]
+            )
             np.testing.assert_array_equal(data.arrays("9")["pixels"], expected)
 
         name = max(server.files, key=lambda name: len(server.files[name]))
         yield types.SimpleNamespace(
-            server=server, name=name, size=len(server.files[name]), load=load
+            # Of a store, only whole chunks are kept when a download fails.
+            slack=64 * (request.param == "store"),
+            server=server,
+            name=name,
+            size=len(server.files[name]),
+            load=load,
         )
 
 
@@ -57,7 +66,7 @@ def test_an_outage_ends_in_an_error_and_the_next_call_goes_on(site, pauses):
     assert 10 < sum(pauses) < 30
     site.server.faults.clear()
     site.load()
-    assert site.server.sent[site.name] == site.size
+    assert 0 <= site.server.sent[site.name] - site.size <= site.slack
 
 
 def test_a_refusal_is_not_tried_again(site):

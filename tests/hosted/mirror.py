@@ -66,21 +66,21 @@ class Handler(http.server.BaseHTTPRequestHandler):
             return self.send_error(404)
         content, server = self.server.files[name], self.server
         fault = (server.faults.get(name) or [0.5 if server.cut else 1.0]).pop(0)
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if server.takes_ranges else 0
+        asked = self.headers.get("Range") if server.takes_ranges else None
+        first, last = (asked or "bytes=0-")[6:].split("-")
+        start, stop = int(first), min(len(content), int(last or len(content)) + 1)
         if isinstance(fault, int) or start >= len(content):
             self.send_response(fault if isinstance(fault, int) else 416)
             self.send_header("Retry-After", "7" if fault == 429 else "0")
             return self.end_headers()
         with contextlib.suppress(ConnectionError):
-            self.send_response(206 if start else 200)
-            if start:
-                self.send_header(
-                    "Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}"
-                )
+            self.send_response(206 if asked else 200)
+            if asked:
+                self.send_header("Content-Range", f"bytes {start}-{stop - 1}/{len(content)}")
             if server.declares_length:
-                self.send_header("Content-Length", str(len(content) - start))
+                self.send_header("Content-Length", str(stop - start))
             self.end_headers()
-            body = content[start : int(len(content) * fault)]
+            body = content[start : min(stop, int(len(content) * fault))]
             server.sent[name] += len(body)
             self.wfile.write(body)
 

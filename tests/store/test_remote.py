@@ -1,8 +1,9 @@
+"""Opening a store by URL: whole copies, versions, credentials and kinds of filesystem."""
+
 import base64
 import collections
 import concurrent.futures
 import functools
-import http.server
 import json
 import os
 import pathlib
@@ -17,6 +18,7 @@ import pyarrow as pa
 import pytest
 
 import tff_clientdata as cd
+from tests.store.server import Server
 from tff_clientdata import store
 from tff_clientdata.store import manifest, shards
 
@@ -34,16 +36,6 @@ def assert_holds(data, first=0):
         assert data.arrays(str(n))["x"].tolist() == list(range(first + n, first + 6000, 3))
 
 
-class Handler(http.server.SimpleHTTPRequestHandler):
-    def do_GET(self):
-        self.server.requests.append(self.path)
-        if not self.server.intercept(self):
-            super().do_GET()
-
-    def log_message(self, *args):
-        pass
-
-
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch, pauses):
     monkeypatch.setenv("TFF_CLIENTDATA_CACHE", str(tmp_path / "cache"))
@@ -53,25 +45,21 @@ def cache(tmp_path, monkeypatch, pauses):
 
 @pytest.fixture
 def server(tmp_path):
-    handler = functools.partial(Handler, directory=tmp_path / "site")
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        server.requests, server.intercept = [], lambda request: False
-        server.folder = tmp_path / "site" / "s"
-        server.url = f"http://127.0.0.1:{server.server_port}/s"
+    with Server(tmp_path / "site") as server:
+        server.folder, server.url = tmp_path / "site" / "s", f"{server.address}/s"
         server.shard = server.folder / write(server.folder).manifest.shards[1].name
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
-        server.shutdown()
 
 
 def copies(cache):
     return [path for path in cache.glob("*") if path.suffix != ".lock"]
 
 
-def test_a_store_is_downloaded_once_and_only_its_own_files(server, cache):
+def test_a_copy_is_made_once_of_only_the_stores_own_files(server, cache):
     (server.folder / "notes.txt").write_text("not the store's")
     data = cd.load(server.url)
     assert_holds(data)
+    assert not copies(cache)
     assert set(os.listdir(data.path)) == set(os.listdir(server.folder)) - {"notes.txt"}
     cd.verify(data.path)
     server.requests.clear()
@@ -87,36 +75,45 @@ def test_four_processes_cause_one_download(server):
             everyone.wait(120)
 
     server.intercept = start_together
-    code = "import sys, tff_clientdata as cd; print(cd.load(sys.argv[1]).arrays('0')['x'].sum())"
+    code = "import sys, tff_clientdata as cd\n"
+    code += "print(cd.load(cd.load(sys.argv[1]).path).arrays('0')['x'].sum())"
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         outputs = pool.map(subprocess.check_output, [[sys.executable, "-c", code, server.url]] * 4)
     assert list(map(int, outputs)) == [sum(range(0, 6000, 3))] * 4
-    expected = {f"/s/{name}": 1 for name in os.listdir(server.folder)} | {"/s/manifest.json": 4}
-    assert collections.Counter(server.requests) == expected
+    fetched = collections.Counter(path for path in server.requests if "shard" in path)
+    assert fetched == {f"/s/{path.name}": 1 for path in server.folder.glob("shard*")}
 
 
-def test_an_overwritten_store_is_picked_up_and_the_old_one_still_reads(server):
+def test_an_overwritten_store_is_picked_up_and_never_mixed_with_the_old_one(server):
     old = cd.load(server.url)
+    first = old.arrays("0")["x"].tolist()
     write(server.folder, 300)
     assert_holds(cd.load(server.url), 300)
+    assert old.arrays("0")["x"].tolist() == first
+    for read in lambda: old.arrays("2"), lambda: old.path:
+        with pytest.raises(cd.StoreError, match="overwritten since it was opened, load it again"):
+            read()
+
+
+def test_a_copy_outlives_its_original(server):
+    old = cd.load(server.url)
+    assert os.path.isdir(old.path)
+    write(server.folder, 300)
     assert_holds(old)
 
 
-def test_a_store_overwritten_during_the_download_is_not_mixed(server, cache):
-    def overwrite(request):
-        if request.path.endswith(server.shard.name):
-            write(server.folder, 300)
-
-    server.intercept = overwrite
+def test_a_store_overwritten_while_it_is_opened_is_opened_anew(server):
+    (blocks,) = server.folder.glob("blocks*")
+    server.intercept = lambda own: own.path.endswith(blocks.name) and not write(server.folder, 300)
     assert_holds(cd.load(server.url), 300)
-    assert len(copies(cache)) == 1
 
 
+@pytest.mark.parametrize("takes_ranges", [True, False])
 @pytest.mark.parametrize("fault", ["flipped", "short", "long", "missing", "dropped", "refused"])
-def test_a_bad_download_never_looks_whole_and_a_retry_succeeds(server, cache, fault):
+def test_a_bad_download_never_looks_whole_and_a_retry_succeeds(server, cache, fault, takes_ranges):
     good = server.shard.read_bytes()
     flipped = good[:900] + bytes([good[900] ^ 1]) + good[901:]
-    body = {"flipped": flipped, "long": good * 9}.get(fault, good[:-9])
+    body = {"flipped": flipped, "long": b"?" + good * 9}.get(fault, good[:-9])
 
     def spoil(request):
         if not request.path.endswith(server.shard.name):
@@ -125,14 +122,15 @@ def test_a_bad_download_never_looks_whole_and_a_retry_succeeds(server, cache, fa
         request.send_header("Content-Length", len(good if fault == "dropped" else body))
         request.end_headers()
         request.wfile.write(body)
+        request.close_connection = True
         return True
 
-    server.intercept = spoil
+    server.intercept, server.takes_ranges = spoil, takes_ranges
     with pytest.raises(cd.StoreError, match=server.shard.name):
-        cd.load(server.url)
+        cd.verify(cd.load(server.url).path)
     assert not [*cache.rglob(manifest.NAME), *cache.rglob(server.shard.name)]
     server.intercept = lambda request: False
-    assert_holds(cd.load(server.url))
+    assert_holds(cd.load(cd.load(server.url).path))
 
 
 @pytest.mark.parametrize("fault", ["lost", "changed", "unfinished"])
@@ -146,7 +144,7 @@ def test_only_what_a_copy_lacks_is_fetched_again(server, cache, fault):
         (folder / manifest.NAME).unlink()
         (folder / f"{shard.name}.partial").write_bytes(server.shard.read_bytes()[:99])
     server.requests.clear()
-    assert_holds(cd.load(server.url))
+    assert_holds(cd.load(cd.load(server.url).path))
     assert server.requests == ["/s/manifest.json", f"/s/{shard.name}"]
     assert copies(cache) == [folder] and set(os.listdir(folder)) == set(os.listdir(server.folder))
 
@@ -177,7 +175,7 @@ def test_credentials_reach_the_server_but_no_file_or_error(server, cache):
     for url in (with_password, f"{server.url}?token={secret}"):
         assert_holds(cd.load(url))
     assert_holds(cd.load(server.url, storage_options={"headers": {"Authorization": header}}))
-    for path in cache.rglob("*"):
+    for path in cache.parent.rglob("*"):
         assert secret not in str(path)
         assert path.is_dir() or secret.encode() not in path.read_bytes()
 
@@ -223,7 +221,7 @@ class Bucket(fsspec.AbstractFileSystem):
         return self.dircache.setdefault(path, fsspec.filesystem("file").info(path))
 
     def _open(self, path, mode="rb", **options):
-        return BucketFile(self, path, mode, cache_type="none")
+        return BucketFile(self, path, mode, **options)
 
     def get_file(self, source, target, callback, **options):
         if self.is_flaky:  # As gcsfs does, it starts again and keeps on counting.
@@ -268,8 +266,12 @@ def test_a_missing_package_is_named(monkeypatch):
         cd.load("absent://bucket/s")
 
 
-def test_a_cache_that_cannot_be_written_names_the_variable(server, cache):
+def test_a_cache_that_cannot_be_written_names_the_variable(server, cache, caplog):
     cache.parent.mkdir(exist_ok=True)
     cache.write_text("a file")
+    (cache.parent / "chunks").write_text("a file")
+    data = cd.load(server.url)
+    assert_holds(data)
+    assert caplog.text.count("Set TFF_CLIENTDATA_CACHE") == 1
     with pytest.raises(cd.StoreError, match="TFF_CLIENTDATA_CACHE"):
-        cd.load(server.url)
+        cd.verify(data.path)

@@ -71,6 +71,15 @@ def covering(indices: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
     return ordered[np.append(0, breaks + 1)], ordered[np.append(breaks, -1)] + 1
 
 
+def merged(starts: np.ndarray, stops: np.ndarray, gap: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Returns ascending ranges that cover these, joining those that are at most `gap` apart."""
+    order = starts.argsort()
+    order = order[starts[order] < stops[order]]
+    starts, stops = starts[order], np.maximum.accumulate(stops[order])
+    breaks = (starts[1:] - stops[:-1] > gap).nonzero()[0]
+    return np.append(starts[:1], starts[breaks + 1]), np.append(stops[breaks], stops[-1:])
+
+
 def as_slice(ascending: np.ndarray) -> slice | np.ndarray:
     """Returns distinct ascending indices as a slice, if they are consecutive."""
     first, stop = (ascending.item(0), ascending.item(-1) + 1) if len(ascending) else (0, 0)

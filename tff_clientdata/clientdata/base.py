@@ -20,7 +20,6 @@ from tff_clientdata.base.autograph import unconverted
 from tff_clientdata.base.cached import Cached, overridable
 from tff_clientdata.base.errors import IncompatiblePreprocessFnError, InputError
 from tff_clientdata.base.lazy import tf, tfdata
-from tff_clientdata.files import staging
 from tff_clientdata.sources import client_splits, example_splits, selection, stored
 from tff_clientdata.sources.attributes import to_arrays
 from tff_clientdata.sources.ids import IndexedIds
@@ -210,18 +209,20 @@ class ClientData(Cached, abc.ABC):
         overwrite: bool = False,
         *,
         memory_limit: int | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> ArrowClientData:
         """Writes a store with the same clients, in the same order, and returns it, opened.
 
         A random `preprocess` is frozen at one draw. Ids become text. The write is atomic.
 
         Args:
-            path: The store's folder.
+            path: The store's folder, or a URL to upload it to.
             overwrite: Whether to replace a store that is there, even the one being read.
             memory_limit: Bytes of examples to hold at a time; 1 GiB by default.
+            storage_options: For a URL, arguments of its fsspec filesystem, such as credentials.
         """
-        target = store.Target(staging.local(path), overwrite, memory_limit)
-        return ArrowClientData(stored.write(self.__client_source__, target))
+        source = self.__client_source__
+        return ArrowClientData(stored.save(source, path, overwrite, memory_limit, storage_options))
 
     def preprocess(
         self,
@@ -484,8 +485,11 @@ class ArrowClientData(ClientDataView):
 
     @property
     def path(self) -> str:
-        """The store's folder. A temporary one lasts only while something made from it does."""
-        return self._own_source.store.folder
+        """The store's folder. A temporary one lasts only while something made from it does.
+
+        For a store at a URL it is a local copy, and the first use downloads the whole store.
+        """
+        return self._own_source.store.local().folder
 
 
 def data_of(source: Source) -> ClientData:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tff_clientdata.base import lazy
 from tff_clientdata.clientdata.base import ArrowClientData, ClientData
-from tff_clientdata.files import staging
+from tff_clientdata.files import staging, urls
 from tff_clientdata.files.locks import Lock
 from tff_clientdata.sources import stored
 from tff_clientdata.sources.source import source_of
@@ -20,14 +20,16 @@ def load(
     """Opens a store, at a cost that does not grow with the number of clients.
 
     Args:
-        path: Its folder, or a URL that fsspec opens, from which it is copied once to a local cache.
+        path: Its folder, or a URL that fsspec opens, from which examples are fetched as they
+            are read, through a cache on disk.
         storage_options: For a URL, arguments of its fsspec filesystem, such as credentials.
 
     Raises:
         StoreError: If there is no store, a file is missing or cut short, or its format is newer.
     """
-    if "://" in os.fspath(path):
-        path = lazy.module("tff_clientdata.store.remote").fetch(os.fspath(path), storage_options)
+    if urls.is_url(path):
+        remote = lazy.module("tff_clientdata.store.remote")
+        return ArrowClientData(remote.open_url(os.fspath(path), storage_options))
     return ArrowClientData(path)
 
 

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 from collections.abc import Callable, Iterator
-from typing import IO, TypeVar
+from typing import IO, Any, Protocol, TypeVar
 
 import tenacity
 
@@ -18,6 +18,14 @@ T = TypeVar("T")
 _ATTEMPTS = 7
 _backoff = tenacity.wait_exponential(0.25) + tenacity.wait_random(0, 0.25)
 _MAX_WAIT_SECONDS = 60
+
+
+class Streams(Protocol):
+    """What a download needs of a `RemoteFolder`."""
+
+    name: str
+
+    def stream(self, name: str, start: int, on_size: Callable[[int], Any]) -> Iterator[bytes]: ...
 
 
 def retried(attempt: Callable[[], T]) -> T:
@@ -47,12 +55,17 @@ def read(remote: RemoteFolder, name: str, limit: int) -> bytes:
     return retried(attempt)
 
 
-def pieces(remote: RemoteFolder, name: str) -> Iterator[bytes]:
-    """Yields a file that is too large to keep, piece by piece, going on from where any cut fell."""
-    count = 0
+def pieces(
+    remote: RemoteFolder, name: str, start: int = 0, stop: int | None = None
+) -> Iterator[bytes]:
+    """Yields a file, or a range of it, piece by piece, going on from where any cut fell."""
 
     def connect() -> Iterator[bytes]:
-        rest = filter(None, remote.stream(name, count, lambda size: None))
+        rest: Iterator[bytes]
+        if stop is None:
+            rest = filter(None, remote.stream(name, start, lambda size: None))
+        else:
+            rest = remote.span(name, start, stop)
         first = list(itertools.islice(rest, 1))  # Only a try that gains nothing fails.
         return itertools.chain(first, rest)
 
@@ -60,13 +73,13 @@ def pieces(remote: RemoteFolder, name: str) -> Iterator[bytes]:
         connection = retried(connect)
         with contextlib.suppress(TransientError):
             for piece in connection:
-                count += len(piece)
+                start += len(piece)
                 yield piece
             return
 
 
 def fetch(
-    remote: RemoteFolder,
+    remote: Streams,
     name: str,
     folder: str,
     find_fault: Callable[[str], str | None],
@@ -119,7 +132,7 @@ def _is_sound(path: str, find_fault: Callable[[str], str | None]) -> bool:
     return os.path.isfile(path) and not find_fault(path)
 
 
-def _too_long(remote: RemoteFolder, name: str, limit: int) -> DownloadError:
+def _too_long(remote: Streams, name: str, limit: int) -> DownloadError:
     return DownloadError(f"{name} at {remote.name} is damaged: it is over {limit:,} bytes.")
 
 
@@ -128,7 +141,7 @@ class _Transfer:
 
     def __init__(
         self,
-        remote: RemoteFolder,
+        remote: Streams,
         name: str,
         file: IO[bytes],
         size: int | None,

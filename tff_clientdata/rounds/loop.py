@@ -118,7 +118,13 @@ def cohorts(
         is_slow = size >= loader.worth_a_thread or not reads_purely or not source.has_index
         return lambda: Cohort(loader, clients, loader.prepare(clients, size)), is_slow
 
-    jobs = (job(round_num) for round_num in rounds)
+    def remote_job(round_num: int) -> tuple[Callable[[], Cohort], bool]:
+        if is_pure(sampler):  # Finding the clients waits for the network too.
+            return lambda: job(round_num)[0](), True
+        return job(round_num)[0], True
+
+    plan = remote_job if source.is_remote else job
+    jobs = (plan(round_num) for round_num in rounds)
     if not arguments.integer("prefetch", prefetch, minimum=0):
         return (prepare() for prepare, _ in jobs)
     return ahead(jobs, prefetch, team if reads_purely else Team(1))

@@ -184,7 +184,7 @@ class PooledBatches:
             total = 0
             for find, count in chunks:
                 total += count
-                yield find, count * self._row_bytes >= prefetch.WORTH_A_THREAD
+                yield find, source.is_remote or count * self._row_bytes >= prefetch.WORTH_A_THREAD
             if not total:
                 return
 

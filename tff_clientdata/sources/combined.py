@@ -28,6 +28,7 @@ class _Combined(Source):
     def __init__(self, parts: Sequence[Source]) -> None:
         self.parts = parts
         self.is_static = all(part.is_static for part in parts)
+        self.is_remote = any(part.is_remote for part in parts)
         self.has_index = all(part.has_index for part in parts)
 
     @property

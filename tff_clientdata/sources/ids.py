@@ -47,6 +47,9 @@ class Ids(Cached, abc.ABC):
     def find_text(self, encoded: bytes) -> int:
         """Returns the position of the id with this UTF-8 text, or -1."""
 
+    def expect(self, encoded: Iterable[bytes]) -> None:
+        """Is told which ids are about to be looked for; see `IdIndex.expect`."""
+
     @property
     @abc.abstractmethod
     def identity(self) -> int:
@@ -104,6 +107,7 @@ class Ids(Cached, abc.ABC):
             positions = self.find_all(as_text(listed))
             if positions.min() >= 0:
                 return positions
+        self.expect(_encode(own) for own in listed if isinstance(own, str | bytes | int))
         return np.array([self.position(client_id) for client_id in listed], np.int64)
 
     def resolve(self, client_ids: Iterable[Any]) -> tuple[list[Any], np.ndarray]:
@@ -112,6 +116,7 @@ class Ids(Cached, abc.ABC):
             try:
                 positions = np.fromiter(map(self._recent.__getitem__, client_ids), np.int64)
             except KeyError:
+                self.expect(map(_encode, client_ids))
                 positions = np.fromiter(map(self.position, client_ids), np.int64)
             return client_ids.copy(), positions
         positions = self.positions(client_ids)
@@ -222,6 +227,9 @@ class IndexedIds(Ids):
         with self._reporting_damage():
             return self.index.take(positions)
 
+    def expect(self, encoded: Iterable[bytes]) -> None:
+        self.index.expect(encoded)
+
     def find_text(self, encoded: bytes) -> int:
         try:
             return self.index.find(encoded)
@@ -258,6 +266,9 @@ class SubsetIds(Ids):
     def text(self, positions: np.ndarray | None = None) -> pa.Array:
         own = self.parent_positions
         return self.parent.text(own if positions is None else own[positions])
+
+    def expect(self, encoded: Iterable[bytes]) -> None:
+        self.parent.expect(encoded)
 
     def find_text(self, encoded: bytes) -> int:
         wanted, order = self.parent.find_text(encoded), self.order

@@ -91,7 +91,7 @@ class Selection(Source):
         self.rows: RowMap | None = rows
         self.paths: Any = paths
         self.is_static, self.has_index = parent.is_static, parent.has_index
-        self.row_bytes = parent.row_bytes
+        self.row_bytes, self.is_remote = parent.row_bytes, parent.is_remote
 
     def _origin_after(
         self, origin: origins.Origin, step: Any, positions: Any, rows: Any

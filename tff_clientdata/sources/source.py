@@ -66,6 +66,7 @@ class Source(Cached, abc.ABC):
         is_static: Whether every read gives the same examples. Those that a user's function makes
             may differ, and are then known only by reading the whole client.
         has_index: Whether sizes, and any single example, are found without reading others.
+        is_remote: Whether a read may wait for the network, and so is slow however small.
         row_bytes: About how large an encoded example is.
     """
 
@@ -73,6 +74,7 @@ class Source(Cached, abc.ABC):
     features: Any
     is_static = True
     has_index = False
+    is_remote = False
     row_bytes = 1 << 10
 
     @abc.abstractmethod

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from tff_clientdata import store
-from tff_clientdata.base import nested, seeds
+from tff_clientdata.base import lazy, nested, seeds
+from tff_clientdata.files import staging, urls
 from tff_clientdata.sources.ids import Ids, IndexedIds
 from tff_clientdata.sources.source import Rows, Source
 from tff_clientdata.store import Columns, Gatherer, Wanted
 from tff_clientdata.store.gather import NotTextError
+
+upload = lazy.module("tff_clientdata.store.upload")
 
 
 class StoreSource(Source):
@@ -28,6 +33,7 @@ class StoreSource(Source):
     def __init__(self, opened: store.Store, ids: Ids | None = None) -> None:
         self.store, self.ids = opened, ids or IndexedIds(opened)
         self.features, self.row_bytes = opened.manifest.element, opened.row_bytes
+        self.is_remote = opened.is_remote
 
     def sizes(self, positions: np.ndarray) -> np.ndarray:
         return self.store.sizes_at(positions)
@@ -37,7 +43,7 @@ class StoreSource(Source):
             return self.store.find_clients(positions, wanted)
         if len(positions) == 1:
             return self.store.find_in_client(positions.item(), rows.indices, wanted)
-        numbers = rows.spread(self.store.starts.take(positions))
+        numbers = rows.spread(self.store.starts_at(positions))
         numbers += rows.indices
         return self.store.find_rows(numbers, wanted)
 
@@ -74,6 +80,23 @@ def write(source: Source, target: store.Target) -> store.Store:
             leaves = gatherer.features
             leaves[error.number] = leaves[error.number].as_bytes
             features = nested.pack(features, leaves)
+
+
+def save(
+    source: Source,
+    path: str | os.PathLike[str],
+    overwrite: bool,
+    memory_limit: int | None,
+    storage_options: Mapping[str, Any] | None,
+) -> store.Store:
+    """Does `ClientData.save`."""
+    if urls.is_url(path):
+        folder = urls.RemoteFolder(str(path), storage_options)
+        if not folder.local_path:
+            target = store.Target(None, overwrite, memory_limit)
+            return upload.upload(lambda: write(source, target), folder, overwrite)
+        path = folder.local_path
+    return write(source, store.Target(staging.local(path), overwrite, memory_limit))
 
 
 def frozen(source: Source) -> StoreSource:

@@ -13,6 +13,8 @@ from tff_clientdata.base.errors import StoreError
 from tff_clientdata.files import staging
 
 MANIFEST_NAME = "manifest.json"
+CHUNK_BYTES = 16 << 10
+"""The most that one checksum covers. A reader of a URL fetches whole chunks."""
 
 Attributes = Mapping[str, pa.Array]
 """Facts about clients: for each name, a column with a row for each client."""
@@ -25,6 +27,12 @@ class File:
     name: str
     size: int
     checksum: int
+    chunk_bytes: int
+
+    @property
+    def num_chunks(self) -> int:
+        """How many checksums it has."""
+        return -(-self.size // self.chunk_bytes)
 
 
 class MappedFile:
@@ -59,14 +67,13 @@ def buffer_offsets(column: pa.Array, base: int) -> Iterator[int]:
         yield from buffer_offsets(column.values, base)
 
 
-def chunk_size(file_size: int) -> int:
-    """Returns how many bytes each checksum covers: few enough to tell which clients they are."""
+def coarse_chunk_size(file_size: int) -> int:
+    """Returns the size that cuts a file into at most 4,096 chunks."""
     return max(64, 1 << (file_size >> 12).bit_length())
 
 
-def chunk_checksums(path: str) -> np.ndarray:
-    """Returns the XXH3 checksum of each chunk of a file."""
-    size = chunk_size(os.path.getsize(path))
+def chunk_checksums(path: str, size: int) -> np.ndarray:
+    """Returns the XXH3 checksum of each chunk of a file, which has `size` bytes."""
     buffer = memoryview(bytearray(max(size, 1 << 18)))
     sums: list[int] = []
     with open(path, "rb") as file:
@@ -81,18 +88,26 @@ def checksum_of(checksums: np.ndarray) -> int:
     return xxhash.xxh3_64_intdigest(checksums.tobytes())
 
 
-def describe(path: str, checksums: np.ndarray) -> File:
-    """Returns the record of a finished file."""
-    return File(os.path.basename(path), os.path.getsize(path), checksum_of(checksums))
+def describe(path: str, chunk_bytes: int | None = None) -> tuple[File, np.ndarray]:
+    """Returns the record of a finished file, and the checksums of its chunks.
+
+    By default a small file has small chunks, so that damage can be traced to a few clients.
+    """
+    size = os.path.getsize(path)
+    chunk_bytes = chunk_bytes or min(CHUNK_BYTES, coarse_chunk_size(size))
+    checksums = chunk_checksums(path, chunk_bytes)
+    return File(os.path.basename(path), size, checksum_of(checksums), chunk_bytes), checksums
 
 
-def write_table(path: str, columns: dict[str, object]) -> File:
-    """Writes columns as an Arrow file of one batch."""
+def write_table(
+    path: str, columns: dict[str, object], chunk_bytes: int | None = None
+) -> tuple[File, np.ndarray]:
+    """Writes columns as an Arrow file of one batch, and returns what `describe` does."""
     batch = pa.record_batch(columns)
     with pa.OSFile(path, "wb") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
         writer.write_batch(batch)
     staging.make_read_only(path)
-    return describe(path, chunk_checksums(path))
+    return describe(path, chunk_bytes)
 
 
 def _check_link(folder: str, path: str) -> None:

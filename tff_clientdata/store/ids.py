@@ -7,6 +7,7 @@ sorted, and cut by value into as many buckets as there are clients.
 
 import functools
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -127,12 +128,19 @@ class IdIndex:
         return len(self.ids)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return IdIndex.build, (self.ids,)
+        return IdIndex.build, (self.take(None),)
+
+    def hash_of(self, encoded: bytes) -> int:
+        """Returns the hash of the id with these UTF-8 bytes."""
+        factors = self.coefficients[: len(encoded)]
+        return (sum(map(operator.mul, factors, encoded)) + sum(factors)) & HASH_MASK
+
+    def expect(self, encoded: Iterable[bytes]) -> None:
+        """Is told which ids are about to be looked for, so that a remote index fetches once."""
 
     def find(self, encoded: bytes) -> int:
         """Returns the position of the id with these UTF-8 bytes, or -1."""
-        factors = self.coefficients[: len(encoded)]
-        wanted = (sum(map(operator.mul, factors, encoded)) + sum(factors)) & HASH_MASK
+        wanted = self.hash_of(encoded)
         bucket = wanted // self.bucket_width
         start = self.bucket_ends.item(bucket - 1) if bucket else 0
         candidates = self.hashes[start : self.bucket_ends.item(bucket)].tolist()

@@ -11,7 +11,7 @@ import xxhash
 from tff_clientdata.base import limits
 from tff_clientdata.base.errors import MissingStoreError, StoreError
 from tff_clientdata.store.feature import Feature, element_from_json, element_to_json, schema
-from tff_clientdata.store.files import MANIFEST_NAME, File
+from tff_clientdata.store.files import CHUNK_BYTES, MANIFEST_NAME, File, coarse_chunk_size
 
 NAME = MANIFEST_NAME
 FORMAT = "tff_clientdata"
@@ -40,6 +40,7 @@ class Manifest:
     checksums: File
     shards: tuple[File, ...]
     attributes: File | None = None
+    root_checksums: bytes = b""
 
     @property
     def files(self) -> list[File]:
@@ -52,6 +53,7 @@ class Manifest:
         fields = dataclasses.asdict(dataclasses.replace(self, element=None))
         body = {"format": FORMAT, "version": VERSION, **fields}
         body["element"] = element_to_json(self.element)
+        body["root_checksums"] = self.root_checksums.hex()
         return _text({**body, "checksum": _checksum(body)})
 
 
@@ -71,7 +73,11 @@ def _checksum(body: dict[str, Any]) -> int:
 def _file(record: dict[str, Any]) -> File:
     if not OWN_NAME.fullmatch(record["name"]):
         raise ValueError(f"{record['name']!r} is not the name of a store's file")
-    return File(record["name"], int(record["size"]), int(record["checksum"]))
+    size = int(record["size"])
+    chunk_bytes = int(record.get("chunk_bytes", coarse_chunk_size(size)))  # Format 1 has none.
+    if chunk_bytes.bit_count() != 1 or not 64 <= chunk_bytes <= max(size, CHUNK_BYTES):
+        raise ValueError(f"{record['name']} cannot have chunks of {chunk_bytes} bytes")
+    return File(record["name"], size, int(record["checksum"]), chunk_bytes)
 
 
 def _move_class_names(origin: dict[str, Any], element: Any) -> None:
@@ -107,6 +113,7 @@ def parse(text: bytes, path: str) -> Manifest:
             origin=origin,
             splits_clients=bool(body["splits_clients"]),
             shards=tuple(map(_file, body["shards"])),
+            root_checksums=bytes.fromhex(body.get("root_checksums", "")),
             **fields,
         )
         schema(manifest.element)  # Which refuses too many features.

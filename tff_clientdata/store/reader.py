@@ -56,7 +56,10 @@ class Store:
         block_ends: The row at which each block ends.
         bounds: 0 and then `block_ends`, as a list.
         block_buffers: For each block, where each of its buffers starts in its shard.
+        is_remote: Whether a read may wait for the network.
     """
+
+    is_remote = False
 
     def __init__(
         self,
@@ -70,21 +73,10 @@ class Store:
         self.columns = ShardLayout(contents.element)
         self.features = self.columns.features
         self._blocks: dict[int, Block] = {}
-        opened = [ready.CheckedFile(folder, record) for record in contents.files]
-        for file in opened:
-            if temporary:  # This program wrote it, and no later one will open it.
-                file.is_ready = True
-            elif just_written:
-                file.settle(True)
+        opened = self._open_files(just_written)
         self._attributes_file = opened.pop(3) if contents.attributes else None
         self.clients_file, self.blocks_file, self._checksums_file, *self.shards = opened
-        for file in self.clients_file, self.blocks_file, self._checksums_file:
-            if not (file.is_ready or file.check_whole()):
-                raise self.damaged(_WRONG_CHECKSUM, file.record)
-        self.is_ready = all(shard.is_ready for shard in self.shards)
-        for number, shard in enumerate(self.shards):
-            if not shard.is_ready:
-                shard.checksums = self.chunk_checksums(number)
+        self._check_index()
         with self.reporting_damage(contents.clients):
             clients = checked(self.clients_file.batches().get_batch(0), contents.num_clients)
             self.starts, self.sizes, *index = (
@@ -108,6 +100,24 @@ class Store:
             if self.block_buffers.shape[1] != self.columns.first_buffers[-1]:
                 raise ValueError("its columns are not the manifest's")
 
+    def _open_files(self, just_written: bool) -> list[ready.CheckedFile]:
+        opened = [ready.CheckedFile(self.folder, record) for record in self.manifest.files]
+        for file in opened:
+            if self.temporary:  # This program wrote it, and no later one will open it.
+                file.is_ready = True
+            elif just_written:
+                file.settle(True)
+        return opened
+
+    def _check_index(self) -> None:
+        for file in self.clients_file, self.blocks_file, self._checksums_file:
+            if not (file.is_ready or file.check_whole()):
+                raise self.damaged(_WRONG_CHECKSUM, file.record)
+        self.is_ready = all(shard.is_ready for shard in self.shards)
+        for number, shard in enumerate(self.shards):
+            if not shard.is_ready:
+                shard.checksums = self.chunk_checksums(number)
+
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "Store":
         """Opens the store in a folder, checking that every file is there with its size."""
@@ -123,6 +133,10 @@ class Store:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.folder, self.manifest, self.temporary)
+
+    def local(self) -> "Store":
+        """Returns the same store with all of its files on this machine, as graphs need it."""
+        return self
 
     @functools.cached_property
     def attributes(self) -> files.Attributes:
@@ -244,6 +258,10 @@ class Store:
         """Returns the number of the block that holds a row, or the last if none does."""
         return bisect.bisect_right(self.bounds, row, 1, len(self.bounds) - 1) - 1
 
+    def starts_at(self, positions: np.ndarray) -> np.ndarray:
+        """Returns these clients' first rows."""
+        return self.starts.take(positions)
+
     def sizes_at(self, positions: np.ndarray) -> np.ndarray:
         """Returns these clients' sizes, checked so that arrays may be made that long."""
         sizes = self.sizes.take(positions)
@@ -256,7 +274,10 @@ class Store:
         """Finds all the rows of some clients, and makes them ready."""
         if len(positions) == 1:
             start = self.starts.item(position := positions.item())
-            return self._find_range(start, start + self.sizes.item(position), wanted)
+            stop = start + self.sizes.item(position)
+            if not self.is_ready:
+                self.make_ready(np.array([start]), np.array([stop]), [*wanted.values()])
+            return self._find_range(start, stop, wanted)
         starts, sizes = self.starts.take(positions), self.sizes_at(positions)
         stops = starts + sizes
         self._prepare(starts, stops, wanted)
@@ -289,8 +310,6 @@ class Store:
         bounds = self.bounds
         if not 0 <= start <= stop <= bounds[-1]:
             raise self._out_of_range()
-        if not self.is_ready:
-            self.make_ready(np.array([start]), np.array([stop]), [*wanted.values()])
         number, row, pieces = self.block_at(start), start, []
         while row < stop:
             first, end = bounds[number], min(stop, bounds[number + 1])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 import os
@@ -13,7 +12,7 @@ import numpy as np
 import xxhash
 
 from tff_clientdata.base.errors import StoreError
-from tff_clientdata.base.spans import offsets_of, ranges
+from tff_clientdata.base.spans import merged, ranges
 from tff_clientdata.files import known_good
 from tff_clientdata.store import files, readahead
 from tff_clientdata.store.decode import PartReader
@@ -22,7 +21,8 @@ from tff_clientdata.store.feature import Part
 if TYPE_CHECKING:
     from tff_clientdata.store.reader import Store
 
-_UNCHECKED, _PASSED, _FAILED = range(3)
+Extent = tuple["CheckedFile", np.ndarray, np.ndarray]
+"""A file, and the starts and stops of some ranges of its bytes."""
 
 
 class CheckedFile(files.MappedFile):
@@ -31,7 +31,7 @@ class CheckedFile(files.MappedFile):
     Attributes:
         record: What the manifest says of it.
         is_ready: Whether all of it has passed, in this process or an earlier one.
-        checksums: For a shard that is not ready, what the checksum of each chunk should be.
+        checksums: For a file that is checked in parts, what the checksum of each chunk should be.
     """
 
     checksums: np.ndarray
@@ -44,12 +44,8 @@ class CheckedFile(files.MappedFile):
         except OSError as error:
             raise StoreError(f"Cannot read {record.name} in {folder}: {error}") from error
         self.record, self.is_ready = record, known_good.has(self._stamp)
-        self._chunk_bytes = files.chunk_size(record.size)
-        self._num_chunks = -(-record.size // self._chunk_bytes)
-
-    @functools.cached_property
-    def _states(self) -> np.ndarray:
-        return np.full(self._num_chunks, _UNCHECKED, np.int8)
+        self._checked, self._failed = np.zeros((2, 0 if self.is_ready else record.num_chunks), bool)
+        self._has_failed = False
 
     def settle(self, passed: bool) -> None:
         """Records the verdict on the whole file, for later processes too."""
@@ -58,42 +54,52 @@ class CheckedFile(files.MappedFile):
 
     def check_whole(self) -> bool:
         """Reads all of the file, whatever is known of it, and tells whether it passes."""
-        found = self._hash(np.arange(self._num_chunks))
+        found = self._hash(np.arange(self.record.num_chunks))
+        self._checked, self._failed = np.zeros((2, len(found)), bool)
         self.settle(files.checksum_of(found) == self.record.checksum)
         return self.is_ready
 
     def check_ranges(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
         """Checks the chunks that hold some ranges of bytes, and tells which ranges pass."""
-        count = self._num_chunks
-        firsts = (starts // self._chunk_bytes).clip(0, count)
-        ends = np.where(starts < stops, -(-stops // self._chunk_bytes), 0).clip(firsts, count)
-        depths = np.bincount(firsts, minlength=count + 1) - np.bincount(ends, minlength=count + 1)
-        wanted = np.flatnonzero((depths.cumsum()[:-1] > 0) & (self._states == _UNCHECKED))
-        for chunk in self._chunks(wanted) if self._chunk_bytes >= readahead.MIN_BYTES else ():
-            readahead.request(np.frombuffer(chunk, np.uint8))
+        size, content = self.record.chunk_bytes, np.frombuffer(self.buffer, np.uint8)
+        firsts, ends = self.chunks_of(starts, stops)
+        lows, highs = merged(firsts, ends)
+        wanted = ranges(lows, highs - lows)
+        wanted = wanted[~self._checked[wanted]]
+        if size >= readahead.MIN_BYTES:
+            for low, high in zip(*merged(wanted * size, (wanted + 1) * size), strict=True):
+                readahead.request(content[low:high])
         self._check(wanted)
-        failures = offsets_of(self._states == _FAILED)
-        return failures[firsts] == failures[ends]
+        failed = np.flatnonzero(self._failed) if self._has_failed else wanted[:0]
+        return failed.searchsorted(firsts) == failed.searchsorted(ends)
+
+    def chunks_of(self, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the ranges of chunks that hold some ranges of bytes."""
+        size, count = self.record.chunk_bytes, self.record.num_chunks
+        firsts = (starts // size).clip(0, count)
+        return firsts, np.where(starts < stops, -(-stops // size), 0).clip(firsts, count)
 
     def check_more(self, budget: float) -> int:
-        """Checks the next unchecked chunks, about `budget` bytes of them, and returns how many."""
-        count = math.ceil(min(budget, self.record.size) / self._chunk_bytes)
-        numbers = np.flatnonzero(self._states == _UNCHECKED)[:count]
+        """Checks about `budget` bytes from the first unchecked chunk on, and returns how many."""
+        count = math.ceil(min(budget, self.record.size) / self.record.chunk_bytes)
+        first = int(self._checked.argmin())
+        numbers = first + np.flatnonzero(~self._checked[first : first + count])
         self._check(numbers)
-        return len(numbers) * self._chunk_bytes
+        return len(numbers) * self.record.chunk_bytes
 
     def _check(self, numbers: np.ndarray) -> None:
         if len(numbers):
-            passed = self._hash(numbers) == self.checksums[numbers]
-            self._states[numbers] = np.where(passed, _PASSED, _FAILED)
-            if (self._states == _PASSED).all():
+            if len(failed := numbers[self._hash(numbers) != self.checksums[numbers]]):
+                self._failed[failed] = self._has_failed = True
+            self._checked[numbers] = True
+            if self._checked.all() and not self._has_failed:
                 self.settle(True)
 
     def _hash(self, numbers: np.ndarray) -> np.ndarray:
         return np.fromiter(map(xxhash.xxh3_64_intdigest, self._chunks(numbers)), np.uint64)
 
     def _chunks(self, numbers: np.ndarray) -> Iterator[memoryview]:
-        content, size = memoryview(self.buffer), self._chunk_bytes
+        content, size = memoryview(self.buffer), self.record.chunk_bytes
         return (content[at : at + size] for at in (numbers * size).tolist())
 
 
@@ -122,19 +128,32 @@ def check_rows(
         passed[owners[~file.check_ranges(lows, np.where(passed[owners], highs, 0))]] = False
 
 
+def steps(
+    store: Store, starts: np.ndarray, stops: np.ndarray, columns: Sequence[int]
+) -> Iterator[list[Extent]]:
+    """Yields the bytes of all shards that some ranges of rows need, offsets before values.
+
+    Each step's bytes are read to work out the next step.
+    """
+    firsts, lasts = (store.block_ends[:-1].searchsorted(row, "right") for row in (starts, stops))
+    lows, highs = merged(store.block_shards[firsts], store.block_shards[lasts] + 1)
+    walks = [
+        zip(itertools.repeat(store.shards[shard]), walk)
+        for shard in ranges(lows, highs - lows).tolist()
+        for _, walk in _walks(store, shard, store.shards[shard], starts, stops, columns)
+    ]
+    for step in itertools.zip_longest(*walks):
+        yield [(file, *extent) for file, extent in filter(None, step)]
+
+
 def request_rows(
     store: Store, starts: np.ndarray, stops: np.ndarray, columns: Sequence[int]
 ) -> None:
     """Has the disk read some ranges of rows, which are ready, without waiting for their values."""
-    walks = [
-        zip(itertools.repeat(np.frombuffer(file.buffer, np.uint8)), walk)
-        for shard, file in enumerate(store.shards)
-        for _, walk in _walks(store, shard, file, starts, stops, columns)
-    ]
-    for step in itertools.zip_longest(*walks):  # All offsets are asked for before any are read.
-        for content, (lows, highs) in filter(None, step):
-            for low, high in zip(lows.tolist(), highs.tolist(), strict=True):
-                readahead.request(content[low:high])
+    for file, lows, highs in itertools.chain.from_iterable(steps(store, starts, stops, columns)):
+        content = np.frombuffer(file.buffer, np.uint8)
+        for low, high in zip(lows.tolist(), highs.tolist(), strict=True):
+            readahead.request(content[low:high])
 
 
 def _walks(

@@ -155,5 +155,4 @@ def _describe(path: str) -> Shard:
         rows.append(len(block))
         offsets = (at for column in block.columns for at in files.buffer_offsets(column, base))
         buffers.append(np.fromiter(offsets, np.int64))
-    checksums = files.chunk_checksums(path)
-    return Shard(files.describe(path, checksums), checksums, np.array(rows), np.stack(buffers))
+    return Shard(*files.describe(path), np.array(rows), np.stack(buffers))

@@ -104,14 +104,23 @@ def commit_shards(
             "end": block_ends,
             "buffers": pa.FixedSizeListArray.from_arrays(buffers.reshape(-1), buffers.shape[1]),
         },
-        "checksums": {
-            "checksums": pa.array([shard.checksums for shard in shards], pa.large_list(pa.uint64()))
-        },
     }
     if transaction.target.attributes and (attributes := transaction.target.attributes(ids)):
         if {*map(len, attributes.values())} != {len(ids)}:
             raise ValueError(f"The attributes do not match the {len(ids)} clients.")
         tables["attributes"] = dict(attributes)
+
+    def path_of(kind: str) -> str:
+        return os.path.join(transaction.folder, new_name(kind))
+
+    written = {kind: files.write_table(path_of(kind), columns) for kind, columns in tables.items()}
+    rows = [*(shard.checksums for shard in shards), written["clients"][1]]
+    # The manifest holds this file's own checksums, so there must be few of them.
+    chunk_bytes = max(files.CHUNK_BYTES, files.coarse_chunk_size(sum(row.nbytes for row in rows)))
+    written["checksums"] = files.write_table(
+        path_of("checksums"), {"checksums": pa.array(rows, pa.large_list(pa.uint64()))}, chunk_bytes
+    )
+    records: dict[str, Any] = {kind: record for kind, (record, _) in written.items()}
     manifest = Manifest(
         element=element,
         num_clients=len(ids),
@@ -122,10 +131,8 @@ def commit_shards(
         max_id_bytes=index.max_bytes,
         origin=transaction.target.origin,
         shards=tuple(shard.file for shard in shards),
-        **{
-            kind: files.write_table(os.path.join(transaction.folder, new_name(kind)), columns)
-            for kind, columns in tables.items()
-        },
+        root_checksums=written["checksums"][1].tobytes(),
+        **records,
     )
     transaction.commit(manifest)
     return Store(transaction.folder, manifest, transaction.temporary, just_written=True)

@@ -58,11 +58,11 @@ class GraphIds(abc.ABC):
 
 class _GraphIndex(GraphIds):
     def __init__(self, ids: IndexedIds) -> None:
-        self._index = index = ids.index
-        home = ids.home
-        file, owner = (
-            (home.clients_file, home.temporary) if isinstance(home, Store) else (None,) * 2
-        )
+        home, file, owner = ids.home, None, None
+        if isinstance(home, Store):
+            local = home.local()
+            home, file, owner = local.ids, local.clients_file, local.temporary
+        self._index = index = home
         self._texts = GraphStrings(index.offsets, index.data, file, owner)
         self._hashes, self._positions, self._bucket_ends = (
             GraphArray(array, file, owner)

@@ -32,6 +32,7 @@ class StoreTable(Table):
     """
 
     def __init__(self, store: Store, columns: Sequence[int]) -> None:
+        store = store.local()
         store.make_all_ready()
         self._store, manifest = store, store.manifest
         self.features = [store.features[column] for column in columns]
