@@ -178,3 +178,60 @@ def test_vectors_are_dense_and_rows_without_an_id_can_be_left_out(spark, tmp_pat
     ):
         found = {client: data.arrays(client)["v"].tolist() for client in data.client_ids}
         assert found == {"a": [[0, 0, 7]], "b": [[1, 2, 3]]}
+
+
+def reshaped(client, client_id, attributes, rng):
+    """Its dtypes, its shapes and whether it returns anything differ between clients."""
+    if client_id.startswith("1"):
+        return {}
+    count = len(client["row"]) + attributes["extra"]
+    return {
+        "draw": rng.random(count).astype(np.float64 if client_id == "é" else np.float32),
+        "tokens": [[len(client_id)] * (client_id > "3")] * count,
+        "text": [client["text"][0]] * count,
+    }
+
+
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_map_clients_gives_the_store_of_one_machine(spark, table, tmp_path, is_kept):
+    data = cd.from_table(table, "user", path=tmp_path / "input" if is_kept else None)
+    data = data.with_attributes({"extra": np.arange(len(data)) % 3})
+    notes = tmp_path / "notes"
+    with spark_cluster.faults(spark.range(1), notes, {0: "fail"}):
+        written = cd.spark.map_clients(spark, data, reshaped, tmp_path / "s", seed=5, num_shards=4)
+    expected = data.map_clients(reshaped, seed=5)
+    assert_equal(written, expected)
+    assert written.origin == expected.origin and (notes / "first-0").exists()
+    assert np.array_equal(written.attributes["extra"], data.attributes["extra"])
+
+
+@pytest.mark.parametrize(
+    ("fn", "message"),
+    [
+        (lambda client: {"x": [1 / (len(client["x"]) - 2)]}, "client 'b'. ZeroDivisionError"),
+        (lambda _, client_id: {client_id: [1]}, r"client 'b'.* \['b'\], but before that \['a'\]"),
+    ],
+)
+def test_a_failed_map_names_the_client_and_leaves_nothing(spark, tmp_path, fn, message):
+    data = cd.from_table({"user": ["a", "b", "b"], "x": [1, 2, 3]}, "user")
+    with pytest.raises(cd.InputError, match=message):
+        cd.spark.map_clients(spark, data, fn, tmp_path / "s", num_shards=2)
+    assert not os.listdir(tmp_path)
+
+
+def test_a_function_whose_results_would_depend_on_the_tasks_is_refused(spark, table, tmp_path):
+    data = cd.from_table(table, "user")
+    with pytest.raises(cd.InputError, match="global random generator"):
+        cd.spark.map_clients(spark, data, lambda _: {"x": np.random.rand(1)}, tmp_path / "s")
+
+
+def test_read_gives_the_exported_table(spark, table):
+    data = cd.from_table(table, "user").filter_examples(lambda batch: batch["row"] % 5 > 0)
+    data = data.with_features(
+        lambda batch: {name: batch["pair"].astype(name) for name in ("uint8", "uint64", "float16")}
+    )
+    found = cd.spark.read(spark, data, "who").toArrow()
+    expected = cd.export.to_arrow(data, "who")
+    assert found.column_names == expected.column_names
+    for name in found.column_names:
+        np.testing.assert_equal(found[name].to_pylist(), expected[name].to_pylist())

@@ -45,3 +45,7 @@ def lists(data, client_id):
 
 def everything(data):
     return {client_id: lists(data, client_id) for client_id in data.client_ids}
+
+
+def pooled(data, name):
+    return [value for own in everything(data.select(name)).values() for value in own[name]]

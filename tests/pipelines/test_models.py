@@ -69,11 +69,11 @@ def test_map_clients_is_a_loop_over_groups(sizes, skipped, limit):
 
 
 @few
-@hypothesis.given(SIZES, st.integers(1, 9), st.sampled_from([None, -1]))
-@hypothesis.example([0, 0], 2, -1)
-def test_pack_cuts_each_clients_joined_tokens(sizes, length, pad):
+@hypothesis.given(SIZES, st.integers(1, 9), st.sampled_from([None, -1]), LIMITS)
+@hypothesis.example([0, 0], 2, -1, None)
+def test_pack_cuts_each_clients_joined_tokens(sizes, length, pad, limit):
     data, frame = table(sizes)
-    packed = cd.prepare.pack(data, "tokens", length, pad=pad)
+    packed = cd.prepare.pack(data, "tokens", length, pad=pad, memory_limit=limit)
     assert packed.client_ids == data.client_ids
     for client_id in data.client_ids:
         tokens = [token for own in frame[frame.id == client_id].tokens for token in own]
@@ -85,9 +85,9 @@ def test_pack_cuts_each_clients_joined_tokens(sizes, length, pad):
 
 @pytest.mark.parametrize("pad", [None, 0])
 def test_pack_carries_on_through_a_client_that_is_read_in_parts(pad):
-    tokens = np.arange(1, 3_000_004, dtype=np.int64).reshape(-1, 3)  # 24 MB.
+    tokens = np.arange(1, 3007).reshape(-1, 3)
     data = cd.TestClientData({"a": {"t": tokens}, "b": {"t": tokens[:5]}})
-    packed = cd.prepare.pack(data, ["t"], 11, pad=pad)
+    packed = cd.prepare.pack(data, ["t"], 11, pad=pad, memory_limit=1 << 16)
     for client_id, count in ("a", tokens.size), ("b", 15):
         want = np.pad(np.arange(1, count + 1), (0, -count % 11)).reshape(-1, 11)
         assert np.array_equal(packed.arrays(client_id)["t"], want if pad == 0 else want[:-1])

@@ -120,7 +120,7 @@ def _with_names(source: Any, options: Options) -> Reader | None:
         return typed(hugging_face.read, source, options)
     if _is(source, "pandas", "DataFrame"):
         return functools.partial(frames.read_pandas, source, as_json)
-    if "tensorflow" in sys.modules and isinstance(source, sys.modules["tensorflow"].data.Dataset):
+    if sys.modules.get("tensorflow") and isinstance(source, sys.modules["tensorflow"].data.Dataset):
         return typed(_read_dataset, source)
     if _is(source, "polars", "LazyFrame"):
         source = source.collect()

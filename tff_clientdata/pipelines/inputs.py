@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Collection, Iterable, MutableMapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -119,18 +119,28 @@ def unread(names: Iterable[Any]) -> dict[Any, Unread]:
     return {name: Unread(name) for name in names}
 
 
-class Batch(MutableMapping[Any, Any], dict[Any, Any]):
+if TYPE_CHECKING:
+    _LazyDict = dict[Any, Any]
+else:
+
+    class _LazyDict(MutableMapping, dict):
+        """A dict whose `get`, `items` and so on go through `__getitem__`."""
+
+        __slots__ = ()
+        __setitem__, __delitem__ = dict.__setitem__, dict.__delitem__
+        __len__, __contains__, update = dict.__len__, dict.__contains__, dict.update
+
+
+class Batch(_LazyDict):
     """A dict of features, each of which `read` decodes when it is first asked for.
 
     It derives from `dict` because pandas and others take no other mapping for a table.
     """
 
     __slots__ = ("_read",)
-    __setitem__, __delitem__ = dict.__setitem__, dict.__delitem__
-    __len__, __contains__ = dict.__len__, dict.__contains__
 
     def __init__(self, entries: Any, read: Callable[[Any], Any]) -> None:
-        dict.update(self, entries)
+        self.update(entries)
         self._read = read
 
     def __getitem__(self, name: Any) -> Any:

@@ -80,7 +80,7 @@ def plain(values: Any) -> Any:
 
 def num_rows(path: nested.Path, values: Any) -> int:
     """Returns how many examples one of the features of `by_path` has."""
-    if type(values) is list or getattr(values, "ndim", 0):
+    if type(values) is list or getattr(values, "shape", None):
         return len(values)
     shown = "a single value" if np.isscalar(values) or hasattr(values, "ndim") else type(values)
     raise InputError(

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import functools
-import os
 import pickle
-import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import Any
 
 import loky
 from loky.process_executor import TerminatedWorkerError
 
+from tff_clientdata.base import threads
 from tff_clientdata.pipelines import sending
 
 _MAX_COPIED_BYTES = (
     2 << 30
 )  # What all workers' copies of a job may take, unless they are asked for.
-_IN_WORKER = "TFF_CLIENTDATA_IN_WORKER"
 
 
 class _StateChangedError(Exception):
@@ -28,8 +26,8 @@ class _StateChangedError(Exception):
 
 def start(job: Any, workers: int | None, num_tasks: int, task_seconds: float) -> Pool | None:
     """Starts that many workers or, for `None`, as many as would pay, which may be none."""
-    size = workers or loky.cpu_count()
-    if size < 2 or _IN_WORKER in os.environ:
+    size = workers or threads.count()
+    if size < 2:
         return None
     pool = Pool(min(size, num_tasks))
     try:
@@ -39,8 +37,8 @@ def start(job: Any, workers: int | None, num_tasks: int, task_seconds: float) ->
             if pool.size < 2:
                 return None
             began = time.perf_counter()
-            sending.state_of(job.fn, False)  # A worker does this after every task.
-            if time.perf_counter() - began > task_seconds / 2:
+            sending.watch(job.fn)  # A worker spends half of this time after every task.
+            if time.perf_counter() - began > task_seconds:
                 return None
         pool.launch(pickled)
     except Exception as error:
@@ -64,7 +62,7 @@ class Pool:
     def launch(self, pickled: bytes) -> None:
         """Starts the processes, and has them load the job."""
         self._executor = loky.ProcessPoolExecutor(
-            self.size, initializer=_receive, initargs=(pickled,), env={_IN_WORKER: "1"}
+            self.size, initializer=_receive, initargs=(pickled,), env={threads.VARIABLE: "1"}
         )
         self._loads = [self._executor.submit(_run, None) for _ in range(self.size)]
 
@@ -89,10 +87,7 @@ class Pool:
                 "Nothing was written. Pass fewer workers=, or workers=1 to use this process alone."
             ) from error
         except _StateChangedError:
-            self.obstacle = (
-                "changes what it holds, or draws from a global random generator, so that its "
-                "results could depend on the process. For random numbers, use map_clients' rng."
-            )
+            self.obstacle = sending.STATEFUL
         except Exception as error:
             self.obstacle = f"failed in a worker process ({error!r})."
         return None
@@ -111,16 +106,15 @@ def _receive(pickled: bytes) -> None:
 
 
 @functools.cache
-def _loaded() -> tuple[Any, bool, int]:
-    job, with_torch = pickle.loads(_received[0]), "torch" in sys.modules
+def _loaded() -> tuple[Any, Callable[[], bool]]:
+    job = pickle.loads(_received[0])
     _received.clear()
-    sending.state_of(job.fn, with_torch)  # A first pickling leaves notes in the classes it meets.
-    return job, with_torch, sending.state_of(job.fn, with_torch)
+    return job, sending.watch(job.fn)
 
 
 def _run(task: Any) -> Any:
-    job, with_torch, state = _loaded()
+    job, has_changed = _loaded()
     done = task and job.run(task)
-    if sending.state_of(job.fn, with_torch) != state:
+    if has_changed():
         raise _StateChangedError
     return done

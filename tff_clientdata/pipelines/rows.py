@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import math
 from collections.abc import Callable
@@ -156,11 +155,41 @@ def _all_read(result: Any) -> Any:
 
 
 class _Extended(Zip):
-    """A source beside new features of its examples. It was made in the way that the source was."""
+    """A source, and stores of features that were added to it. Its facts are those of `like`."""
+
+    def __init__(self, parts: tuple[Source, ...], like: Source) -> None:
+        self._facts = like.origin, like.attributes
+        super().__init__(parts)
 
     @property
     def origin(self) -> origins.Origin:
-        return self.parts[0].origin
+        return self._facts[0]
+
+    @property
+    def attributes(self) -> store.Attributes:
+        return self._facts[1]
+
+
+def _extended(source: Source, added: Source, step: dict[str, Any]) -> Source:
+    """Returns a source with more features. Steps in a row share one flat `Zip`."""
+    parts = [source]
+    paths = {name: [0, *keys] for name, keys in inputs.paths_by_name(source.features).items()}
+    if isinstance(source, Selection) and isinstance(source.parent, _Extended):
+        own = inputs.by_name(source.paths)
+        is_whole = source.positions is None and source.rows is None
+        if is_whole and own.keys() == paths.keys() and {*map(type, own.values())} == {list}:
+            parts, paths = list(source.parent.parts), own
+    paths |= {name: [len(parts), name] for name in added.features}
+    parts.append(added)
+    # A store whose features have all been replaced is let go.
+    used = sorted({0, *(path[0] for path in paths.values())})
+    element: Any = {name: [used.index(path[0]), *path[1:]] for name, path in paths.items()}
+    old = source.features
+    if isinstance(old, dict):
+        element = nested.rebuild(type(old).fromkeys(element), element.values())
+    elif isinstance(old, tuple) and len(element) == len(old):  # It stays one unless it gains names.
+        element = nested.rebuild(old, element.values())
+    return Selection(_Extended(tuple(parts[n] for n in used), source), step, paths=element)
 
 
 def with_features(
@@ -177,17 +206,9 @@ def with_features(
         added = writing.write(
             job.step, job.source, results, store.Target(None, False, target.memory)
         )
-    old, names = job.source.features, list(added.features)
-    paths: Any = {name: [0, *keys] for name, keys in inputs.paths_by_name(old).items()}
-    paths |= {name: [1, name] for name in names}
-    if isinstance(old, collections.OrderedDict):
-        paths = collections.OrderedDict(paths)
-    elif isinstance(old, tuple) and len(paths) == len(
-        old
-    ):  # A tuple stays one unless it gains names.
-        paths = nested.rebuild(old, paths.values())
+    names = list(added.features)
     step = step or {"step": job.step, "function": origins.name_of(fn), "features": names}
-    return _kept(Selection(_Extended((job.source, added)), step, paths=paths), target)
+    return _kept(_extended(job.source, added, step), target)
 
 
 class _Kept(NamedTuple):

@@ -6,6 +6,7 @@ import random
 import sys
 import sysconfig
 import types
+from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
@@ -13,6 +14,12 @@ import numpy as np
 import xxhash
 
 from tff_clientdata.files.temporary import TemporaryFolder
+
+STATEFUL = (
+    "changes what it holds, or draws from a global random generator, so its results would depend "
+    "on the process. Fit such things beforehand, and for random numbers use map_clients' rng."
+)
+"""What is wrong with a function for which `watch` reports a change."""
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -52,11 +59,20 @@ def _is_users(name: str, module: Any) -> bool:
     return file.endswith(".py") and not is_installed and module.__name__ == name
 
 
-def state_of(fn: Any, with_torch: bool) -> int:
-    """Returns a hash of all that a function holds, and of the global random generators."""
-    digest = xxhash.xxh3_128()
-    generators = [random.getstate(), np.random.get_state()]
-    if with_torch:
-        generators.append(sys.modules["torch"].get_rng_state().numpy())
-    _Pickler(types.SimpleNamespace(write=digest.update)).dump((fn, generators))
-    return digest.intdigest()
+def watch(fn: Any) -> Callable[[], bool]:
+    """Returns a test of whether all that a function holds, or a global generator, has changed."""
+    torch = sys.modules.get("torch")
+
+    def state() -> int:
+        digest = xxhash.xxh3_128()
+        generators = (
+            random.getstate(),
+            np.random.get_state(),
+            torch and torch.get_rng_state().numpy(),
+        )
+        _Pickler(types.SimpleNamespace(write=digest.update)).dump((fn, generators))
+        return digest.intdigest()
+
+    state()  # A first pickling leaves notes in the classes that it meets.
+    before = state()
+    return lambda: state() != before

@@ -42,8 +42,8 @@ def join(name: str, before: Column, now: Column) -> Column:
                 "always have the same kind of values and number of dimensions."
             )
         a = joined
-    if a.class_names != b.class_names:
-        a = a.with_classes(())
+    if (a.class_names, a.struct_axes) != (b.class_names, b.struct_axes):
+        a = dataclasses.replace(a, class_names=(), struct_axes=())
     return Column(a, pa.nulls(0), before.is_blank and now.is_blank)
 
 

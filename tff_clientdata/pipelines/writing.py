@@ -72,8 +72,10 @@ class WideningWriter:
         kinds: The features so far, as columns without rows.
     """
 
-    def __init__(self, folder: str, memory: int, sync: bool) -> None:
-        self._folder, self._memory, self._sync = folder, memory, sync
+    def __init__(
+        self, folder: str, memory: int, sync: bool, shard_bytes: int | None = None
+    ) -> None:
+        self._folder, self._options = folder, (memory, sync, shard_bytes)
         self._stack = contextlib.ExitStack()
         self._shards: ShardWriter | None = None
         self._leading_empty = 0
@@ -84,6 +86,11 @@ class WideningWriter:
 
     def __exit__(self, *error: Any) -> None:
         self._stack.close()
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether any client so far has an example."""
+        return self._shards is not None
 
     def append(self, output: Output) -> None:
         """Adds the next clients. Those without rows have a say in the features only if all are."""
@@ -99,17 +106,19 @@ class WideningWriter:
             self._shards = self._start(joined(table, table))
         before, self.kinds = self.kinds, joined(self.kinds, table)
         if store.feature.element_to_json(element_of(self.kinds)) != self._layout:
-            old = self._shards.finish()
+            old, old_sizes = self._shards.finish()
+            paths = [os.path.join(self._folder, shard.file.name) for shard in old]
             self._stack.close()
             self._shards = self._start(self.kinds)
-            self.rewrite(before, *old)
+            self.rewrite(before, paths, old_sizes)
+            for path in paths:
+                os.remove(path)
         self._append_rows(table, sizes, continued)
 
-    def rewrite(self, kinds: Table, shards: list[Shard], sizes: np.ndarray) -> None:
-        """Adds the clients of finished shards, whose features are narrower, and removes those."""
+    def rewrite(self, kinds: Table, paths: list[str], sizes: np.ndarray) -> None:
+        """Adds the clients of finished shards, whose features are narrower."""
         offsets, start = offsets_of(sizes), 0
-        for shard in shards:
-            path = os.path.join(self._folder, shard.file.name)
+        for path in paths:
             with pa.OSFile(path) as file:
                 blocks = pa.ipc.open_file(file)
                 for block in map(blocks.get_batch, range(blocks.num_record_batches)):
@@ -118,7 +127,6 @@ class WideningWriter:
                     span = inputs.span_of(offsets, start, start + len(block))
                     self._append_rows(table, span.sizes, span.continued)
                     start += len(block)
-            os.remove(path)
 
     def start(self, kinds: Table) -> None:
         """Sets the features, for a caller that knows them."""
@@ -133,7 +141,7 @@ class WideningWriter:
             raise InputError("The function returned no features. It must return at least one.")
         element = element_of(kinds)
         self.kinds, self._layout = kinds, store.feature.element_to_json(element)
-        shards = ShardWriter(self._folder, element, self._memory, self._sync)
+        shards = ShardWriter(self._folder, element, *self._options)
         self._stack.enter_context(shards)
         self._append_empty(shards, self._leading_empty)
         self._leading_empty = 0

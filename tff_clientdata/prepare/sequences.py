@@ -1,7 +1,6 @@
 """Cutting each client's sequences into examples of one length, a batch at a time."""
 
 import dataclasses
-import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,11 +11,10 @@ import pyarrow as pa
 from tff_clientdata import store
 from tff_clientdata.base import arguments, nested
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.base.spans import offsets_of, ranges, within
+from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.clientdata.base import ClientData, data_of
 from tff_clientdata.pipelines import inputs, writing
 from tff_clientdata.rounds import padding
-from tff_clientdata.sources import stored
 from tff_clientdata.sources.selection import Selection
 from tff_clientdata.sources.source import Rows, Source, source_of
 from tff_clientdata.store import Feature
@@ -65,7 +63,8 @@ def pack(
                 f"pack needs a sequence of items of one shape in each example, but {name!r} is "
                 f"{nested.map_leaves(str, own)}. Tokenise text first, with with_features."
             )
-    source = stored.with_known_text(chosen)
+    reader = inputs.Reader(chosen, target.memory)
+    source = reader.source
     element = {
         name: dataclasses.replace(own, shape=(length, *own.shape[1:]))
         for name, own in source.features.items()
@@ -73,7 +72,7 @@ def pack(
     fills = {} if pad is None else _fills(element, pad)
     element |= {f"{name}_mask": Feature("bool", (length,)) for name in fills}
     step = {"step": "pack", "features": names, "length": length, "pad": repr(pad)}
-    return _written(source, step, element, _packed(source, element, length, fills), target)
+    return _written(source, step, element, _packed(reader, element, length, fills), target)
 
 
 def _fills(features: dict[str, Feature], pad: Any) -> dict[str, Any]:
@@ -87,25 +86,23 @@ def _fills(features: dict[str, Feature], pad: Any) -> dict[str, Any]:
 
 
 def _packed(
-    source: Source, element: dict[str, Feature], length: int, fills: dict[str, Any]
+    reader: inputs.Reader, element: dict[str, Feature], length: int, fills: dict[str, Any]
 ) -> Iterator[_Appended]:
-    left: dict[str, np.ndarray] = {}  # The items of a client that goes on in the next chunk.
-    seen = 0
-    for chunk, following in itertools.pairwise(itertools.chain(source.chunks(), [None])):
-        seen += len(chunk.sizes) - chunk.continued
-        items, counts = _items(source, chunk.columns, chunk.sizes, seen - len(chunk.sizes))
-        if chunk.continued:
+    left: dict[str, np.ndarray] = {}  # The items of a client that goes on in the next part.
+    for span, columns, goes_on in _parts(reader):
+        items, counts = _items(reader.source, columns, span)
+        if span.continued:
             counts[0] += len(next(iter(left.values())))
             items = {name: np.concatenate([left[name], own]) for name, own in items.items()}
         sizes = -(-counts // length) if fills else counts // length
-        if following and following.continued:
+        if goes_on:
             sizes[-1] = counts[-1] // length
         kept, starts = np.minimum(counts, sizes * length), offsets_of(counts)[:-1]
         left = {name: own[starts[-1] + kept[-1] :] for name, own in items.items()}
-        taken, total = ranges(starts, kept), int(sizes.sum())
-        arrays = {name: own.take(taken, 0) for name, own in items.items()}
+        is_kept, total = _first_of_each(kept, counts), int(sizes.sum())
+        arrays = {name: own[is_kept] for name, own in items.items()}
         if fills:
-            mask = within(sizes * length) < kept.repeat(sizes * length)
+            mask = _first_of_each(kept, sizes * length)
             for name, fill in fills.items():
                 padded = padding.filled(
                     name, (len(mask), *items[name].shape[1:]), element[name], fill
@@ -113,14 +110,36 @@ def _packed(
                 padded[mask] = arrays[name]
                 arrays |= {name: padded, f"{name}_mask": mask}
         shaped = {name: own.reshape(total, length, *own.shape[1:]) for name, own in arrays.items()}
-        yield store.to_batch(element, shaped), sizes, chunk.continued
+        yield store.to_batch(element, shaped), sizes, span.continued
+
+
+def _parts(reader: inputs.Reader) -> Iterator[tuple[inputs.Span, store.Columns, bool]]:
+    """Yields all rows in parts that fit the budget, and whether each one's last client goes on."""
+    source = reader.source
+    offsets = offsets_of(source.sizes(source.all_positions()))
+
+    def parts(first: int, last: int, step: int) -> Iterator[Any]:
+        for start in range(first, max(last, 1), step):
+            span = inputs.span_of(offsets, start, stop := min(start + step, last))
+            columns = source.take(span.positions, span.rows, source.gatherer.everything)
+            if stop - start > 1 and source.gatherer.nbytes(columns) > 2 * reader.budget:
+                yield from parts(start, stop, (stop - start + 1) // 2)
+            else:
+                yield span, columns, stop < offsets[span.positions[-1] + 1]
+
+    return parts(0, offsets.item(-1), max(1, reader.budget // (source.row_bytes + 24)))
+
+
+def _first_of_each(counts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Returns a mask of consecutive runs of these lengths, true for the first `counts` of each."""
+    return np.tile([True, False], len(counts)).repeat(np.c_[counts, lengths - counts].reshape(-1))
 
 
 def _items(
-    source: Source, columns: store.Columns, sizes: np.ndarray, first: int
+    source: Source, columns: store.Columns, span: inputs.Span
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Returns each feature's items in some clients' examples, and how many each client has."""
-    items, bounds = {}, {}
+    items, bounds, starts = {}, {}, offsets_of(span.sizes)
     for name, (values, offsets) in zip(source.features, source.gatherer.runs(columns), strict=True):
         if offsets is None:
             offsets = np.arange(len(values) + 1) * values.shape[1]
@@ -128,13 +147,13 @@ def _items(
         items[name], bounds[name] = values, offsets
     lengths = np.diff(list(bounds.values()))
     for row in np.flatnonzero((lengths != lengths[0]).any(axis=0))[:1]:
-        client_id = source.ids.at(first + offsets_of(sizes).searchsorted(row, "right") - 1)
+        client_id = source.ids.at(span.positions[starts.searchsorted(row, "right") - 1])
         found = dict(zip(bounds, lengths[:, row].tolist(), strict=True))
         raise InputError(
             f"pack needs its features equally long in every example, but one of client "
             f"{client_id!r} has {found}. Pack them apart."
         )
-    return items, np.diff(offsets[offsets_of(sizes)])
+    return items, np.diff(offsets[starts])
 
 
 def windows(
@@ -175,6 +194,7 @@ def windows(
 
 def _windowed(path: nested.Path, feature: Feature, size: int) -> Feature:
     shape: Any = feature.shape
+    feature = dataclasses.replace(feature, struct_axes=())  # Those count from the first axis.
     if feature.is_fixed:
         return dataclasses.replace(feature, shape=(size, *shape), kind="dense")
     if feature.kind == "dense" and len(feature.parts) == 1:

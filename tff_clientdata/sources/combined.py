@@ -101,7 +101,9 @@ class Zip(_Combined):
         tables = [part.take(positions, rows, share) for part, share in self.shares(wanted)]
         if not self.is_static and len(counts := {table.num_rows for table in tables}) > 1:
             raise self._unequal(positions.item(0), sorted(counts))
-        return Columns(tables[0].num_rows, [piece for table in tables for piece in table.pieces])
+        # Without rows, only some parts may have a piece, which would be taken to hold all columns.
+        pieces = [piece for table in tables if table.num_rows for piece in table.pieces]
+        return Columns(tables[0].num_rows, pieces)
 
     def scan(self, positions: np.ndarray, wanted: Wanted, gatherer: Gatherer) -> Iterator[Chunk]:
         if self.is_static:

@@ -158,7 +158,7 @@ def reporting_damage(method: _Method) -> _Method:
             return method(self, columns, *args)
         except SIGNS_OF_DAMAGE as error:
             paths = sorted({piece.block.path for piece in columns.pieces} - {None})
-            if not paths or isinstance(error, InputError):
+            if not paths or isinstance(error, InputError | MemoryError):
                 raise
             raise damaged(" or ".join(paths[:3]), error) from error
 

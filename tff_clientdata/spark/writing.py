@@ -1,16 +1,10 @@
-"""Writing a store with Spark: executors write the shards, and the driver only commits them.
-
-Every attempt of a task writes in a folder of its own, and the driver takes the shards of those
-attempts whose results Spark accepted. So a retried or speculative task cannot duplicate a row.
-"""
+"""Writing a store with Spark: executors write the shards, and the driver only commits them."""
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
-import json
 import os
-import socket
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -20,20 +14,17 @@ import pyarrow as pa
 
 from tff_clientdata import store
 from tff_clientdata.base import arguments, lazy
-from tff_clientdata.base.errors import InputError, StoreError
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.clientdata.base import ArrowClientData
 from tff_clientdata.files import staging
 from tff_clientdata.ingest.parts import CHANGED, Part
 from tff_clientdata.ingest.tables.chunk import no_column
 from tff_clientdata.ingest.tables.options import Options, feature_names
-from tff_clientdata.store import files
-from tff_clientdata.store.shards import Shard, ShardWriter
+from tff_clientdata.spark import attempts
+from tff_clientdata.store.shards import ShardWriter
 from tff_clientdata.store.sort import sort_rows
-from tff_clientdata.store.transaction import Transaction, new_name
+from tff_clientdata.store.transaction import Transaction
 from tff_clientdata.store.writer import commit_shards
-
-_MAX_SHARDS = 128
-_TASK_BYTES = 64 << 20
 
 
 def write(
@@ -99,8 +90,8 @@ def write(
         frame = frame.where((key.cast("string") != "") & ~(key.isNull() | is_nan))
 
     with Transaction(target) as transaction:
-        job = dataclasses.replace(job, scratch=transaction.scratch())
-        try:
+        with attempts.scratch_of(transaction) as scratch:
+            job = dataclasses.replace(job, scratch=scratch)
             surveys = _run(frame, job, _survey)
             if not surveys:
                 raise InputError("The DataFrame has no rows. Pass one with at least one.")
@@ -108,12 +99,10 @@ def write(
             element = whole.learn(schema, (survey["types"] for survey in surveys))
             job = dataclasses.replace(job, types=whole.knowledge())
             size = sum(survey["bytes"] for survey in surveys)
-            count = num_shards or min(_MAX_SHARDS, size // _TASK_BYTES + 1)
+            count = num_shards or min(attempts.MAX_SHARDS, size // attempts.TASK_BYTES + 1)
             grouped = _grouped(frame, whole.needed, client_column, count)
             results = _run(grouped, job, _write_shard)
-            taken = [_take(job.scratch, result, transaction.folder) for result in results]
-        finally:  # Attempts that still run then have nowhere to write.
-            os.rename(job.scratch, os.path.join(transaction.folder, new_name("scratch", "")))
+            taken = [attempts.take(scratch, result, transaction.folder) for result in results]
         if sum(shard.block_rows.sum() for shard, _ in taken) != sum(s["rows"] for s in surveys):
             raise InputError(CHANGED)
         shards, indexes = zip(*taken, strict=True)
@@ -166,33 +155,14 @@ _Work = Callable[[_Job, pa.Schema, Iterator[pa.RecordBatch]], dict[str, Any]]
 def _run(frame: Any, job: _Job, work: _Work) -> list[dict[str, Any]]:
     """Returns what `work` makes of each partition that has rows, in order."""
 
-    def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        if result := _attempt(job, work, batches):
-            yield pa.record_batch({"result": [json.dumps(result)]})
-
-    results = [json.loads(row.result) for row in frame.mapInArrow(task, "result string").collect()]
-    for result in results:
-        if "error" in result:
-            raise (InputError if result["is_input"] else StoreError)(result["error"])
-    return results
-
-
-def _attempt(job: _Job, work: _Work, batches: Iterator[pa.RecordBatch]) -> dict[str, Any] | None:
-    """Runs on an executor, and hands the driver any error that no retry would mend."""
-    try:
-        if not os.access(job.scratch, os.W_OK):
-            raise StoreError(
-                f"The executor on {socket.gethostname()} cannot see or write to "
-                f"{os.path.dirname(job.scratch)}. Choose a path on a filesystem that the driver "
-                "and all executors share, mounted at the same place and writable by all."
-            )
+    def named(batches: Iterator[pa.RecordBatch]) -> dict[str, Any] | None:
         names = job.part("the DataFrame", ()).needed
-        batches = (batch.rename_columns(names) for batch in batches if len(batch))
+        batches = (batch.rename_columns(names) for batch in batches)
         if (first := next(batches, None)) is None:
             return None
         return work(job, first.schema, itertools.chain([first], batches))
-    except (InputError, StoreError) as error:
-        return {"error": str(error), "is_input": isinstance(error, InputError)}
+
+    return attempts.run(frame, job.scratch, named)
 
 
 def _survey(job: _Job, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> dict[str, Any]:
@@ -212,35 +182,11 @@ def _survey(job: _Job, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> 
 def _write_shard(job: _Job, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> dict[str, Any]:
     part = job.part("the shuffled DataFrame", batches)
     element, memory = part.learn(schema, [job.types]), job.options.memory
-    folder = os.path.join(job.scratch, new_name("attempt", ""))
-    os.mkdir(folder)
-    os.chmod(folder, os.stat(job.scratch).st_mode)  # The driver may be another user of the group.
+    folder = attempts.new_folder(job.scratch)
     with (
         tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as spills,
         ShardWriter(folder, element, memory, sync=True, shard_bytes=sys.maxsize) as writer,
     ):
         ids = sort_rows(part.keyed(), writer, writer.append, memory, lambda: spills)
         (shard,), sizes = writer.finish()
-    tables: dict[str, dict[str, object]] = {
-        "clients": {"id": ids, "size": sizes},
-        "blocks": {"rows": shard.block_rows},
-        "buffers": {"start": shard.block_buffers.reshape(-1)},
-        "checksums": {"checksum": shard.checksums},
-    }
-    for name, table in tables.items():
-        files.write_table(os.path.join(folder, name), table)
-    return {"attempt": os.path.basename(folder), "shard": dataclasses.asdict(shard.file)}
-
-
-def _take(scratch: str, result: dict[str, Any], folder: str) -> tuple[Shard, pa.RecordBatch]:
-    """Moves an attempt's shard into the store's folder, and returns it with its clients."""
-    attempt, file = os.path.join(scratch, result["attempt"]), files.File(**result["shard"])
-    os.rename(files.check_size(attempt, file), os.path.join(folder, file.name))
-
-    def read(name: str) -> pa.RecordBatch:
-        # Not mapped: a network filesystem cannot remove a file that is in use.
-        with pa.OSFile(os.path.join(attempt, name)) as source:
-            return pa.ipc.open_file(source).get_batch(0)
-
-    checksums, rows, buffers = (read(n)[0].to_numpy() for n in ("checksums", "blocks", "buffers"))
-    return Shard(file, checksums, rows, buffers.reshape(len(rows), -1)), read("clients")
+    return attempts.leave(folder, shard, {"id": ids, "size": sizes})
