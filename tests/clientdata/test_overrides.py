@@ -33,15 +33,33 @@ def pooled(data):
     return sorted(map(int, data.create_tf_dataset_from_all_clients()))
 
 
-def test_an_override_that_changes_one_client_is_refused_by_graphs(overriding, tmp_path):
+def test_an_override_that_changes_one_client_is_pooled_and_refused_by_graphs(overriding):
     data = overriding(lambda i, d: d.map(lambda x: -x) if i == "b" else d)
     assert data.arrays("b").tolist() == [-3]
-    for view in data, data, data.subset(["b"]), data.preprocess(lambda d: d):
-        with pytest.raises(cd.InputError, match=r"Own.create_tf_dataset_for_client .* 'b'"):
-            pooled(view)
-    with pytest.raises(cd.InputError, match="save"):
+    for view in data, data.subset(["c", "b", "a"]), data.preprocess(lambda d: d):
+        assert pooled(view) == [-3, 1, 2, 4, 5, 6]
+    with pytest.raises(cd.InputError, match=r"Own.create_tf_dataset_for_client .* 'b' .*save"):
         tf.function(data.subset(["b"]).serializable_dataset_fn)(tf.constant("b"))
-    assert pooled(data.save(tmp_path / "store")) == [-3, 1, 2, 4, 5, 6]
+
+
+def test_an_override_of_random_data_is_honoured():
+    class Negated(cd.PreprocessClientData):
+        def create_tf_dataset_for_client(self, client_id):
+            return super().create_tf_dataset_for_client(client_id).map(lambda x: -x)
+
+    data = Negated(cd.TestClientData(CLIENTS), lambda d: d.shuffle(9).take(1))
+    assert len(pooled(data)) == 3 and max(pooled(data)) < 0
+    with pytest.raises(cd.InputError, match="num_shards"):
+        data.create_tf_dataset_from_all_clients(seed=0).shard(2, 0)
+
+
+def test_an_override_of_one_client_among_very_many_is_honoured():
+    class Emptied(cd.ConcreteClientData):
+        def create_tf_dataset_for_client(self, client_id):
+            return super().create_tf_dataset_for_client(client_id).take(int(client_id != 7))
+
+    data = Emptied(range(100_000), tf.data.Dataset.from_tensors)
+    assert pooled(data.subset([8, 7])) == [8]
 
 
 def test_a_traced_override_is_seen(overriding):
@@ -55,10 +73,12 @@ def test_an_override_with_the_same_examples_is_pooled(overriding):
     assert pooled(data) == [1, 2, 3, 4, 5, 6]
 
 
-def test_random_data_is_pooled():
+def test_random_data_whose_override_changes_nothing_is_traced():
     class Logged(cd.PreprocessClientData):
         def create_tf_dataset_for_client(self, client_id):
             return super().create_tf_dataset_for_client(client_id)
 
     data = Logged(cd.TestClientData(CLIENTS), lambda d: d.shuffle(9).take(1))
     assert len(pooled(data)) == len(CLIENTS)
+    read = tf.function(data.subset(["b"]).serializable_dataset_fn)
+    assert list(map(int, read(tf.constant("b")))) == [3]

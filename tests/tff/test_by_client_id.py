@@ -106,3 +106,37 @@ def test_elements_that_do_not_fit_are_shown_beside_those_that_would():
         cd.federated.by_client_id(table(), total)
     with pytest.raises(TypeError, match="as data"):
         cd.federated.by_client_id(total, {"a": [1]})
+
+
+def test_personalization_evaluation_takes_two_datasets_for_each_client():
+    x = np.arange(12, dtype=np.float32)[:, None]
+    data = cd.from_table({"id": list("aé") * 6, "x": x, "y": x}, "id").select(["x", "y"])
+    train, test = data.split_examples(2)
+    spec = train.preprocess(lambda d: d.batch(1)).element_type_structure
+
+    def model_fn():
+        model = tf.keras.Sequential([tf.keras.Input([1]), tf.keras.layers.Dense(1)])
+        loss = tf.keras.losses.MeanSquaredError()
+        return tff.learning.models.from_keras_model(model, loss, spec)
+
+    def total(dataset):
+        return dataset.reduce(0.0, lambda n, e: n + e["y"][0])
+
+    def personalize():
+        return tf.function(
+            lambda model, train, test, context=None: collections.OrderedDict(
+                train=total(train), test=total(test)
+            )
+        )
+
+    baseline = tf.function(lambda model, dataset: collections.OrderedDict(n=total(dataset)))
+    evaluate = tff.learning.algorithms.build_personalization_eval_computation(
+        model_fn, collections.OrderedDict(own=personalize), baseline
+    )
+    by_id = cd.federated.by_client_id(evaluate, {"test_data": test, "train_data": train})
+    found = by_id(tff.learning.models.ModelWeights.from_model(model_fn()), ["é"])["own"]
+    assert list(found["train"]) == [train.arrays("é")["y"].sum()]
+    assert list(found["test"]) == [test.arrays("é")["y"].sum()]
+    for wrong in train, {"train": train, "test": test}:
+        with pytest.raises(cd.SpecMismatchError, match="train_data"):
+            cd.federated.by_client_id(evaluate, wrong)

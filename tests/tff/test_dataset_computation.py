@@ -225,3 +225,41 @@ def test_preprocessing_may_use_the_argument_of_a_users_computation(is_pooled, tm
         return dataset.reduce(0, lambda total, _: total + 1)
 
     assert count(2) == 3
+
+
+class Checked(Filtered):
+    """An override as TFF's own classes have it, and a function that logs the id."""
+
+    serializable_dataset_fn = property(lambda self: self.read)
+
+    def read(self, client_id):
+        print(f"Reading {client_id}")
+        return is_one(tf.data.Dataset.from_tensor_slices({"y": Y})).shuffle(9)
+
+    def create_tf_dataset_for_client(self, client_id):
+        if client_id not in self.client_ids:
+            raise ValueError(f"ID [{client_id}] is not a client.")
+        return self.read(client_id)
+
+
+def test_a_subclass_may_check_and_log_the_id():
+    assert [e["y"] for e in values(Checked(), "007")] == [1]
+
+
+def test_what_one_trace_would_get_wrong_is_refused():
+    base = of_elements(Y)
+    for data, message in [
+        (base.preprocess(lambda d: d.take(np.random.randint(3))), "another result on each call"),
+        (cd.TransformingClientData(base, lambda i: lambda y: y + (f"{i}" == "a")), "text"),
+    ]:
+        with pytest.raises(cd.InputError, match=message):
+            _ = data.dataset_computation
+
+
+def test_set_seed_does_not_give_every_round_the_same_noise():
+    tf.random.set_seed(1)
+    try:
+        data = of_elements(Y).preprocess(lambda d: d.map(lambda _: tf.random.uniform([])))
+        assert values(data, "a") != values(data, "a")
+    finally:
+        tf.random.set_seed(None)

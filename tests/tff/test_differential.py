@@ -242,7 +242,6 @@ def test_seeds(seed):
         {"a": np.ones(2)},
         {"a": collections.namedtuple("Point", "x")([1])},
         {"a": [1], "b": ([1],)},
-        {"a": [tf.constant(1)]},
         {"a": {"x": [1], "y": [1, 2]}},
         {"a": [[1], [1, 2]]},
         {"a": [1, "b"]},

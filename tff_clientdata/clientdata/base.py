@@ -83,14 +83,7 @@ class ClientData(Cached, abc.ABC):
             UnknownClientError: If the id is not one of `client_ids`.
             SpecMismatchError: If its examples do not fit `element_type_structure`.
         """
-        reader, serve = self._dataset_reader, self.serializable_dataset_fn
-        if tf.is_symbolic_tensor(client_id):
-            client_id = reader.graph_ids.id_at(reader.graph_ids.position(client_id))
-            return tfdata.checked(tfdata.call_traced(serve, client_id), reader.layout, client_id)
-        position = reader.ids.position(client_id)
-        if type(client_id) is not reader.ids.kind:
-            client_id = reader.ids.at(position)
-        return tfdata.checked(serve(client_id), reader.layout, client_id)
+        return self._dataset_reader.without_override.serve(client_id)
 
     @unconverted
     def create_tf_dataset_from_all_clients(
@@ -346,7 +339,7 @@ class ClientData(Cached, abc.ABC):
         Shares are rounded by largest remainders. What remains keeps at least one example of every
         client that has any. A client's split depends only on the seed, its id and its examples, and
         one more example at its end moves at most one other across each boundary. A source that
-        could differ between reads is first saved to a temporary store.
+        runs your functions is first saved to a temporary store, or refused if its order is random.
 
         Args:
             test: The fraction or number of each client's examples to hold out, or a list of
@@ -415,7 +408,8 @@ class ClientData(Cached, abc.ABC):
     def __client_source__(self) -> Source:
         """What the rest of the library reads through, by `source_of`."""
         create = type(self).create_tf_dataset_for_client
-        return tfdata.Subclassed(self, create is not ClientData.create_tf_dataset_for_client)
+        is_own = create is ClientData.create_tf_dataset_for_client
+        return tfdata.Subclassed(self) if is_own else tfdata.Overridden(self)
 
     @functools.cached_property
     def _dataset_reader(self) -> tfdata.DatasetReader:
@@ -503,7 +497,8 @@ class ConcreteClientData(ClientDataView):
     """Clients whose datasets a function makes.
 
     Eager reads call the function each time, with the id as given, so it may be any Python. The
-    pooled dataset and TFF trace it, with the id as a tensor.
+    pooled dataset and TFF trace it, with the id as a tensor. Where that would give other examples,
+    the pooled dataset calls it for each client, and TFF refuses it.
 
     Args:
         client_ids: Distinct ids, all text or all integers. Their order is kept.
@@ -527,7 +522,8 @@ class PreprocessClientData(ClientDataView):
 
     Every eager read calls the function, so Python state and seeds act as in plain `tf.data`; only
     the traces of what it gives to `map` and `filter` are reused, where they would be the same. The
-    pooled dataset and TFF trace the function once.
+    pooled dataset and TFF use one trace of the function. If its Python code is random or counts its
+    calls, the pooled dataset calls it for each client, and TFF refuses it.
 
     Args:
         underlying_client_data: The clients.

@@ -23,8 +23,8 @@ def zip(structure: Any) -> ClientData:
 
     Raises:
         TypeError: If the structure holds a list, or anything else that is no `ClientData`.
-        InputError: If the parts were split in different ways, if their ids differ, or if a client's
-            sizes do: now for stores, or else when it is read.
+        InputError: If the parts were split in different ways or have a random order, if their ids
+            differ, or if a client's sizes do: now for stores, or else when it is read.
     """
     parts = []
     for path, leaf in nested.items(structure):
@@ -33,7 +33,8 @@ def zip(structure: Any) -> ClientData:
         parts.append(source_of(leaf, f"zip's part {nested.path_name(path)!r}"))
     if not parts:
         raise InputError("zip needs at least one ClientData.")
-    return ClientDataView(Zip(nested.pack(structure, parts)))
+    joined = Zip(nested.pack(structure, parts))
+    return ClientDataView(joined if joined.is_static else tfdata.zipped(joined))
 
 
 def concatenate(client_data: Iterable[ClientData]) -> ClientData:

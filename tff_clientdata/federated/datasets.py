@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,10 +37,10 @@ def dataset_computation(data: ClientData) -> tff.Computation:
     Raises:
         InputError: If a feature is ragged or sparse, which TFF's sequences cannot hold.
     """
-    return _computation(data, _places(_checked_spec(data)))
+    return _computation(_reader(data, _places(_checked_spec(data))))
 
 
-def by_client_id(process: Any, data: ClientData) -> Any:
+def by_client_id(process: Any, data: ClientData | Mapping[str, ClientData]) -> Any:
     """Returns `process`, taking a list of client ids where it took a list of datasets.
 
     Each dataset is then built on its client, instead of being serialized by Python every round.
@@ -49,7 +49,9 @@ def by_client_id(process: Any, data: ClientData) -> Any:
     Args:
         process: A learning, measured or iterative process, or a federated computation, with one
             argument of datasets placed at the clients. The result is of the same kind.
-        data: The clients, preprocessed to the elements that `process` takes.
+        data: The clients, preprocessed to the elements that `process` takes. If it takes several
+            datasets for each client, as personalization evaluation does, a dict of one `ClientData`
+            for each, under the process's names. A sampled client must be in all of them.
 
     Raises:
         SpecMismatchError: If `process` takes no datasets of these elements.
@@ -59,16 +61,17 @@ def by_client_id(process: Any, data: ClientData) -> Any:
             "process must be a learning or iterative process, or a federated computation with "
             f"declared parameter types, not {type(process).__name__}."
         )
-    spec = _checked_spec(data)
-    taken = list(_client_elements(round_of(process).type_signature.parameter))
-    fitting = [p for kind in taken if (p := _arranged(_places(spec), spec, kind)) is not None]
-    if not fitting:
+    taken = list(_client_datasets(round_of(process).type_signature.parameter))
+    fitting = (found for kind in taken if (found := _readers(data, kind)) is not None)
+    if (readers := next(fitting, None)) is None:
+        given = nested.map_leaves(_checked_spec, dict(data) if isinstance(data, Mapping) else data)
+        expected = (str(getattr(kind, "element", kind)) for kind in taken)
         raise SpecMismatchError(
-            f"The data's elements are {tff.types.tensorflow_to_type(spec)}, but the process takes "
-            f"{' or '.join(map(str, taken)) or 'no datasets placed at the clients'}. Use "
-            "data.preprocess(...) to batch, cast or select them."
+            f"The data's elements are {tff.types.tensorflow_to_type(given)}, but the process takes "
+            f"{' or '.join(expected) or 'no datasets placed at the clients'}. Use "
+            "data.preprocess(...) to batch, cast or select them, and a dict for several datasets."
         )
-    datasets = _computation(data, fitting[0])
+    datasets = _computation(readers)
     compose = tff.simulation.compose_dataset_computation_with_computation
     by_id = TextComputation(compose(datasets, round_of(process)))
     if isinstance(process, tff.learning.templates.LearningProcess):
@@ -140,22 +143,43 @@ def _arranged(places: Any, spec: Any, kind: Any) -> Any:
     return tuple(children) if None in names else collections.OrderedDict(named)
 
 
-def _client_elements(kind: Any) -> Iterator[Any]:
-    """Yields the element type of each sequence that a parameter places at the clients."""
+def _client_datasets(kind: Any) -> Iterator[Any]:
+    """Yields the type of each sequence, or struct with some, that is placed at the clients."""
     if isinstance(kind, tff.StructType):
         for child in kind:
-            yield from _client_elements(child)
-    elif (
-        isinstance(kind, tff.FederatedType)
-        and kind.placement is tff.CLIENTS
-        and isinstance(kind.member, tff.SequenceType)
-    ):
-        yield kind.member.element
+            yield from _client_datasets(child)
+    elif isinstance(kind, tff.FederatedType) and kind.placement is tff.CLIENTS:
+        members = kind.member if isinstance(kind.member, tff.StructType) else [kind.member]
+        if any(isinstance(member, tff.SequenceType) for member in members):
+            yield kind.member
 
 
-def _computation(data: ClientData, places: Any) -> tff.Computation:
-    reader = tfdata.reader_of(Selection(source_of(data), None, paths=places))
-    id_type = np.int64 if reader.ids.kind is int else np.str_
-    computation = tff.tensorflow.computation(lambda client_id: reader.serve(client_id), id_type)
-    _folders_in_use.update(*map(tfdata.folders_of, reader.traces))
+def _readers(data: Any, kind: Any) -> Any:
+    """Returns what reads `data` as a TFF type, in its structure, or `None` if they do not fit."""
+    if not isinstance(data, Mapping):
+        spec = _checked_spec(data)
+        is_dataset = isinstance(kind, tff.SequenceType)
+        places = _arranged(_places(spec), spec, kind.element) if is_dataset else None
+        return None if places is None else _reader(data, places)
+    names = tff.structure.name_list_with_nones(kind) if isinstance(kind, tff.StructType) else ()
+    if set(names) != set(data):
+        return None
+    readers = collections.OrderedDict((name, _readers(data[name], kind[name])) for name in names)
+    return None if None in readers.values() else readers
+
+
+def _reader(data: ClientData, places: Any) -> tfdata.DatasetReader:
+    return tfdata.reader_of(Selection(source_of(data), None, paths=places))
+
+
+def _computation(readers: Any) -> tff.Computation:
+    """Returns the computation from an id to a reader's dataset, or to a dict of several's."""
+
+    def read(client_id: tf.Tensor) -> Any:
+        return nested.map_leaves(lambda reader: reader.serve(client_id), readers)
+
+    listed = nested.leaves(readers)
+    are_integers = all(reader.ids.kind is int for reader in listed)
+    computation = tff.tensorflow.computation(read, np.int64 if are_integers else np.str_)
+    _folders_in_use.update(*(tfdata.folders_of(t) for reader in listed for t in reader.traces))
     return TextComputation(computation)

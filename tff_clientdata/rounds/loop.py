@@ -17,6 +17,7 @@ from tff_clientdata.rounds.prefetch import ahead, is_pure
 from tff_clientdata.rounds.sampling import All
 from tff_clientdata.rounds.schedule import Schedule
 from tff_clientdata.rounds.transforms import Transform
+from tff_clientdata.sources import origins
 from tff_clientdata.sources.source import source_of
 from tff_clientdata.store import Text
 
@@ -87,6 +88,7 @@ def cohorts(
         UnknownClientError: In a round for which the sampler returns an id that `data` lacks.
     """
     source = source_of(data)
+    origins.check_unbatched(origins.steps(source.origin), "cohorts")
     if not callable(sampler):
         raise arguments.refusal("sampler", "a function from a round number to ids", sampler)
     if transform is not None and not callable(transform):

@@ -21,6 +21,7 @@ from tff_clientdata.base import arguments, limits, seeds
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.rounds import orders
 from tff_clientdata.rounds.weights import Urn
+from tff_clientdata.sources import origins
 from tff_clientdata.sources.ids import Ids
 from tff_clientdata.sources.source import source_of
 
@@ -135,9 +136,10 @@ class Weighted(_Sampler):
         replace: bool = False,
     ) -> None:
         size = _cohort_size(data, cohort_size, replace)
-        urn = Urn(
-            source_of(data).ids, data.client_sizes() if weights is None else weights, size, replace
-        )
+        if weights is None:
+            origins.check_unbatched(origins.steps(source_of(data).origin), "Weighted")
+            weights = data.client_sizes()
+        urn = Urn(source_of(data).ids, weights, size, replace)
         super().__init__(data, seed, cohort_size=size, replace=replace, _urn=urn)
 
     def _positions(self, round_num: int) -> np.ndarray:

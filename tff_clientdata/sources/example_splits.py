@@ -33,6 +33,8 @@ def split_examples(
         raise InputError("A split is ordered or stratified, not both: drop one of the two.")
     if stratify is not None:
         _check_label(select(source, stratify), stratify)
+    harm = "another run would train on the examples that this one holds out"
+    source.check_order(harm, "Split first and preprocess each part")
     source = stored.static(source)
     labels = None if stratify is None else select(source, stratify)
     sizes = source.sizes(source.all_positions())

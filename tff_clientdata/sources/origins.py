@@ -7,7 +7,12 @@ other entries are facts about the data as they are now, so a step drops those th
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from tff_clientdata.base.errors import InputError
+
 Origin = dict[str, Any]
+
+_KEEP_ELEMENTS = {"filter_clients", "rename", "select", "split_clients", "split_examples", "subset"}
+_KEEP_ELEMENTS |= {"folds", "train_test_client_split", "with_attributes", "zip"}
 
 
 def steps(origin: Origin) -> list[dict[str, Any]]:
@@ -28,6 +33,21 @@ def all_steps(own: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         for part in step.get("parts", ()):
             yield from all_steps(part)
         yield step
+
+
+def check_unbatched(own: list[dict[str, Any]], user: str) -> None:
+    """Raises if these steps end in batches, each of which `user` would count as one example."""
+    last = next(
+        step for step in reversed(own) if "parts" in step or step["step"] not in _KEEP_ELEMENTS
+    )
+    for part in last.get("parts", ()):
+        check_unbatched(part, user)
+    if last.get("batched"):
+        raise InputError(
+            f"{user} counts examples, but a function has batched these, so each batch would count "
+            "as one. Pass the data from before batch(...), or unbatch() them. Rows that "
+            "batch(n, drop_remainder=True) packs are examples."
+        )
 
 
 def name_of(fn: object) -> str:

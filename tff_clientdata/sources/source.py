@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -149,6 +149,16 @@ class Source(Cached, abc.ABC):
     def attributes(self) -> Attributes:
         """Facts about the clients, in their order. See `sources.attributes`."""
         return {}
+
+    @property
+    def inputs(self) -> Sequence[Source]:
+        """The sources that this one reads, which a view has as `parent` or as `parts`."""
+        return getattr(self, "parts", None) or ([self.parent] if hasattr(self, "parent") else [])
+
+    def check_order(self, harm: str, remedy: str) -> None:
+        """Raises, with these words, if a client's examples or their order differ between reads."""
+        for source in () if self.is_static else self.inputs:
+            source.check_order(harm, remedy)
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -1,9 +1,9 @@
 """`tf.data` datasets of clients. It imports TensorFlow, so its users import it lazily."""
 
-from tff_clientdata.tfdata.batches import is_batched
-from tff_clientdata.tfdata.checks import check_fits, checked, is_empty
+from tff_clientdata.tfdata.checks import check_fits, is_empty
 from tff_clientdata.tfdata.convert import from_batches, to_chunks
 from tff_clientdata.tfdata.dataset import ClientDataset
+from tff_clientdata.tfdata.definitions import is_batched
 from tff_clientdata.tfdata.functions import (
     FunctionOfFile,
     FunctionOfId,
@@ -17,23 +17,22 @@ from tff_clientdata.tfdata.pooled import pooled
 from tff_clientdata.tfdata.purity import is_pure
 from tff_clientdata.tfdata.reader import DatasetReader
 from tff_clientdata.tfdata.readers import reader_of
-from tff_clientdata.tfdata.serving import call_traced
+from tff_clientdata.tfdata.repeatable import zipped
 from tff_clientdata.tfdata.specs import element_of, layout_of, spec_of
 from tff_clientdata.tfdata.sql import ParsedRecords
-from tff_clientdata.tfdata.subclasses import Subclassed
+from tff_clientdata.tfdata.subclasses import Overridden, Subclassed
 
 __all__ = [
     "ClientDataset",
     "DatasetReader",
     "FunctionOfFile",
     "FunctionOfId",
+    "Overridden",
     "ParsedRecords",
     "Preprocessed",
     "Subclassed",
     "Transformed",
-    "call_traced",
     "check_fits",
-    "checked",
     "declared_as",
     "element_of",
     "folders_of",
@@ -47,4 +46,5 @@ __all__ = [
     "spec_of",
     "to_chunks",
     "wrap",
+    "zipped",
 ]

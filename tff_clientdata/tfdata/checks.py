@@ -100,18 +100,15 @@ def empty(layout: SpecLayout) -> ClientDataset:
     return engine().datasets.of_variant(variant, layout, work=0)
 
 
-def first_spec(datasets: Iterable[Any], then: Any = None) -> Any:
-    """Returns the spec of the first dataset that is not known to be empty, or of `then` of it."""
-    chosen = None
+def first_dataset(datasets: Iterable[Any]) -> Any:
+    """Returns the first dataset that is not known to be empty, or else the very first."""
+    first = None
     for dataset in datasets:
         _check_is_dataset(dataset)
         if not tf.executing_eagerly() or dataset.cardinality() != 0:
-            chosen = dataset
-            break
-        chosen = dataset if chosen is None else chosen
-    result: Any = then(chosen) if then else chosen
-    _check_is_dataset(result)
-    return result.element_spec
+            return dataset
+        first = dataset if first is None else first
+    return first
 
 
 def is_empty(dataset: Any) -> bool:

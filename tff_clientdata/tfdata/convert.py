@@ -1,6 +1,7 @@
 """From stored runs of values to datasets, in or out of a graph, and from datasets to NumPy."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -21,6 +22,7 @@ from tff_clientdata.tfdata.gate import engine, wrap
 from tff_clientdata.tfdata.specs import SpecLayout, layout_of
 
 _CHUNK_BYTES = 16 << 20
+_VARYING_EXAMPLES = 256  # In a chunk, where the size of an example is not known.
 
 
 class PartsDecoder:
@@ -125,6 +127,9 @@ def to_chunks(dataset: Any, element: Any) -> Iterator[Any]:
         size = sum(math.prod(f.shape) * max(f.numpy_dtype.itemsize, 8) for f in features)
         batches = checks.batches(dataset, max(1, min(_CHUNK_BYTES // max(size, 1), 4096)))
         chunks = (nested.map_leaves(lambda _, t: t.numpy(), element, batch) for batch in batches)
+    elif all(f.is_fixed or _is_list(f) for f in features):
+        batches = wrap(dataset).ragged_batch(_VARYING_EXAMPLES)
+        chunks = (nested.map_leaves(lambda _, t: _rows(t), element, batch) for batch in batches)
     else:
         chunks = _chunks_of_examples(dataset, element)
     found = False
@@ -135,6 +140,19 @@ def to_chunks(dataset: Any, element: Any) -> Iterator[Any]:
         yield nested.map_leaves(lambda feature: _stack(feature, []), element)
 
 
+def _is_list(feature: Feature) -> bool:
+    """Tells whether a dense feature varies in its first dimension alone."""
+    shape = feature.shape or ()
+    return feature.kind == "dense" and shape[:1] == (None,) and all(shape[1:])
+
+
+def _rows(batch: Any) -> np.ndarray:
+    if not isinstance(batch, tf.RaggedTensor):
+        return batch.numpy()
+    values, splits = batch.values.numpy(), batch.row_splits.numpy().tolist()
+    return objects([values[start:stop] for start, stop in itertools.pairwise(splits)])
+
+
 def _chunks_of_examples(dataset: Any, element: Any) -> Iterator[Any]:
     def stacked() -> Any:
         return nested.map_leaves(lambda feature, *values: _stack(feature, values), element, *held)
@@ -142,7 +160,7 @@ def _chunks_of_examples(dataset: Any, element: Any) -> Iterator[Any]:
     held: list[Any] = []
     for example in wrap(dataset):
         held.append(nested.map_leaves(_to_numpy, element, example))
-        if len(held) == 256:
+        if len(held) == _VARYING_EXAMPLES:
             yield stacked()
             held = []
     if held:

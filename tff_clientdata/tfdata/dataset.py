@@ -15,7 +15,7 @@ from tff_clientdata.base.errors import InputError
 from tff_clientdata.tfdata import snapshots
 from tff_clientdata.tfdata.specs import SpecLayout, layout_of
 
-OTHER_POOL = "This iterator was restored from a checkpoint of other data or another seed."
+OTHER_POOL = "This iterator was restored from a checkpoint of other data, function or seed."
 
 pooled_graphs: weakref.WeakSet[tf.Graph] = weakref.WeakSet()
 """The graphs that make a client's dataset for the pooled one, which reads it only once."""

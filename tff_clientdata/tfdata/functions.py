@@ -2,58 +2,56 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
+import xxhash
 
 from tff_clientdata.base import seeds
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.sources import origins
 from tff_clientdata.sources.attributes import taken
 from tff_clientdata.sources.ids import Ids
-from tff_clientdata.sources.source import Source
-from tff_clientdata.store import Attributes
+from tff_clientdata.sources.selection import Selection
+from tff_clientdata.sources.source import Chunk, Source
+from tff_clientdata.store import Attributes, Gatherer, Wanted
 from tff_clientdata.store.ids import text_buffers
-from tff_clientdata.tfdata import checks, mapped
+from tff_clientdata.tfdata import bulk, checks, mapped
 from tff_clientdata.tfdata.dataset_source import DatasetSource, DerivedDatasets
 from tff_clientdata.tfdata.gate import reusable_source
+from tff_clientdata.tfdata.python_state import PythonState
 from tff_clientdata.tfdata.readers import reader_of
 from tff_clientdata.tfdata.serving import call_traced
-from tff_clientdata.tfdata.specs import SpecLayout, layout_of
+from tff_clientdata.tfdata.specs import SpecLayout
 
+_FILE_END = 4096
 _NOT_INVERSE = "reduce_client_id must give back the id that expand_client_id was given"
-
-
-def _declared_or_first_spec(source: DatasetSource, declared: Any) -> Any:
-    """Returns a copy of the declared spec or, without one, that of the first non-empty client."""
-    if declared is not None:
-        return layout_of(declared).spec
-    return checks.first_spec(map(source.eager, range(len(source))))
 
 
 class FunctionOfId(DatasetSource):
     """See `ConcreteClientData`."""
 
     def __init__(self, ids: Ids, fn: Callable[[Any], Any], spec: Any) -> None:
-        self.ids, self._fn = ids, fn
-        self.spec = _declared_or_first_spec(self, spec)
+        self.ids, self.fn = ids, fn
+        self.learn_spec(spec)
 
     def eager(self, position: int) -> tf.data.Dataset:
-        return self._fn(self.ids.at(position))
+        return self.fn(self.ids.at(position))
 
-    def traced(self, position: tf.Tensor) -> tf.data.Dataset:
-        return call_traced(self._fn, self.graph_ids.id_at(position))
+    def trace(self, position: tf.Tensor) -> tf.data.Dataset:
+        return self.trace_alone(self.graph_ids.id_at(position))
 
 
 class FunctionOfFile(DatasetSource):
     """See `FilePerUserClientData`."""
 
+    argument = "path"
+
     def __init__(self, ids: Ids, paths: list[str], fn: Callable[[Any], Any], spec: Any) -> None:
-        self.ids, self._paths, self._fn = ids, paths, fn
-        self.spec = _declared_or_first_spec(self, spec)
+        self.ids, self._paths, self.fn = ids, paths, fn
+        self.learn_spec(spec)
 
     @functools.cached_property
     def _graph_paths(self) -> mapped.GraphStrings:
@@ -61,37 +59,77 @@ class FunctionOfFile(DatasetSource):
 
     @property
     def identity(self) -> int:
-        return seeds.derive(self.ids.identity, *map(os.path.basename, self._paths))
+        return seeds.derive(self.ids.identity, *map(_file_identity, self._paths))
+
+    @functools.cached_property
+    def _needs_python_path(self) -> bool:
+        return PythonState(self.fn).may_inspect_argument
 
     def eager(self, position: int) -> tf.data.Dataset:
-        return reusable_source(self._fn, self._paths[position])
+        path = self._paths[position]
+        return self.fn(path) if self._needs_python_path else reusable_source(self.fn, path)
 
-    def traced(self, position: tf.Tensor) -> tf.data.Dataset:
-        return call_traced(self._fn, self._graph_paths[position], "the path")
+    def trace(self, position: tf.Tensor) -> tf.data.Dataset:
+        return self.trace_alone(self._graph_paths[position])
+
+
+def _file_identity(path: str) -> str:
+    """Returns a file's name and, if it is local, its size and a hash of its two ends."""
+    name = os.path.basename(path)
+    if not os.path.isfile(path):
+        return name
+    with open(path, "rb") as file:
+        start, size = file.read(_FILE_END), file.seek(0, os.SEEK_END)
+        file.seek(max(size - _FILE_END, 0))
+        return f"{name} {size} {xxhash.xxh3_64_hexdigest(start + file.read())}"
 
 
 class Preprocessed(DerivedDatasets):
     """See `PreprocessClientData`."""
 
+    step, argument = "preprocess", None
+
     def __init__(self, parent: Source, fn: Callable[[Any], Any], spec: Any) -> None:
-        self.parent, self.ids, self._fn, self._reader = parent, parent.ids, fn, reader_of(parent)
-        self.step = {"step": "preprocess", "function": origins.name_of(fn)}
-        if spec is None:
-            spec = checks.first_spec(map(self._reader.dataset, range(len(parent))), fn)
-        self.spec = layout_of(spec).spec
+        self.parent, self.ids, self.fn, self._reader = parent, parent.ids, fn, reader_of(parent)
+        self.learn_spec(spec)
+
+    def first_dataset(self) -> Any:
+        given = checks.first_dataset(map(self._reader.dataset, range(len(self))))
+        return checks.first_dataset([self.fn(given)])
+
+    @property
+    def _reads_in_bulk(self) -> bool:
+        """Functions of an id are left out, since a tensor does not compute quite as Python does."""
+        parent = self.parent
+        while isinstance(parent, Selection | Preprocessed):
+            parent = parent.parent
+        return parent.is_static
+
+    def sizes(self, positions: np.ndarray) -> np.ndarray:
+        found = bulk.sizes(self, positions) if self._reads_in_bulk else None
+        return super().sizes(positions) if found is None else found
+
+    def scan(self, positions: np.ndarray, wanted: Wanted, gatherer: Gatherer) -> Iterator[Chunk]:
+        chunks = bulk.scan(self, positions, wanted) if self._reads_in_bulk else None
+        return chunks or super().scan(positions, wanted, gatherer)
 
     def expected_sizes(self, positions: np.ndarray) -> np.ndarray:
         return self.parent.expected_sizes(positions)
 
     def eager(self, position: int) -> tf.data.Dataset:
-        return self._fn(self._reader.dataset(position))
+        return self.fn(self._reader.dataset(position))
 
-    def traced(self, position: tf.Tensor) -> tf.data.Dataset:
-        return call_traced(self._fn, self._reader.graph_dataset(position), "the dataset")
+    def trace(self, position: tf.Tensor) -> tf.data.Dataset:
+        return call_traced(self.fn, self._reader.graph_dataset(position), "the dataset")
+
+    def trace_alone(self, argument: tf.Tensor) -> Any:
+        return call_traced(self.fn, checks.empty(self._reader.layout), "the dataset")
 
 
 class Transformed(DerivedDatasets):
     """See `TransformingClientData`. `bases` has each client's position in the parent."""
+
+    step = "transform"
 
     def __init__(
         self,
@@ -103,9 +141,8 @@ class Transformed(DerivedDatasets):
         spec: Any,
     ) -> None:
         self.parent, self.ids, self._bases, self._reader = parent, ids, bases, reader_of(parent)
-        self._make_transform, self._reduce = make_transform, reduce
-        self.step = {"step": "transform", "function": origins.name_of(make_transform)}
-        self.spec = _declared_or_first_spec(self, spec)
+        self.fn, self._reduce = make_transform, reduce
+        self.learn_spec(spec)
 
     @functools.cached_property
     def _is_reduced(self) -> np.ndarray:
@@ -137,9 +174,9 @@ class Transformed(DerivedDatasets):
                     f"{self.parent.ids.at(base)!r}."
                 )
             self._is_reduced[position] = True
-        return _mapped(self._reader.dataset(base), self._make_transform(client_id))
+        return _mapped(self._reader.dataset(base), self.fn(client_id))
 
-    def traced(self, position: tf.Tensor) -> tf.data.Dataset:
+    def trace(self, position: tf.Tensor) -> tf.data.Dataset:
         client_id, base = self.graph_ids.id_at(position), self._graph_bases[position]
         if self._reduce is not None:
             reduced = tf.convert_to_tensor(call_traced(self._reduce, client_id))
@@ -147,7 +184,13 @@ class Transformed(DerivedDatasets):
             check = tf.raw_ops.Assert(condition=same, data=[f"{_NOT_INVERSE}, for", client_id])
             with tf.control_dependencies([check]):
                 base = tf.identity(base)
-        dataset, make_transform = self._reader.graph_dataset(base), self._make_transform
+        return self._transformed(self._reader.graph_dataset(base), client_id)
+
+    def trace_alone(self, argument: tf.Tensor) -> Any:
+        return self._transformed(checks.empty(self._reader.layout), argument)
+
+    def _transformed(self, dataset: tf.data.Dataset, client_id: tf.Tensor) -> tf.data.Dataset:
+        make_transform = self.fn
 
         @functools.wraps(make_transform, ["__qualname__"], [])
         def transformed(client_id: tf.Tensor) -> tf.data.Dataset:

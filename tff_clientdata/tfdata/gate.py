@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.tfdata.dataset import ClientDataset
 from tff_clientdata.tfdata.engine import Engine
 from tff_clientdata.tfdata.specs import SpecLayout
@@ -21,7 +22,22 @@ _PLAIN = Engine()
 
 def engine() -> Engine:
     """Returns the engine to make datasets with."""
+    check_process()
     return _fastest() if os.environ.get(PLAIN_VARIABLE, "0") in ("", "0") else _PLAIN
+
+
+def check_process() -> None:
+    """Raises in a process that was forked after TensorFlow had started, where a read would hang."""
+    if _first_process() != os.getpid():
+        raise InputError(
+            "This process was forked after TensorFlow had started, so it lacks its threads "
+            'and would hang. Start it with "spawn" (multiprocessing_context="spawn" in a '
+            "DataLoader), or call save(path) first and read the store's arrays, which needs no "
+            "TensorFlow."
+        )
+
+
+_first_process = functools.cache(os.getpid)
 
 
 @functools.cache

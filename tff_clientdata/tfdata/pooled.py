@@ -3,6 +3,7 @@
 import functools
 import math
 import secrets
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,14 @@ import tensorflow as tf
 
 from tff_clientdata.base import seeds
 from tff_clientdata.sources.source import Source
-from tff_clientdata.tfdata import captures, checks, mapped
+from tff_clientdata.tfdata import captures, checks, mapped, serving
 from tff_clientdata.tfdata.dataset import OTHER_POOL, ClientDataset, Pool, pooled_graphs
+from tff_clientdata.tfdata.definitions import Definition
 from tff_clientdata.tfdata.engine import Engine
 from tff_clientdata.tfdata.gate import engine
 from tff_clientdata.tfdata.reader import DatasetReader
 from tff_clientdata.tfdata.specs import SpecLayout, layout_of
+from tff_clientdata.tfdata.steps import Steps
 
 _STEP = layout_of(tf.TensorSpec([], tf.variant))
 _Policy = tf.data.experimental.AutoShardPolicy
@@ -37,10 +40,9 @@ def pooled(
         seed: That of TFF's order, or `None`.
         is_shard: Whether the data is one host's share already.
     """
-    count, pools = len(source), []
-    # The iterator's state holds the key of an unseeded order, so that a restore brings that order
-    # back, and a tag, so that a restore against other data or another seed fails.
-    tag = seeds.derive(source.identity, str(np.asarray(seed).tolist())) >> 65
+    count = len(source)
+    pooling = serving.Pooling(may_call_python=tf.executing_eagerly())
+    tags: list[int] = []
 
     def make() -> ClientDataset:
         if seed is None:
@@ -49,15 +51,22 @@ def pooled(
             indices = tf.data.Dataset.from_tensor_slices(seeds.legacy_order(count, seed))
         # Users' functions are traced anew, since their Python state may have changed.
         if not source.is_static or engine() not in reader.pool_readers:
-            reader.pool_readers[engine()] = PoolReader(reader)
-        pools.append(pool := reader.pool_readers[engine()])
+            with pooling:
+                pool = PoolReader(reader.graph_dataset, reader.layout, reader.steps)
+            reader.pool_readers[engine()] = pool
+        # The iterator's state holds the key of an unseeded order, so that a restore brings that
+        # order back, and a tag, so that a restore against other data, functions or seed fails.
+        functions = sorted({trial.digest for trial in pooling.trials})
+        tag = seeds.derive(source.identity, str(np.asarray(seed).tolist()), *functions) >> 65
+        tags.append(tag)
+        pool = reader.pool_readers[engine()]
         if pool.steps:
             indices = indices.batch(pool.steps.clients_per_plan)
-        positions = _tagged_positions(indices, tag, count, seed is None)
+        positions = tagged_positions(indices, tag, count, seed is None)
         return pool(positions, tf.constant(tag, tf.int64))
 
     dataset = captures.call(make, [], reader.traces)
-    is_local = not is_shard and (seed is None or pools[0].shuffles_unseeded)
+    is_local = not is_shard and (seed is None or pooling.is_local)
     if is_local or is_shard:
         options = tf.data.Options()
         policy = _Policy.FILE if is_local else _Policy.OFF
@@ -72,7 +81,7 @@ def pooled(
         total = source.known_total
         return None if total is None else tf.data.Dataset.range(total)
 
-    result.pool = Pool(tag, is_local, as_long)
+    result.pool = Pool(tags[0], is_local, as_long)
     return result
 
 
@@ -81,13 +90,13 @@ class PoolReader:
 
     Attributes:
         steps: The data's `Steps`, if it has any. The positions then come as vectors.
-        shuffles_unseeded: Whether reading a client shuffles without a seed.
     """
 
-    def __init__(self, reader: DatasetReader) -> None:
-        self.shuffles_unseeded = False
-        self._layout, self.steps = reader.layout, reader.steps
-        pending = [reader]  # Emptied, so that the trace does not keep the data alive.
+    def __init__(
+        self, dataset_at: Callable[[tf.Tensor], Any], layout: SpecLayout, steps: Steps | None = None
+    ) -> None:
+        self._layout, self.steps = layout, steps
+        pending = [dataset_at]  # Emptied, so that the trace does not keep the data alive.
 
         def read(position: tf.Tensor, saved_tag: tf.Tensor, tag: tf.Tensor) -> Any:
             same = tf.equal(saved_tag, tag)
@@ -103,8 +112,8 @@ class PoolReader:
         def client(position: tf.Tensor) -> tf.Tensor:
             graph = tf.compat.v1.get_default_graph()
             pooled_graphs.add(graph)
-            dataset = pending[0].graph_dataset(position)
-            self.shuffles_unseeded = _shuffles_unseeded(graph)
+            dataset = pending[0](position)
+            serving.pooling().is_local |= not all(Definition(graph.as_graph_def()).shuffles())
             return _variant(dataset)
 
         position = tf.TensorSpec([None] if self.steps else [], tf.int64)
@@ -163,7 +172,7 @@ def _rows_of(
     return tf.raw_ops.UnbatchDataset(input_dataset=results, **layout.attributes)
 
 
-def _tagged_positions(indices: Any, tag: int, count: int, permute: bool) -> Any:
+def tagged_positions(indices: Any, tag: int, count: int, permute: bool) -> Any:
     """Returns (position, tag) pairs, from a scan whose state holds the tag and the order's key."""
     # `index_shuffle` repeats an item if the largest is a power of two: one more is permuted then.
     largest = count if (count - 1).bit_count() == 1 else count - 1
@@ -196,10 +205,3 @@ def _step(tracer: Engine, permute: bool, spec: tf.TensorSpec) -> Any:
         return state, tf.cast(index, tf.int64), tag
 
     return tracer.function(step, tf.TensorSpec([5], tf.int64), spec, is_light=True)
-
-
-def _shuffles_unseeded(graph: tf.Graph) -> bool:
-    return any(
-        op.type.startswith("Shuffle") and not any(map(tf.get_static_value, op.inputs[2:4]))
-        for op in graph.get_operations()
-    )

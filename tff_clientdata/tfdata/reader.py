@@ -12,7 +12,7 @@ from tff_clientdata.base.errors import UnknownClientError
 from tff_clientdata.sources.ids import Ids
 from tff_clientdata.tfdata import captures, checks
 from tff_clientdata.tfdata.dataset import ClientDataset
-from tff_clientdata.tfdata.gate import wrap
+from tff_clientdata.tfdata.gate import check_process, wrap
 from tff_clientdata.tfdata.lookup import GraphIds, graph_ids
 from tff_clientdata.tfdata.specs import SpecLayout, layout_of
 from tff_clientdata.tfdata.steps import Steps
@@ -48,6 +48,11 @@ class DatasetReader(Cached, abc.ABC):
         """What reads many clients without making a dataset for each, if anything can."""
         return None
 
+    @property
+    def without_override(self) -> "DatasetReader":
+        """What `ClientData.create_tf_dataset_for_client` reads, for an override to build on."""
+        return self
+
     @functools.cached_property
     def layout(self) -> SpecLayout:
         """The layout of `spec`."""
@@ -70,6 +75,7 @@ class DatasetReader(Cached, abc.ABC):
 
     def dataset(self, position: int) -> ClientDataset:
         """Returns `eager`, with the declared spec."""
+        check_process()
         dataset = self.eager(position)
         if isinstance(dataset, ClientDataset) and dataset.layout is self.layout:
             return dataset
@@ -84,8 +90,9 @@ class DatasetReader(Cached, abc.ABC):
         """Returns the dataset for an id, which may be a symbolic tensor."""
 
         def read(*own: tf.Tensor) -> ClientDataset:
-            dataset = self.traced(self.graph_ids.position(*own)) if own else self.eager(position)
-            return checks.checked(dataset, self.layout, client_id)
+            if not own:
+                return self.dataset(position)
+            return checks.checked(self.traced(self.graph_ids.position(*own)), self.layout, *own)
 
         arguments = [client_id] if tf.is_symbolic_tensor(client_id) else []
         try:

@@ -16,7 +16,8 @@ def others(ids):
 
 
 def odd_batches(dataset):
-    return dataset.filter(lambda e: e["y"] % 2 == 1).batch(2).map(lambda e: (e["x"] / 3, e["y"]))
+    odd = dataset.filter(lambda e: e["y"] % 2 == 1).repeat(3)
+    return odd.batch(2, drop_remainder=True).map(lambda e: (e["x"] / 3, e["y"]))
 
 
 def case_preprocess(folder):
