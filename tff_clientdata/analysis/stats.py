@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tff_clientdata.analysis import features, text
+from tff_clientdata.analysis import text
 from tff_clientdata.analysis.counting import LabelCounter, small_integers
+from tff_clientdata.analysis.feature_summaries import FeatureSummary, features
+from tff_clientdata.analysis.features import by_name
 from tff_clientdata.analysis.summary import LabelSummary, Spread, Summary
+from tff_clientdata.analysis.token_counts import token_counts
 from tff_clientdata.base import limits
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.sources import stored
@@ -20,13 +23,16 @@ if TYPE_CHECKING:
     from tff_clientdata import ClientData
 
 __all__ = [
+    "FeatureSummary",
     "LabelCounts",
     "LabelSummary",
     "Spread",
     "Summary",
+    "features",
     "label_counts",
     "label_distances",
     "summarize",
+    "token_counts",
 ]
 
 
@@ -84,7 +90,7 @@ def summarize(data: ClientData, label: str | int | None = None) -> Summary:
         num_examples=int(sizes.sum()),
         num_empty_clients=int((sizes == 0).sum()),
         sizes=Spread.of(sizes),
-        features={name: str(feature) for name, feature in features.by_name(data).items()},
+        features={name: str(feature) for name, feature in by_name(data).items()},
         num_bytes=num_bytes,
         label=_label_summary(counter, sizes) if counter and sizes.any() else None,
     )
@@ -151,7 +157,7 @@ def _label_summary(counter: LabelCounter, sizes: np.ndarray) -> LabelSummary:
 
 def _measure(data: ClientData, sizes: np.ndarray | None) -> tuple[np.ndarray, int]:
     """Returns the clients' sizes and their examples' bytes, reading them only if it must."""
-    listed = features.by_name(data).values()
+    listed = by_name(data).values()
     if all(f.is_fixed and f.parts[0].dtype != "string" for f in listed):
         sizes = data.client_sizes() if sizes is None else sizes
         each = sum(math.prod(f.parts[0].inner) * f.numpy_dtype.itemsize for f in listed)

@@ -36,6 +36,9 @@ MAX_PADDED_BYTES = 8 << 30
 MAX_TABLE_CELLS = 1 << 30
 """Clients times labels in the result of `label_counts`: 8 GiB."""
 
+MAX_LEVELS = 100_000
+"""Distinct values of a feature that is treated as categories."""
+
 MAX_PIXELS = (1 << 27) - 1
 """Pixels in one image: TensorFlow decodes less than 512 MiB, at up to four bytes a pixel."""
 

@@ -8,19 +8,26 @@ import functools
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tff_clientdata import store
 from tff_clientdata.adapters.examples import Examples
-from tff_clientdata.base import lazy, nested, seeds, tff_hook
+from tff_clientdata.base import arguments, lazy, nested, seeds, tff_hook
 from tff_clientdata.base.autograph import unconverted
 from tff_clientdata.base.cached import Cached, overridable
 from tff_clientdata.base.errors import IncompatiblePreprocessFnError, InputError
 from tff_clientdata.base.lazy import tf, tfdata
-from tff_clientdata.sources import client_splits, example_splits, selection, stored
+from tff_clientdata.sources import (
+    client_splits,
+    example_keys,
+    example_splits,
+    merging,
+    selection,
+    stored,
+)
 from tff_clientdata.sources.attributes import to_arrays
 from tff_clientdata.sources.ids import IndexedIds
 from tff_clientdata.sources.shares import Shares
@@ -35,6 +42,7 @@ _PUBLIC_READS = (
     "element_type_structure",
     "serializable_dataset_fn",
 )
+_FOLDS: dict[str, Any] = {"examples": example_splits.folds, "clients": client_splits.folds}
 
 
 class ClientData(Cached, abc.ABC):
@@ -196,6 +204,14 @@ class ClientData(Cached, abc.ABC):
         """
         return Examples(self.__client_source__, client_id, transform)
 
+    def pooled_arrays(self, *, text: store.Text = "bytes") -> Any:
+        """Returns `arrays` of all clients as one, in the order of `client_ids`, all in memory.
+
+        `client_sizes` tells which rows are whose. `text` is as in `arrays`.
+        """
+        source = self.__client_source__
+        return source.gatherer.with_text(text).arrays(source.everything())
+
     def save(
         self,
         path: str | os.PathLike[str],
@@ -297,12 +313,21 @@ class ClientData(Cached, abc.ABC):
         return ClientDataView(selection.subset(self.__client_source__, ids))
 
     def filter_clients(
-        self, min_examples: int | None = None, max_examples: int | None = None
+        self,
+        min_examples: int | None = None,
+        max_examples: int | None = None,
+        *,
+        where: Callable[[dict[str, np.ndarray]], Any] | None = None,
     ) -> ClientData:
-        """Returns a view of the clients whose size is within the bounds, both included."""
-        return ClientDataView(
-            selection.filter_clients(self.__client_source__, min_examples, max_examples)
-        )
+        """Returns a view of the clients that meet every condition given.
+
+        Args:
+            min_examples: The fewest examples that a client may have.
+            max_examples: The most.
+            where: From `attributes` to an array with a boolean for each client.
+        """
+        source = self.__client_source__
+        return ClientDataView(selection.filter_clients(source, min_examples, max_examples, where))
 
     def select(self, features: str | int | Sequence[str | int]) -> ClientData:
         """Returns a view with only these top-level features, in this order."""
@@ -310,20 +335,74 @@ class ClientData(Cached, abc.ABC):
         spec = None if source.is_static else self.element_type_structure
         return ClientDataView(selection.select(source, features, spec))
 
-    def split_clients(self, test: Shares, seed: seeds.Seed = 0) -> tuple[ClientData, ...]:
+    def rename(self, names: Mapping[Any, str]) -> ClientData:
+        """Returns a view whose top-level features have new names, given as `{old: new}`.
+
+        Their order stays. Examples that are tuples become dicts, as with `{0: "x", 1: "y"}`.
+        """
+        source = self.__client_source__
+        spec = None if source.is_static else self.element_type_structure
+        return ClientDataView(selection.rename(source, names, spec))
+
+    def sort_examples(
+        self, by: str | int | Sequence[str | int], *, descending: bool = False
+    ) -> ClientData:
+        """Returns a view with each client's examples sorted. Equal ones keep their order.
+
+        A source that could differ between reads is first saved to a temporary store.
+
+        Args:
+            by: A feature with one value per example, or several, of which the first counts most.
+                Text goes by its code points, and NaN comes last.
+            descending: Whether the largest come first.
+        """
+        return ClientDataView(example_keys.sort_examples(self.__client_source__, by, descending))
+
+    def merge_clients(
+        self,
+        by: str | Mapping[Any, Any],
+        *,
+        path: str | os.PathLike[str] | None = None,
+        overwrite: bool = False,
+        memory_limit: int | None = None,
+    ) -> ArrowClientData:
+        """Joins whole clients into larger ones, in a new store whose ids are sorted as text.
+
+        A new client has the examples of its members, in the order of `client_ids`. An attribute is
+        kept if the members of every new client agree on it.
+
+        Args:
+            by: The attribute whose values are the new ids, or `{id: new id}` for every client.
+            path: The folder to write the store to; by default a temporary one.
+            overwrite: Whether to replace a store at `path`.
+            memory_limit: Bytes of examples to hold at a time; 1 GiB by default.
+        """
+        target = store.Target(path, overwrite, memory_limit)
+        return ArrowClientData(merging.merge_clients(self.__client_source__, by, target))
+
+    def split_clients(
+        self,
+        test: Shares,
+        seed: seeds.Seed = 0,
+        *,
+        stratify: str | None = None,
+        group: str | None = None,
+    ) -> tuple[ClientData, ...]:
         """Splits the clients at random into views, each of which keeps their order.
 
         Clients are ranked by a hash of the seed and their id. So their order does not matter, and a
-        new client moves at most one other across each boundary between parts.
+        new client moves at most one other across each boundary between parts, or two if stratified.
 
         Args:
             test: The fraction or number of clients to hold out, or a list of several. The clients
                 that remain come first in the result, unless the list accounts for all.
             seed: What the split depends on.
+            stratify: An attribute, whose mix every part then has.
+            group: An attribute. Clients with the same value stay in one part, and `test` counts
+                such groups. For `stratify`, a group has the commonest value of its clients.
         """
-        return tuple(
-            map(ClientDataView, client_splits.split_clients(self.__client_source__, test, seed))
-        )
+        parts = client_splits.split_clients(self.__client_source__, test, seed, stratify, group)
+        return tuple(map(ClientDataView, parts))
 
     def split_examples(
         self,
@@ -331,6 +410,7 @@ class ClientData(Cached, abc.ABC):
         seed: seeds.Seed = 0,
         *,
         stratify: str | int | None = None,
+        group: str | int | None = None,
         ordered: bool = False,
         gap: int = 0,
     ) -> tuple[ClientData, ...]:
@@ -346,13 +426,41 @@ class ClientData(Cached, abc.ABC):
                 several. What remains comes first in the result, unless fractions add up to 1.
             seed: What the split depends on.
             stratify: A label, whose mix in each client every part then has.
+            group: A feature. A client's examples with the same value stay in one part. `test` and
+                `gap` then count such groups, which have their commonest label, and are ordered by
+                their first examples.
             ordered: Whether to hold out each client's last examples instead of random ones.
             gap: With `ordered`, how many examples to drop before each held-out part.
         """
         parts = example_splits.split_examples(
-            self.__client_source__, test, seed, stratify, ordered, gap
+            self.__client_source__, test, seed, stratify, group, ordered, gap
         )
         return tuple(map(ClientDataView, parts))
+
+    def folds(
+        self,
+        k: int,
+        over: Literal["examples", "clients"] = "examples",
+        seed: seeds.Seed = 0,
+        stratify: str | int | None = None,
+        *,
+        group: str | int | None = None,
+    ) -> list[tuple[ClientData, ClientData]]:
+        """Returns `(train, test)` views for cross-validation: each example is in one test part.
+
+        A view costs nothing until it is used, so that `k` may be as large as the population.
+
+        Args:
+            k: The number of folds, whose sizes differ by at most one.
+            over: `"examples"` divides every client, as `split_examples` does, and `"clients"`
+                divides the clients. With `k=len(data)`, fold i then leaves out client i.
+            seed: What the folds depend on.
+            stratify: As in `split_examples` or `split_clients`.
+            group: As in `split_examples` or `split_clients`.
+        """
+        k, over = arguments.integer("k", k, 2, 2**31), arguments.choice("over", over, _FOLDS)
+        part = _FOLDS[over](self.__client_source__, k, seeds.check_seed(seed), stratify, group)
+        return [(FoldView(part, fold, 0), FoldView(part, fold, 1)) for fold in range(k)]
 
     def repartition(self, partitioner: Any, **options: Any) -> ArrowClientData:
         """Deals all examples to new clients, in a new store. Takes `from_table`'s `path=`."""
@@ -460,6 +568,17 @@ class ClientDataView(ClientData):
     def _dataset_reader(self) -> tfdata.DatasetReader:
         is_own = self.__client_source__ is self._own_source
         return self._own_reader if is_own else tfdata.reader_of(self.__client_source__)
+
+
+class FoldView(ClientDataView):
+    """The training or test part of a fold, whose index is built when it is first used."""
+
+    def __init__(self, make: Callable[[int, int], Source], fold: int, part: int) -> None:
+        self._make_source = functools.partial(make, fold, part)
+
+    @functools.cached_property
+    def _own_source(self) -> Source:  # type: ignore[override]
+        return self._make_source()
 
 
 class ArrowClientData(ClientDataView):

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from tff_clientdata.base import nested
+from tff_clientdata.base import arguments, nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.lazy import tfdata
 from tff_clientdata.clientdata.base import ClientData, ClientDataView
-from tff_clientdata.sources import fitting
+from tff_clientdata.sources import fitting, merging
 from tff_clientdata.sources.combined import Concatenation, Zip, common_features
 from tff_clientdata.sources.source import Source, source_of
 
@@ -37,13 +37,22 @@ def zip(structure: Any) -> ClientData:
     return ClientDataView(joined if joined.is_static else tfdata.zipped(joined))
 
 
-def concatenate(client_data: Iterable[ClientData]) -> ClientData:
+def concatenate(client_data: Iterable[ClientData], *, merge: bool = False) -> ClientData:
     """Returns a view of the clients of each `ClientData` in turn.
 
+    An attribute that only some parts have is NaN or empty text for the clients of the others.
+
+    Args:
+        client_data: The parts.
+        merge: Whether a client may be in several parts. It then has all their examples, in the
+            parts' order, and stands where it first occurs. The result is a temporary store.
+
     Raises:
-        InputError: If an id is in more than one, or if they number their classes differently.
+        InputError: If an id is in more than one without `merge`, if they number their classes
+            differently, or if they disagree on a client's attribute.
         SpecMismatchError: If one's spec does not fit the first one's.
     """
+    join = merging.concatenate if arguments.flag("merge", merge) else Concatenation
     if isinstance(client_data, ClientData):
         raise TypeError("concatenate takes a list of ClientData, not one.")
     parts = [source_of(part, f"concatenate's part {n}") for n, part in enumerate(client_data)]
@@ -55,11 +64,11 @@ def concatenate(client_data: Iterable[ClientData]) -> ClientData:
             fitting.check_fits(part.features, first.features, part.ids.at(0))
         common_features(parts)
         if all(_by_path(part) == _by_path(first) for part in parts):
-            return ClientDataView(Concatenation(parts))
+            return ClientDataView(join(parts))
     declared = tfdata.reader_of(first).layout
     for part in parts[1:]:
         tfdata.check_fits(tfdata.reader_of(part).layout, declared, part.ids.at(0))
-    return ClientDataView(Concatenation([tfdata.declared_as(own, declared) for own in parts]))
+    return ClientDataView(join([tfdata.declared_as(own, declared) for own in parts]))
 
 
 def _by_path(source: Source) -> dict[nested.Path, Any]:

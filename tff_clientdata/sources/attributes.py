@@ -13,9 +13,10 @@ import pyarrow.compute as pc
 
 from tff_clientdata.base import arguments
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.sources.ids import Ids
+from tff_clientdata.base.spans import inverse
+from tff_clientdata.sources.ids import Ids, IndexedIds
 from tff_clientdata.store import Attributes
-from tff_clientdata.store.ids import as_text
+from tff_clientdata.store.ids import IdIndex, as_text
 
 _ARROW_ERRORS = (pa.ArrowException, ValueError, TypeError, OverflowError)
 
@@ -50,6 +51,21 @@ def find(attributes: Attributes, name: Any, argument: str) -> pa.Array:
     if pa.types.is_nested(attributes[name].type):
         raise InputError(f"{argument} needs one value for each client, but {name!r} has arrays.")
     return attributes[name]
+
+
+def levels(column: pa.Array, ids: Ids, argument: str) -> tuple[np.ndarray, Ids]:
+    """Returns each client's position among the distinct values, and those as sorted text."""
+    if pa.types.is_floating(column.type):
+        column = pc.add(column.cast(pa.float64()), 0.0)  # Arrow would tell -0.0 from 0.0.
+        if (row := pc.index(pc.is_nan(column), True).as_py()) >= 0:
+            raise InputError(
+                f"The value of {argument}= is missing (NaN) for the client {ids.at(row)!r}. Fill "
+                "it in with with_attributes, or leave such clients out with filter_clients."
+            )
+    encoded = column.dictionary_encode()
+    text = as_text(encoded.dictionary)
+    order = pc.sort_indices(text).to_numpy().astype(np.int64)
+    return inverse(order)[encoded.indices.to_numpy()], IndexedIds(IdIndex.build(text.take(order)))
 
 
 def column_of(name: str, values: Any, ids: Ids) -> pa.Array:

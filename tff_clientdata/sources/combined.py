@@ -14,7 +14,7 @@ from tff_clientdata.base import nested, seeds
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import as_slice, groups, offsets_of, ranges
 from tff_clientdata.sources import attributes, origins
-from tff_clientdata.sources.ids import IndexedIds
+from tff_clientdata.sources.ids import Ids, IndexedIds
 from tff_clientdata.sources.selection import Selection
 from tff_clientdata.sources.source import Chunk, Rows, Source
 from tff_clientdata.store import Attributes, Columns, Feature, Gatherer, Wanted
@@ -139,16 +139,32 @@ def _aligned(source: Source, like: Source) -> Source:
 
 def _check_same_examples(parts: Sequence[Source]) -> None:
     """Refuses parts whose examples were chosen in different ways, and so do not belong together."""
-    choices = set()
+    choices: dict[tuple[str, ...], set[int]] = {}
     for part in parts:
         steps = origins.all_steps(origins.steps(part.origin))
-        choices.add(tuple(dict.fromkeys(str(s) for s in steps if s["step"] in _ROW_STEPS)))
-    if len(found := sorted(filter(None, choices))) > 1:
+        of_rows = (s for s in steps if s["step"] in _ROW_STEPS or s.get("over") == "examples")
+        choice = tuple(dict.fromkeys(map(str, of_rows)))
+        choices.setdefault(choice, set()).update(map(id, _roots(part)))
+    # A part with no such step may have come in that order, unless another was sorted from it.
+    sorted_roots = (roots for own, roots in choices.items() if "'sort_examples'" in "".join(own))
+    if choices.get((), set()).isdisjoint(itertools.chain(*sorted_roots)):
+        choices.pop((), None)
+    if len(found := sorted(choices)) > 1:
+        one, other = (", ".join(choice) or "all, as they came" for choice in found[:2])
         raise InputError(
             "zip would pair examples that do not belong together, since its parts chose theirs "
-            f"differently: {', '.join(found[0])} against {', '.join(found[1])}. Zip first, and "
-            "split, filter or sort the result."
+            f"differently: {one} against {other}. Zip first, and split, filter or sort the result."
         )
+
+
+def _roots(source: Source) -> Iterator[Source]:
+    """Yields the sources that a view reads from in the end."""
+    if isinstance(source, _Combined):
+        yield from (root for part in source.parts for root in _roots(part))
+    elif isinstance(parent := getattr(source, "parent", None), Source):
+        yield from _roots(parent)
+    else:
+        yield source
 
 
 class Concatenation(_Combined):
@@ -156,14 +172,21 @@ class Concatenation(_Combined):
 
     A concatenation of concatenations folds into one.
 
+    Args:
+        parts: The sources.
+        ids: What to call the clients, in place of their own ids, which must otherwise be distinct.
+
     Attributes:
         starts: The position of each part's first client, and last the number of clients.
     """
 
-    def __init__(self, parts: Sequence[Source]) -> None:
-        kinds = {part.ids.kind for part in parts}
-        index = IdIndex.build(pa.concat_arrays([part.ids.text() for part in parts]))
-        self.ids = IndexedIds(index, kinds.pop() if len(kinds) == 1 else str)
+    def __init__(self, parts: Sequence[Source], ids: Ids | None = None) -> None:
+        if ids is None:
+            kinds = {part.ids.kind for part in parts}
+            text = pa.concat_arrays([part.ids.text() for part in parts])
+            index = IdIndex.build(text, "to join its examples from all parts, pass merge=True")
+            ids = IndexedIds(index, kinds.pop() if len(kinds) == 1 else str)
+        self.ids = ids
         flat = (part.parts if isinstance(part, Concatenation) else [part] for part in parts)
         super().__init__(list(itertools.chain(*flat)))
         self.starts = offsets_of([len(part) for part in self.parts])

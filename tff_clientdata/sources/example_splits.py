@@ -2,19 +2,77 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
-import pyarrow as pa
 
 from tff_clientdata.base import seeds
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.base.spans import cuts, offsets_of, within
-from tff_clientdata.sources import stored
-from tff_clientdata.sources.selection import RowMap, Selection, select
-from tff_clientdata.sources.shares import HeldOut, Shares, largest_remainders
+from tff_clientdata.base.spans import cuts, inverse, offsets_of, within
+from tff_clientdata.sources import shares, stored
+from tff_clientdata.sources.example_keys import CHUNK_ROWS, ExampleKey, client_chunks
+from tff_clientdata.sources.selection import RowMap, Selection
+from tff_clientdata.sources.shares import HeldOut, Shares
 from tff_clientdata.sources.source import Source
 
 _DROPPED = -1
-_CHUNK_ROWS = 1 << 18
+
+# A *unit* is what a split deals out whole: an example, or a client's examples in one group.
+# This takes some clients' numbers of units, their keys and the units' labels, and gives the parts.
+_Choose = Callable[[np.ndarray, np.ndarray, np.ndarray | None], np.ndarray]
+
+
+class _Division:
+    """A part for each example of a source.
+
+    Attributes:
+        sizes: Each client's number of examples.
+        filled: The parts that have any example.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        seed: int,
+        stratify: str | int | None,
+        group: str | int | None,
+        choose: _Choose,
+    ) -> None:
+        def keys_of(source: Source) -> list[ExampleKey | None]:
+            named = {"stratify": stratify, "group": group}.items()
+            return [None if name is None else ExampleKey(source, name, key) for key, name in named]
+
+        keys_of(source)  # A wrong name is refused before a source is copied.
+        harm = "another run would train on the examples that this one holds out"
+        source.check_order(harm, "Split first and preprocess each part")
+        self._source = source = stored.static(source)
+        by_label, by_group = keys_of(source)
+        self.sizes, found = source.sizes(source.all_positions()), []
+        self.filled: set[int] = set()
+        for positions, sizes in client_chunks(self.sizes, "Splitting"):
+            keys = source.ids.keys(seeds.derive(seed, "examples") >> 64, positions)
+            labels = by_label and by_label.codes(positions, sizes)
+            if by_group is None:
+                parts = choose(sizes, keys, labels)
+            else:
+                units = by_group.codes(positions, sizes)
+                units_before = np.append(0, np.maximum.accumulate(units) + 1)[offsets_of(sizes)]
+                labels = None if labels is None else shares.most_common(units, labels)
+                parts = choose(np.diff(units_before), keys, labels)[units]
+            found.append(parts)
+            self.filled.update(np.flatnonzero(np.bincount(parts[parts != _DROPPED])).tolist())
+        self._parts = np.concatenate(found)
+
+    def view(self, step: dict[str, Any], part: int, is_in: bool = True) -> Source:
+        """Returns the examples of one part or, unless `is_in`, all the others."""
+        maps, offsets = [], offsets_of(self.sizes)
+        for first, last in cuts(self.sizes + 1, CHUNK_ROWS):
+            keep = (self._parts[offsets[first] : offsets[last]] == part) == is_in
+            counts = np.diff(offsets_of(keep)[offsets[first : last + 1] - offsets[first]])
+            maps.append(RowMap.of(counts, within(self.sizes[first:last])[keep]))
+        return Selection(self._source, step, rows=RowMap.joined(maps))
 
 
 def split_examples(
@@ -22,6 +80,7 @@ def split_examples(
     test: Shares,
     seed: seeds.Seed,
     stratify: str | int | None,
+    group: str | int | None,
     ordered: bool,
     gap: int,
 ) -> list[Source]:
@@ -31,82 +90,93 @@ def split_examples(
         raise InputError(f"gap={gap!r} must be a count of examples, and needs ordered=True.")
     if ordered and stratify is not None:
         raise InputError("A split is ordered or stratified, not both: drop one of the two.")
-    if stratify is not None:
-        _check_label(select(source, stratify), stratify)
-    harm = "another run would train on the examples that this one holds out"
-    source.check_order(harm, "Split first and preprocess each part")
-    source = stored.static(source)
-    labels = None if stratify is None else select(source, stratify)
-    sizes = source.sizes(source.all_positions())
-    parts: list[list[RowMap]] = [[] for _ in range(len(held.shares) + 1)]
-    for first, last in cuts(sizes + 1, _CHUNK_ROWS):
-        positions, own = np.arange(first, last), sizes[first:last]
-        keys = source.ids.keys(seeds.derive(seed, "examples") >> 64, positions)
-        # Unless it has a share like any other, the first part keeps one example of every client.
-        most = own if held.is_whole else np.maximum(own - 1, 0)
-        counts = np.diff(np.minimum(held.counts(own, keys).cumsum(1), most[:, None]), prepend=0)
+
+    def choose(sizes: np.ndarray, keys: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
+        # Unless it has a share like any other, the first part keeps one unit of every client.
+        most = sizes if held.is_whole else np.maximum(sizes - 1, 0)
+        counts = np.diff(np.minimum(held.counts(sizes, keys).cumsum(1), most[:, None]), prepend=0)
         if ordered:
-            chosen = _ordered_parts(own, counts, gap)
-        else:
-            codes = None if labels is None else _label_codes(labels, positions)
-            chosen = _random_parts(own, counts, keys, codes)
-        indices, offsets = within(own), offsets_of(own)
-        for part, found in enumerate(parts):
-            is_own = chosen == part
-            found.append(RowMap.of(np.diff(offsets_of(is_own)[offsets]), indices[is_own]))
-    maps = [RowMap.joined(found) for found in parts]
-    if not all(len(rows.indices) for rows in maps):
+            return _ordered_parts(sizes, counts, gap)
+        return _random_parts(sizes, counts, keys, labels)
+
+    division, count = _Division(source, seed, stratify, group, choose), len(held.shares) + 1
+    if len(division.filled) < count:
         raise InputError(
-            f"test={test!r} leaves a part with no example at all: clients have at most "
-            f"{sizes.max():,}. Hold out another share, or use split_clients."
+            f"test={test!r} leaves a part with no example at all: {_too_few(division, group)}. "
+            "Hold out another share, or use split_clients."
         )
     step = {"step": "split_examples", "test": np.asarray(test).tolist(), "seed": seed}
     step |= {"stratify": stratify, "ordered": bool(ordered), "gap": int(gap)}
-    return [Selection(source, step | {"part": part}, rows=rows) for part, rows in enumerate(maps)]
+    step |= {} if group is None else {"group": group}
+    return [division.view(step | {"part": part}, part) for part in range(count)]
 
 
-def _check_label(labels: Source, name: str | int) -> None:
-    first, *others = labels.gatherer.features
-    if others or first.shape not in ((), (1,)) or not first.is_fixed:
-        raise InputError(f"stratify={name!r} must be one value per example, not {first}.")
+def folds(
+    source: Source, k: int, seed: int, stratify: str | int | None, group: str | int | None
+) -> Callable[[int, int], Source]:
+    """Returns a function from a fold, and 0 for its training or 1 for its test part, to that."""
+
+    def choose(sizes: np.ndarray, keys: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
+        line, strata, _ = _ranked(sizes, keys, labels)
+        # Each client starts at a fold of its own, so that small clients fill no fold first.
+        turns = (keys % np.uint64(k)).astype(np.int64).repeat(sizes) + within(sizes)
+        return shares.deal(strata, turns, k).astype(np.min_scalar_type(-k))[inverse(line)]
+
+    division = _Division(source, seed, stratify, group, choose)
+    if len(division.filled) < k:
+        raise InputError(
+            f"k={k} leaves a fold with no example at all: {_too_few(division, group)}. Use fewer "
+            "folds, or over='clients'."
+        )
+    step = {"step": "folds", "over": "examples", "k": k, "seed": seed}
+    step |= {"stratify": stratify, "group": group}
+    return functools.partial(_part_of_fold, division, step)
 
 
-def _label_codes(labels: Source, positions: np.ndarray) -> np.ndarray:
-    """Returns a number for each example, which is the same for equal labels."""
-    batches = (labels.gatherer.batch(chunk.columns) for chunk in labels.chunks(positions))
-    column = pa.concat_arrays([batch.column(0) for batch in batches])
-    encoded = (column.flatten() if pa.types.is_nested(column.type) else column).dictionary_encode()
-    distinct = encoded.dictionary.to_numpy(zero_copy_only=False)
-    if (distinct != distinct).any():
-        raise InputError("The stratify label is missing (NaN). Fill in or remove such examples.")
-    return encoded.indices.to_numpy()
+def _part_of_fold(division: _Division, step: dict[str, Any], fold: int, part: int) -> Source:
+    return division.view(step | {"fold": fold, "part": part}, fold, bool(part))
+
+
+def _too_few(division: _Division, group: str | int | None) -> str:
+    if group is None:
+        return f"clients have at most {division.sizes.max():,}"
+    return f"clients have too few values of {group!r}"
+
+
+def _ranked(
+    sizes: np.ndarray, keys: np.ndarray, labels: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the units by stratum and then by rank, with the stratum and the noise of each.
+
+    A client's units with one label are a *stratum*, and are ranked by a hash of their index.
+    """
+    noise = seeds.noise(keys.repeat(sizes), within(sizes) + 1)
+    # A chunk has at most 2**18 clients, so the client and 46 bits of noise fit in one sort key.
+    strata = np.arange(len(sizes)).repeat(sizes)
+    line = (strata.view(np.uint64) << np.uint64(46) | noise >> np.uint64(18)).argsort()
+    if labels is not None:  # Their numbers go up from client to client.
+        line = line[labels[line].argsort(kind="stable")]
+        strata = labels[line]
+    return line, strata, noise[line]
 
 
 def _random_parts(
     sizes: np.ndarray, counts: np.ndarray, keys: np.ndarray, labels: np.ndarray | None
 ) -> np.ndarray:
-    """Returns each example's part.
+    """Returns each unit's part.
 
-    A client's examples with one label are a *stratum*, and are ranked by a hash of their index.
-    Each part takes the next few of every stratum, so a new example moves a boundary by one at most.
+    Each part takes the next few of every stratum, so a new unit moves a boundary by one at most.
     """
-    noise = seeds.noise(keys.repeat(sizes), within(sizes) + 1)
-    # A chunk has at most 2**18 clients, so the client and 46 bits of noise fit in one sort key.
-    clients = np.arange(len(sizes)).repeat(sizes)
-    line = (clients.view(np.uint64) << np.uint64(46) | noise >> np.uint64(18)).argsort()
-    strata = clients
-    if labels is not None:
-        strata = clients * (int(labels.max(initial=0)) + 1) + labels[line]
-        order = strata.argsort(kind="stable")
-        line, strata = line[order], strata[order]
+    line, strata, noise = _ranked(sizes, keys, labels)
     firsts = np.flatnonzero(np.diff(strata, prepend=-1))
-    lengths, owners = np.diff(firsts, append=len(line)), clients[firsts]
+    lengths = np.diff(firsts, append=len(line))
+    owners = sizes.cumsum().searchsorted(firsts, "right")
     widths, ranks = np.bincount(owners, minlength=len(sizes)), within(lengths)
-    parts, left, ties = np.zeros(len(line), np.int8), lengths, noise[line[firsts]]
+    parts, left, ties = np.zeros(len(line), np.int8), lengths, noise[firsts]
     for part in range(counts.shape[1], 0, -1):  # The last first: other shares do not change it.
         count = counts[:, part - 1]
         quotas = left * (count / np.maximum(sizes, 1))[owners]
-        taken = largest_remainders(quotas, widths, count, seeds.mix(ties + np.uint64(part)))
+        taken = shares.largest_remainders(quotas, widths, count, seeds.mix(ties + np.uint64(part)))
         parts[line[(ranks >= 0) & (ranks < taken.repeat(lengths))]] = part
         ranks, left, sizes = ranks - taken.repeat(lengths), left - taken, sizes - count
     return parts

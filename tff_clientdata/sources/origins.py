@@ -12,7 +12,8 @@ from tff_clientdata.base.errors import InputError
 Origin = dict[str, Any]
 
 _KEEP_ELEMENTS = {"filter_clients", "rename", "select", "split_clients", "split_examples", "subset"}
-_KEEP_ELEMENTS |= {"folds", "train_test_client_split", "with_attributes", "zip"}
+_KEEP_ELEMENTS |= {"folds", "merge_clients", "sort_examples", "train_test_client_split"}
+_KEEP_ELEMENTS |= {"with_attributes", "zip"}
 
 
 def steps(origin: Origin) -> list[dict[str, Any]]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import numbers
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -205,13 +206,25 @@ def subset(source: Source, ids: Iterable[Any]) -> Source:
     return Selection(source, {"step": "subset", "num_clients": len(positions)}, positions)
 
 
-def filter_clients(source: Source, min_examples: int | None, max_examples: int | None) -> Source:
+def filter_clients(
+    source: Source,
+    min_examples: int | None,
+    max_examples: int | None,
+    where: Callable[[dict[str, np.ndarray]], Any] | None,
+) -> Source:
     """Does `ClientData.filter_clients`."""
     bounds = {"min_examples": min_examples, "max_examples": max_examples}
     for name, bound in bounds.items():
         if bound is not None and not isinstance(bound, numbers.Real):
-            raise arguments.refusal(name, "a number (to choose by id, use subset)", bound)
-    sizes = source.sizes(source.all_positions())
+            wanted = "a number (to choose by id use subset, and by attributes where=)"
+            raise arguments.refusal(name, wanted, bound)
+    step = {"step": "filter_clients"} | {k: np.asarray(v).tolist() for k, v in bounds.items()}
+    positions = source.all_positions()
+    if where is not None:
+        positions, step["where"] = _where(source, where), origins.name_of(where)
+    if min_examples is None and max_examples is None:
+        return Selection(source, step, positions)
+    sizes = source.sizes(positions)
     keep = sizes >= (min_examples or 0)
     if max_examples is not None:
         keep &= sizes <= max_examples
@@ -220,8 +233,21 @@ def filter_clients(source: Source, min_examples: int | None, max_examples: int |
             f"No client has min_examples={min_examples} and max_examples={max_examples}: their "
             f"sizes go from {sizes.min():,} to {sizes.max():,}."
         )
-    step = {"step": "filter_clients"} | {k: np.asarray(v).tolist() for k, v in bounds.items()}
-    return Selection(source, step, np.flatnonzero(keep))
+    return Selection(source, step, positions[keep])
+
+
+def _where(source: Source, where: Callable[[dict[str, np.ndarray]], Any]) -> np.ndarray:
+    if not callable(where):
+        raise arguments.refusal("where", "a function of the attributes", where)
+    keep = np.asarray(where(attributes.to_arrays(source.attributes)))
+    if keep.dtype != bool or keep.shape != (len(source),):
+        raise InputError(
+            f"where must return a boolean for each of the {len(source):,} clients, such as "
+            f"attributes['age'] > 17, but it returned {keep.dtype} of shape {keep.shape}."
+        )
+    if not keep.any():
+        raise InputError("where is false for every client, and at least one is needed.")
+    return np.flatnonzero(keep)
 
 
 def with_attributes(source: Source, values: Mapping[str, Any]) -> Source:
@@ -243,14 +269,38 @@ def select(
         raise arguments.refusal("features", "a name or a list of names", features)
     wanted = [features] if isinstance(features, str | int) else list(features)
     element = source.features if spec is None else spec
-    keys = {key: key for key, _ in nested.children(element) or ()}
-    keys |= {name: index for index, name in enumerate(getattr(element, "_fields", ()))}
-    for name in wanted:
-        if name not in keys:
-            raise InputError(f"There is no feature {name!r}; the features are {list(keys)}.")
-    chosen = [keys[name] for name in wanted]
+    chosen = _keys(element, wanted)
     if not chosen or len(set(chosen)) < len(chosen):
         raise InputError(f"features must name one or more features, each once, not {wanted}.")
     like = type(element).fromkeys(chosen) if isinstance(element, dict) else ()
     paths = nested.rebuild(like, [[key] for key in chosen])
     return Selection(source, {"step": "select", "features": chosen}, paths=paths)
+
+
+def rename(source: Source, names: Mapping[Any, str], spec: Any = None) -> Source:
+    """Does `ClientData.rename`. The source's `spec` serves where it may have no `features`."""
+    if not isinstance(names, Mapping) or not all(isinstance(new, str) for new in names.values()):
+        raise arguments.refusal("names", "a dict from old names to new ones, which are text", names)
+    element = source.features if spec is None else spec
+    given = dict(zip(_keys(element, list(names)), names.values(), strict=True))
+    fields = dict(enumerate(getattr(element, "_fields", ())))
+    paths: dict[Any, list[Any]] = {} if type(element) is dict else collections.OrderedDict()
+    for key, _ in nested.children(element) or ():
+        name = given.get(key, fields.get(key, key))
+        if name in paths:
+            raise InputError(f"Two features would be named {name!r}: rename or drop the other too.")
+        if isinstance(element, tuple) and not isinstance(name, str):
+            raise InputError(f"The examples are tuples, so give each item a name, also {key}.")
+        paths[name] = [key]
+    step = {"step": "rename", "names": {str(old): new for old, new in names.items()}}
+    return Selection(source, step, paths=paths or None)
+
+
+def _keys(element: Any, names: list[Any]) -> list[Any]:
+    """Returns the key in an element of each name, which may also be a named tuple's field."""
+    keys = {key: key for key, _ in nested.children(element) or ()}
+    keys |= {name: index for index, name in enumerate(getattr(element, "_fields", ()))}
+    for name in names:
+        if name not in keys:
+            raise InputError(f"There is no feature {name!r}; the features are {list(keys)}.")
+    return [keys[name] for name in names]

@@ -39,6 +39,10 @@ class HeldOut:
             raise InputError(f"The fractions {test!r} add up to more than 1.")
         self.shares = shares[self.is_whole :].astype(float if self._are_fractions else np.int64)
 
+    def fractions(self, size: int) -> np.ndarray:
+        """Returns `shares` as fractions of `size`."""
+        return self.shares if self._are_fractions else self.shares / size
+
     def counts(self, sizes: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """Returns `[sizes, parts but the first]` counts. Each size's uint64 key breaks its ties."""
         if not self._are_fractions:
@@ -49,6 +53,28 @@ class HeldOut:
         return largest_remainders(quotas.ravel(), widths, sizes, ties.ravel()).reshape(
             quotas.shape
         )[:, 1:]
+
+
+def most_common(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Returns the commonest label of the groups 0, 1 and so on; of several, the smallest."""
+    width = int(labels.max(initial=0)) + 1
+    pairs, counts = np.unique(groups * width + labels, return_counts=True)
+    pairs = pairs[np.lexsort((-counts, pairs // width))]
+    return pairs[np.diff(pairs // width, prepend=-1) > 0] % width
+
+
+def deal(strata: np.ndarray, turns: np.ndarray, k: int) -> np.ndarray:
+    """Returns a fold for each of some ranked items, so that folds are even within every stratum.
+
+    Dealing the items like cards settles how many of a stratum each fold gets. The folds then take
+    consecutive ranks, so that a new item moves few others.
+
+    Args:
+        strata: Each item's stratum, in ascending order.
+        turns: Numbers that go up by one from item to item, where folds should be even overall.
+        k: The number of folds.
+    """
+    return np.sort(strata * k + turns % k) % k
 
 
 def largest_remainders(

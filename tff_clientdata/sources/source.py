@@ -181,6 +181,12 @@ class Source(Cached, abc.ABC):
         """Returns all of one client's examples."""
         return self.take(self.only(position), None, self.gatherer.everything)
 
+    def everything(self) -> Columns:
+        """Returns all examples, client after client."""
+        if self.has_index:
+            return self.take(self.all_positions(), None, self.gatherer.everything)
+        return Columns.joined([chunk.columns for chunk in self.chunks()])
+
     def head(self, position: int, count: int) -> Columns:
         """Returns a client's first `count` examples or, where only a read can tell, them all."""
         if not self.is_static:

@@ -99,7 +99,7 @@ class IdIndex:
         self.bucket_width = _bucket_width(len(ids))
 
     @classmethod
-    def build(cls, ids: pa.Array) -> "IdIndex":
+    def build(cls, ids: pa.Array, remedy: str = "give each client once") -> "IdIndex":
         """Indexes ids made by `as_text`, refusing none, duplicates and overlong ones."""
         if not len(ids):
             raise InputError("At least one client_id is needed, but there is none.")
@@ -119,7 +119,7 @@ class IdIndex:
                 break
             first, second = ids.take(positions[ties[0] : ties[0] + 2]).to_pylist()
             if first == second:
-                raise InputError(f"Duplicate client id {first!r}: give each client once.")
+                raise InputError(f"Duplicate client id {first!r}: {remedy}.")
             salt += 1
         ends = np.bincount(hashes // _bucket_width(len(ids)), minlength=len(ids))
         return cls(ids, hashes, positions, np.cumsum(ends, out=ends), salt, max_bytes)
