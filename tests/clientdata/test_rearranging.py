@@ -28,9 +28,9 @@ def test_rename_keeps_the_order_and_may_swap():
 
 def test_rename_makes_dicts_of_tuples():
     pair = collections.namedtuple("Pair", "x y")
-    data = cd.TestClientData({"a": pair(np.array([1]), np.array([2]))})
-    assert data.rename({"y": "label"}).arrays("a") == {"x": [1], "label": [2]}
-    assert data.select([1, 0]).rename({0: "y", 1: "x"}).arrays("a") == {"y": [2], "x": [1]}
+    data = cd.from_table(pair(np.array([1]), np.array([2])), partitioner=cd.partition.IID(1))
+    assert data.rename({"y": "label"}).arrays("0") == {"x": [1], "label": [2]}
+    assert data.select([1, 0]).rename({0: "y", 1: "x"}).arrays("0") == {"y": [2], "x": [1]}
     with pytest.raises(cd.InputError, match="give each item a name"):
         data.select([0, 1]).rename({0: "x"})
 

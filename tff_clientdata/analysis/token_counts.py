@@ -109,10 +109,9 @@ def _tokens(
 
 def _split(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """Returns the words of some texts, and which text each is from."""
-    lists = pc.utf8_split_whitespace(texts)
-    is_word = pc.not_equal(
-        lists.flatten(), ""
-    )  # Arrow also gives what is outside the outer spaces.
+    # Arrow would make a word of trailing spaces, and it makes one of an empty text.
+    lists = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(texts))
+    is_word = pc.not_equal(lists.flatten(), "")
     return lists.flatten().filter(is_word), lists.value_parent_indices().filter(is_word).to_numpy()
 
 
