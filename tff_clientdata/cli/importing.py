@@ -23,6 +23,7 @@ _PARAMETERS = ("num_clients", "by", "alpha", "seed")
 _OWN = ("source", "store", "kind", "settings", "as_json", *_PARAMETERS)
 _CONVERTERS: dict[str, Any] = {
     "columns": options.names,
+    "client_attributes": options.names,
     "column_names": options.names,
     "class_names": options.names,
     "dtypes": lambda items: parsing.pairs("--dtype", items),
@@ -46,6 +47,9 @@ def import_source(
         option(f"What SOURCE is: {', '.join(_IMPORTERS)}. By default a table.", "KIND", "--from"),
     ] = "table",
     client_column: Annotated[_Text, option("The column of client ids.", "NAME")] = None,
+    client_attributes: Annotated[
+        _Text, option("Table: columns that describe a client.", "A,B,...")
+    ] = None,
     drop_missing_ids: Annotated[
         _Switch, option("Table: leave out rows without a client id.", None, "--drop-missing-ids")
     ] = None,

@@ -35,6 +35,7 @@ def to_arrow(data: ClientData, client_column: str = "client_id") -> pa.Table:
     """Returns all examples as an Arrow table, client by client in the order of `client_ids`.
 
     A feature is a column named by its path, such as `meta/age`, with a list for each dimension.
+    Client attributes come last, repeated in each of a client's rows.
     A list of structs, such as chat messages, is one column in the shape that it was imported in.
     An image is a struct of its file's `bytes` and a null `path`. An empty client has no row, so
     it is left out, with a warning. A store's columns are shared where their type is the same.
@@ -142,10 +143,16 @@ def _batches(
             f"client_column must be a name that no feature has, not {client_column!r}. "
             "Pass another, such as client_column='owner'."
         )
+    names = [client_column, *form.names]
+    for name in source.attributes:
+        while name in names:
+            name = f"client_{name}"
+        names.append(name)
 
     def table(owners: np.ndarray, batch: pa.RecordBatch) -> pa.RecordBatch:
         columns = [ids.take(owners), *form.columns(batch)]
-        return pa.record_batch(columns, [client_column, *form.names], metadata=form.metadata)
+        columns += (column.take(owners) for column in source.attributes.values())
+        return pa.record_batch(columns, names, metadata=form.metadata)
 
     yield table(np.empty(0, np.int64), pa.RecordBatch.from_pylist([], stored))
     empty = np.ones(len(ids), bool)

@@ -11,6 +11,8 @@ import urllib.parse
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from tff_clientdata.base import arguments
 from tff_clientdata.base.errors import InputError, MissingFileError
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from tff_clientdata import ClientData
 
 _INDEX = ".clients.json"
+_ATTRIBUTES = ".attributes.parquet"
 _MAX_STEM = 120  # Some disks allow names of only 143 bytes.
 _ENCODED_BYTES = 1 << 20  # Encoding takes many times the memory of its rows.
 
@@ -37,6 +40,7 @@ def to_tfrecords(
     `protos.example_decoder(data.element_type_structure)` reads the records of flat elements back.
     A nested feature is named by its path, such as `meta/age`, and an image is its file's bytes.
     An empty client gets an empty file. Memory is bounded. The folder appears only when complete.
+    Client attributes go in its hidden file `.attributes.parquet`, with a row for each client.
 
     Args:
         data: Any `ClientData`.
@@ -60,6 +64,12 @@ def to_tfrecords(
         os.mkdir(new)
         _write(source, [os.path.join(new, name) for name in names])
         pathlib.Path(new, _INDEX).write_text(json.dumps(dict(zip(ids, names, strict=True))))
+        if source.attributes:
+            table = pa.table(
+                [source.ids.text(), *source.attributes.values()],
+                [_id_column(source), *source.attributes],
+            )
+            pq.write_table(table, os.path.join(new, _ATTRIBUTES))
     return tfrecord_files(folder)
 
 
@@ -75,6 +85,13 @@ def tfrecord_files(folder: str | os.PathLike[str]) -> dict[str, str]:
             "without its hidden file."
         ) from error
     return {client_id: os.path.join(root, _file_name(client_id)) for client_id in ids}
+
+
+def _id_column(source: Source) -> str:
+    name = "client_id"
+    while name in source.attributes:
+        name += "_"
+    return name
 
 
 def _file_name(client_id: str) -> str:
@@ -94,7 +111,7 @@ def _check_free(overwrite: bool, folder: str) -> None:
         raise InputError(f"folder must name a folder, but {folder} is a file.")
     found = set(os.listdir(folder))
     own = tfrecord_files(folder).values() if _INDEX in found else ()
-    if others := found - {_INDEX, *map(os.path.basename, own)}:
+    if others := found - {_INDEX, _ATTRIBUTES, *map(os.path.basename, own)}:
         raise FileExistsError(
             f"{folder} holds {min(others)!r}, which no export wrote. Choose a new or empty folder."
         )

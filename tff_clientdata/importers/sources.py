@@ -1,9 +1,13 @@
 """Importers of image folders and of other libraries' federated formats."""
 
 import collections
+import functools
+import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import pyarrow as pa
 
 from tff_clientdata import protos, store
 from tff_clientdata.base.errors import InputError
@@ -12,7 +16,10 @@ from tff_clientdata.clientdata.base import ArrowClientData
 from tff_clientdata.ingest import by_client, dataset_grouper, fedjax, hdf5, leaf
 from tff_clientdata.ingest.image_folder import ImageFolder
 from tff_clientdata.ingest.tables import paths
+from tff_clientdata.ingest.tables.options import Options
+from tff_clientdata.ingest.tables.shared_classes import with_shared_classes
 from tff_clientdata.sources import partitioned
+from tff_clientdata.sources.attributes import settled
 
 _Path = str | os.PathLike[str]
 
@@ -77,6 +84,7 @@ def from_leaf(
     features, and lists are dimensions: `None` where their length varies, and ragged where an inner
     one's does. Clients are sorted, and examples keep their order. Sizes come from the lists, as
     `num_samples` can be wrong. Any `hierarchies` are in `origin["hierarchies"]`, by client.
+    A user's entries that are not lists become `attributes`, but for the source text `raw`.
 
     Args:
         source: A file, a folder of `.json` files, a glob, or a list of files.
@@ -88,11 +96,28 @@ def from_leaf(
     Raises:
         InputError: If a user occurs twice, `x` and `y` differ in length, or a value is null.
     """
-    target = store.Target(path, overwrite, memory_limit, {"source": "leaf"})
+    facts: leaf.Facts = {}
+
+    def attributes(ids: pa.Array) -> store.Attributes:
+        users = ids.to_pylist() if facts else []
+        return {name: _attribute(name, [*map(own.get, users)]) for name, own in facts.items()}
+
+    def read_beside(other: Any, _: Any) -> Any:
+        return by_client.chunks(leaf.read(_files(other, ".json"), budget, {}, {}), [])
+
+    target = store.Target(path, overwrite, memory_limit, {"source": "leaf"}, attributes)
     files, budget = _files(source, ".json"), by_client.chunk_bytes(target)
-    return ArrowClientData(
-        by_client.write_inferred(lambda: leaf.read(files, budget, target.origin), target, dtypes)
-    )
+    options = with_shared_classes(Options(dtypes=dtypes), source, read_beside)
+    read = functools.partial(leaf.read, files, budget, target.origin, facts)
+    return ArrowClientData(by_client.write_inferred(read, target, options))
+
+
+def _attribute(name: str, values: list[Any]) -> pa.Array:
+    """Returns JSON's values as an attribute: as JSON text, if they are objects or of mixed type."""
+    try:
+        return settled(name, values)
+    except InputError:
+        return settled(name, [None if own is None else json.dumps(own) for own in values])
 
 
 def from_hdf5(

@@ -1,5 +1,6 @@
 """`from_table` and `from_table_per_client`: a table's rows as clients."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -13,15 +14,17 @@ from tff_clientdata.base import arguments
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.clientdata.base import ArrowClientData
 from tff_clientdata.importers import readers
+from tff_clientdata.importers.attributes import ClientColumns
 from tff_clientdata.ingest.tables import paths
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep
 from tff_clientdata.ingest.tables.image_files import with_images
 from tff_clientdata.ingest.tables.keys import Keys, without_missing
-from tff_clientdata.ingest.tables.options import Options, feature_names
+from tff_clientdata.ingest.tables.options import Options, feature_names, texts
 from tff_clientdata.ingest.tables.scan import Scan, ScannedRows
+from tff_clientdata.ingest.tables.shared_classes import with_shared_classes
 from tff_clientdata.sources import partitioned
 
-_NOT_ARGUMENTS = {"expected", "memory", "json_columns", "image_columns"}
+_NOT_ARGUMENTS = {"expected", "memory", "json_columns", "image_columns", "classes", "first_classes"}
 
 
 def from_table(
@@ -30,6 +33,7 @@ def from_table(
     *,
     partitioner: partition.Partitioner | Callable[..., Any] | None = None,
     columns: Sequence[str] | None = None,
+    client_attributes: Sequence[str] | None = None,
     path: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     memory_limit: int | None = None,
@@ -69,7 +73,10 @@ def from_table(
             file, a name that no column has may differ from one column's in letter case.
         partitioner: What assigns rows to clients, in place of `client_column`. It may read
             columns that `columns` leaves out.
-        columns: The features, in order. By default, every column but the client column.
+        columns: The features, in order. By default, every column but the client column and the
+            attributes.
+        client_attributes: Columns that describe a client, such as its hospital, and so become
+            `attributes`. All of a client's rows must agree, but for those where it is missing.
         path: The folder to write the store to. By default it is a temporary one.
         overwrite: Whether to replace a store at `path`.
         memory_limit: Bytes of examples to hold before spilling to disk; 1 GiB by default.
@@ -80,6 +87,9 @@ def from_table(
             `"image"` reads the image files that a column names, relative to the table's folder,
             or whose bytes or Pillow images it holds.
         float_dtype: The dtype, such as `"float32"`, of every float column that `dtypes` omits.
+            `"category"` numbers a column's values in sorted order, with -1 for a missing one, and
+            keeps their names in `class_names`; a list of names gives the order. Files that stand
+            side by side, such as `train.csv` and `test.csv`, get the same numbers.
         missing: Cells of text that mean a missing number, besides `NA`, `?` and the like.
         decimal: The decimal mark, `"."` or `","`.
         day_first: Whether `01/02/2024` is in February.
@@ -115,6 +125,11 @@ def from_table(
         )
     if arguments.flag("drop_missing_ids", drop_missing_ids) and client_column is None:
         raise InputError("drop_missing_ids= goes with client_column=. Remove it.")
+    if (facts := _attribute_names(client_attributes)) and client_column is None:
+        raise InputError(
+            "client_attributes= goes with client_column=. To describe the clients that a "
+            "partitioner makes, use with_attributes."
+        )
     target = store.Target(path, overwrite, memory_limit)
     splitter = None if partitioner is None else partition.as_partitioner(partitioner)
     named = [str(client_column)] if splitter is None else list(splitter.columns)
@@ -136,9 +151,13 @@ def from_table(
         day_first=day_first,
         missing=missing,
         sheet=sheet,
-        expected=named + (features or []),
+        expected=named + (features or []) + facts,
         memory=target.memory,
     )
+    options = with_shared_classes(
+        options, source, lambda own, keep: readers.of_table(own, options)(keep)
+    )
+    options = options.with_classes(splitter.class_names if splitter else {})
     read = readers.of_table(source, options)
 
     def with_ids(keep: Keep) -> Iterator[Chunk]:
@@ -146,13 +165,16 @@ def from_table(
 
     reader = with_images(with_ids, options)
 
-    def by_column(element: Any, _: Any, rows: Iterator[ScannedRows]) -> ArrowClientData:
+    def by_column(element: Any, aside: Any, rows: Iterator[ScannedRows]) -> ArrowClientData:
+        described = ClientColumns(aside)
+
         def keyed() -> Iterator[tuple[pa.Array, pa.RecordBatch]]:
             keys = Keys(named[0], options)
-            yield from ((keys.of(chunk), batch) for chunk, batch, _ in rows)
+            yield from described.keyed(rows, keys.of)
             keys.check_spellings()
 
-        return ArrowClientData(store.write_rows(element, keyed(), target))
+        own = dataclasses.replace(target, attributes=described.attributes)
+        return ArrowClientData(store.write_rows(element, keyed(), own))
 
     def by_partitioner(element: Any, aside: Any, rows: Iterator[ScannedRows]) -> ArrowClientData:
         outside: Any = {name: (feature, []) for name, feature in aside.items()}
@@ -166,7 +188,7 @@ def from_table(
         return ArrowClientData(partitioned.write(element, batches(), splitter, target, outside))
 
     if splitter is None:
-        return Scan(reader, options, features, client_column=named[0]).run(by_column)
+        return Scan(reader, options, features, named[0], attributes=facts).run(by_column)
     return Scan(reader, options, features, aside=named).run(by_partitioner)
 
 
@@ -175,6 +197,7 @@ def from_table_per_client(
     column_names: Sequence[str] | None = None,
     *,
     columns: Sequence[str] | None = None,
+    client_attributes: Sequence[str] | None = None,
     path: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     memory_limit: int | None = None,
@@ -192,7 +215,8 @@ def from_table_per_client(
             folder that holds only subfolders, each subfolder is a client. Hidden files, README
             and the like are skipped.
         column_names: A name for each column, in place of any header; or for each item of a tuple.
-        columns: The features, in order. By default, every column.
+        columns: The features, in order. By default, every column but the attributes.
+        client_attributes: As in `from_table`.
         path: As in `from_table`.
         overwrite: As in `from_table`.
         memory_limit: As in `from_table`.
@@ -209,15 +233,26 @@ def from_table_per_client(
     if unknown := reading.keys() - (Options.__dataclass_fields__.keys() - _NOT_ARGUMENTS):
         raise TypeError(f"from_table_per_client() takes no argument {min(unknown)!r}.")
     target, features = store.Target(path, overwrite, memory_limit), feature_names(columns)
-    options = Options(column_names, **reading, expected=features or (), memory=target.memory)
+    facts = _attribute_names(client_attributes)
+    options = Options(
+        column_names, **reading, expected=(features or []) + facts, memory=target.memory
+    )
+    options = with_shared_classes(
+        options, source, lambda own, keep: readers.of_clients(own, options)[1](keep)
+    )
     clients, reader, owners = readers.of_clients(source, options)
 
     def ids(chunk: Chunk) -> pa.Array:
         own = pa.array([owners[span.source] for span in chunk.spans], pa.large_string())
         return own.take(np.repeat(np.arange(len(own)), [span.size for span in chunk.spans]))
 
-    def write(element: Any, _: Any, rows: Iterator[ScannedRows]) -> ArrowClientData:
-        keyed = ((ids(chunk), batch) for chunk, batch, _ in rows)
-        return ArrowClientData(store.write_rows(element, keyed, target, clients))
+    def write(element: Any, aside: Any, rows: Iterator[ScannedRows]) -> ArrowClientData:
+        described = ClientColumns(aside)
+        own = dataclasses.replace(target, attributes=described.attributes)
+        return ArrowClientData(store.write_rows(element, described.keyed(rows, ids), own, clients))
 
-    return Scan(with_images(reader, options), options, features).run(write)
+    return Scan(with_images(reader, options), options, features, attributes=facts).run(write)
+
+
+def _attribute_names(given: Sequence[str] | None) -> list[str]:
+    return [] if given is None else texts("client_attributes", given)

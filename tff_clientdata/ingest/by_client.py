@@ -14,7 +14,7 @@ from tff_clientdata.base import nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.ingest.tables import arrays, columns
-from tff_clientdata.ingest.tables.chunk import Chunk, Keep, Ready, Span
+from tff_clientdata.ingest.tables.chunk import Chunk, Ready, Span
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.ingest.tables.scan import Scan, ScannedRows
 
@@ -138,10 +138,38 @@ def _column(name: str, parts: list[np.ndarray]) -> Any:
     return column
 
 
+def chunks(groups: Iterable[Group], empty: list[str]) -> Iterator[Chunk]:
+    """Yields clients as the chunks of a table, and lists those without examples in `empty`."""
+    empty.clear()
+    first = None
+    for clients, by_path in groups:
+        if not any(clients.sizes):
+            empty.extend(clients.ids or ())
+            continue
+        paths = sorted(by_path)
+        first = first or (clients.where, paths)
+        if paths != first[1]:
+            raise InputError(
+                f"All clients need the same features, but {clients.where} has "
+                f"{list(map(nested.path_name, paths))} and {first[0]} has "
+                f"{list(map(nested.path_name, first[1]))}."
+            )
+        tree: dict[Any, Any] = {}
+        for path in paths:
+            node = tree
+            for key in path[:-1]:
+                node = node.setdefault(key, {})
+            node[path[-1]] = by_path[path]
+        span = Span(clients.where, 0, sum(clients.sizes))
+        yield _ClientsChunk(list(tree), tree, [span], clients=clients)
+    if first is None:
+        raise InputError("The source has no examples.")
+
+
 def write_inferred(
     read: Callable[[], Iterable[Group]],
     target: store.Target,
-    dtypes: Mapping[str, Any] | None = None,
+    options: Options | None = None,
 ) -> store.Store:
     """Writes what `read` yields, with the types that a table of all its rows would get.
 
@@ -149,32 +177,6 @@ def write_inferred(
     shape of an empty array are often arbitrary.
     """
     empty: list[str] = []
-
-    def chunks(_: Keep) -> Iterator[Chunk]:
-        empty.clear()
-        first = None
-        for clients, by_path in read():
-            if not any(clients.sizes):
-                empty.extend(clients.ids or ())
-                continue
-            paths = sorted(by_path)
-            first = first or (clients.where, paths)
-            if paths != first[1]:
-                raise InputError(
-                    f"All clients need the same features, but {clients.where} has "
-                    f"{list(map(nested.path_name, paths))} and {first[0]} has "
-                    f"{list(map(nested.path_name, first[1]))}."
-                )
-            tree: dict[Any, Any] = {}
-            for path in paths:
-                node = tree
-                for key in path[:-1]:
-                    node = node.setdefault(key, {})
-                node[path[-1]] = by_path[path]
-            span = Span(clients.where, 0, sum(clients.sizes))
-            yield _ClientsChunk(list(tree), tree, [span], clients=clients)
-        if first is None:
-            raise InputError("The source has no examples.")
 
     def write_rows(element: Any, _: Any, rows: Iterator[ScannedRows]) -> store.Store:
         def groups() -> Iterator[tuple[ClientSizes, pa.RecordBatch]]:
@@ -184,7 +186,7 @@ def write_inferred(
 
         return write(element, groups(), target)
 
-    return Scan(chunks, Options(dtypes=dtypes), None).run(write_rows)
+    return Scan(lambda _: chunks(read(), empty), options or Options(), None).run(write_rows)
 
 
 def write(

@@ -167,7 +167,7 @@ def _shared_classes(root: str, own: list[str], depth: int) -> list[str]:
     The training split's come first, so that its labels do not depend on the other splits.
     """
     everyone, training = set(own), set()
-    for split, folder in _splits_beside(root):
+    for split, folder in splits.beside(root):
         levels = [
             {found.name for found in folder.glob(pattern) if _is_folder(found, folder)}
             for pattern in ("*/", "*/*/")
@@ -184,21 +184,6 @@ def _shared_classes(root: str, own: list[str], depth: int) -> list[str]:
 
 def _is_folder(path: pathlib.Path, top: pathlib.Path) -> bool:
     return path.is_dir() and not any(map(is_clutter, path.relative_to(top).parts))
-
-
-def _splits_beside(root: str) -> Iterator[tuple[str, pathlib.Path]]:
-    """Yields each split, such as `data/train/images` for `data/test/images`, and its own too."""
-    path = pathlib.Path(os.path.abspath(root))
-    for own in (path, *path.parents):
-        if len(splits.named(own.name)) == 1:
-            for other in own.parent.glob("*"):
-                names = splits.named(other.name)
-                is_twin = splits.other_words(other.name) == splits.other_words(own.name)
-                if len(names) == 1 and is_twin and not is_clutter(other.name):
-                    below = (
-                        other.name if p == own.name else p for p in path.relative_to(own).parts
-                    )
-                    yield names.pop(), other.joinpath(*below)
 
 
 def _read(path: str) -> bytes:

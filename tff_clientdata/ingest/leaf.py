@@ -5,7 +5,6 @@ from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
-from absl import logging
 
 from tff_clientdata.base import limits, nested
 from tff_clientdata.base.errors import InputError
@@ -13,17 +12,23 @@ from tff_clientdata.ingest import by_client
 from tff_clientdata.ingest.json_stream import JsonStream
 
 _OBJECT_BYTES_PER_CHARACTER = 8
+Facts = dict[str, dict[str, Any]]
+"""The entries that are no list of examples: by their name, and then by user."""
 _Types = dict[nested.Path, pa.Schema]  # What each feature has held so far.
 
 
-def read(files: Sequence[str], budget: int, origin: dict[str, Any]) -> Iterator[by_client.Group]:
-    """Yields the users of the files, and puts any `hierarchies` in `origin`, by user."""
+def read(
+    files: Sequence[str], budget: int, origin: dict[str, Any], facts: Facts
+) -> Iterator[by_client.Group]:
+    """Yields the users of the files. It fills `facts`, and puts any `hierarchies` in `origin`."""
     homes: dict[str, str] = {}
     types: _Types = {}
     for file in files:
         try:
             with open(file, encoding="utf-8-sig") as text:
-                header = yield from _file(JsonStream(text, budget), file, homes, types, budget)
+                header = yield from _file(
+                    JsonStream(text, budget), file, homes, types, budget, facts
+                )
         except InputError:
             raise
         except (ValueError, RecursionError) as error:
@@ -42,14 +47,15 @@ def _listed(header: dict[str, Any], key: str) -> list[Any]:
 
 
 def _file(
-    stream: JsonStream, file: str, homes: dict[str, str], types: _Types, budget: int
+    stream: JsonStream, file: str, homes: dict[str, str], types: _Types, budget: int, facts: Facts
 ) -> Generator[by_client.Group, None, dict[str, Any]]:
     header: dict[str, Any] = {}
     for key in stream.keys():  # noqa: SIM118
         header[key] = None if key == "user_data" else stream.value()
         if key == "user_data":
             for users in _batches(stream, file, homes, budget // _OBJECT_BYTES_PER_CHARACTER):
-                yield from _groups(file, users, types)
+                lists = [(user, _lists(file, user, data, facts)) for user, data in users]
+                yield from _groups(file, lists, types)
     if stream.peek():
         raise ValueError(f"More follows the object: character {stream.position:,}")
     return header
@@ -77,7 +83,7 @@ def _batches(
 def _groups(file: str, users: list[tuple[str, Any]], types: _Types) -> Iterator[by_client.Group]:
     """Converts users together or, if they do not go together, in halves, down to the culprit."""
     where = by_client.where(file, users[0][0])
-    lists = [_lists(file, *user) for user in users]
+    lists = [own for _, own in users]
     sizes = [
         by_client.num_examples({(key,): len(own[key]) for key in own}, file, user)
         for (user, _), own in zip(users, lists, strict=True)
@@ -106,16 +112,16 @@ def _groups(file: str, users: list[tuple[str, Any]], types: _Types) -> Iterator[
         yield by_client.ClientSizes(where, ids, sizes), columns
 
 
-def _lists(file: str, user: str, data: Any) -> dict[str, list[Any]]:
-    """Returns the entries of a user that have a value per example."""
+def _lists(file: str, user: str, data: Any, facts: Facts) -> dict[str, list[Any]]:
+    """Returns the entries of a user that have a value per example, and notes the others."""
     if not isinstance(data, dict):
         raise InputError(f"Expected an object with 'x' and 'y' as {by_client.where(file, user)}.")
     lists = {key: value for key, value in data.items() if isinstance(value, list)}
-    if others := data.keys() - lists.keys() - {"raw"}:  # That is the text the examples came from.
-        if others & {"x", "y"}:
-            raise InputError(f"'x' and 'y' of {by_client.where(file, user)} must be lists.")
-        message = "Skipping %s in %s: they are not lists with an entry per example."
-        logging.log_first_n(logging.WARNING, message, 1, sorted(others), file)
+    for key, value in data.items():
+        if key not in lists and key != "raw":  # That is the text the examples came from.
+            if key in ("x", "y"):
+                raise InputError(f"'x' and 'y' of {by_client.where(file, user)} must be lists.")
+            facts.setdefault(key, {})[user] = value
     return lists
 
 

@@ -1,8 +1,11 @@
 """Tells from their names whether files or folders belong to different splits of a dataset."""
 
 import os
+import pathlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+
+from tff_clientdata.base.clutter import is_clutter
 
 _SPLIT = re.compile(
     r"(?<![a-z])(?:(?P<train>train(?:ing)?)|(?P<test>test(?:ing)?|hold-?out|held-?out)"
@@ -37,6 +40,21 @@ def mixed(paths: Iterable[str]) -> list[str]:
             if names != shared and other_words(path) in unnamed:
                 return sorted([path, unnamed[other_words(path)]])
     return []
+
+
+def beside(root: str) -> Iterator[tuple[str, pathlib.Path]]:
+    """Yields each split, such as `data/train/images` for `data/test/images`, and its own too."""
+    path = pathlib.Path(os.path.abspath(root))
+    for own in (path, *path.parents):
+        if len(named(own.name)) == 1:
+            for other in own.parent.glob("*"):
+                names = named(other.name)
+                is_twin = other_words(other.name) == other_words(own.name)
+                if len(names) == 1 and is_twin and not is_clutter(other.name):
+                    below = (
+                        other.name if p == own.name else p for p in path.relative_to(own).parts
+                    )
+                    yield names.pop(), other.joinpath(*below)
 
 
 def _spaced(path: str) -> str:

@@ -48,6 +48,11 @@ class Partitioner(abc.ABC):
         """
         return None
 
+    @property
+    def class_names(self) -> Mapping[str, tuple[str, ...]]:
+        """What it takes the integers in some of those features to stand for, if it assumes that."""
+        return {}
+
     @abc.abstractmethod
     def assign(self, num_rows: int, columns: Columns) -> Assignment:
         """Returns the client of every row; the same arguments give the same result.

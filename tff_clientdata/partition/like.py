@@ -1,6 +1,6 @@
 """A second table, dealt to the clients of a first."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -19,6 +19,8 @@ class Clients(Protocol):
 
     @property
     def client_ids(self) -> Sequence[str]: ...
+    @property
+    def class_names(self) -> Mapping[str, Sequence[str]]: ...
     def arrays(self, client_id: str, /) -> Any: ...
     def select(self, features: Sequence[Any], /) -> "Clients": ...
 
@@ -61,6 +63,12 @@ class Like(Distribution):
             labels=labels.values.tolist(),
             seed=seed,
         )
+        names = train.class_names.get(by) if isinstance(train.class_names, dict) else None
+        self._class_names = {by: tuple(names)} if names else {}
+
+    @property
+    def class_names(self) -> Mapping[str, tuple[str, ...]]:
+        return self._class_names
 
 
 def _feature_by_client(train: Clients, ids: Sequence[str], name: str) -> list[np.ndarray]:

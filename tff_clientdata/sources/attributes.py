@@ -135,6 +135,13 @@ def _is_number(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
 
 
+def first_of_each(values: pa.Array, owners: np.ndarray, count: int) -> pa.Array:
+    """Returns the first value of each of `count` clients, given each value's; null for none."""
+    rows = np.full(count, len(values))
+    np.minimum.at(rows, owners, np.arange(len(values)))
+    return values.take(pa.array(rows, mask=rows == len(values)))
+
+
 def first_difference(ours: pa.Array, theirs: pa.Array) -> int | None:
     """Returns the first row at which two columns differ, if any. NaN is equal to NaN."""
     if ours is theirs or ours.equals(theirs):

@@ -18,6 +18,7 @@ from tff_clientdata.sources.ids import Ids, IndexedIds
 from tff_clientdata.sources.selection import Selection
 from tff_clientdata.sources.source import Chunk, Rows, Source
 from tff_clientdata.store import Attributes, Columns, Feature, Gatherer, Wanted
+from tff_clientdata.store.feature import common_classes
 from tff_clientdata.store.ids import IdIndex
 
 # The steps that decide which examples of a client a view has, and in what order.
@@ -284,13 +285,7 @@ def common_features(parts: Sequence[Source]) -> Any:
 
     def common(name: str, *features: Feature) -> Feature:
         named = [feature.class_names for feature in features]
-        longest = max(named, key=len)
-        for names in named:
-            if names != longest[: len(names)]:
-                raise InputError(
-                    f"The parts number their classes differently: {name!r} has {list(names[:10])} "
-                    f"against {list(longest[:10])}. Import them again with the same class_names=."
-                )
+        longest = common_classes(name, named)
         first = features[0] if all(own.text for own in features) else features[0].as_bytes
         return first.with_classes(longest if all(named) else ())
 

@@ -31,7 +31,7 @@ def merge_clients(source: Source, by: str | Mapping[Any, Any], target: store.Tar
         raise InputError(f"The value of by= is missing for the client {client_id!r}: give it one.")
     kept = {}
     for name, values in source.attributes.items():
-        merged = _first_of_each(values, owners, len(ids))
+        merged = attributes.first_of_each(values, owners, len(ids))
         if attributes.first_difference(merged.take(owners), values) is None:
             kept[name] = merged
     step = {"step": "merge_clients", "by": by if isinstance(by, str) else None}
@@ -55,21 +55,13 @@ def concatenate(parts: Sequence[Source]) -> Source:
         given = [{name: part.attributes[name]} for part in parts if name in part.attributes]
         values = attributes.chained(given, counts[has_it].tolist())[name]
         own = owners[has_it.repeat(counts)]
-        kept[name] = attributes.settled(name, _first_of_each(values, own, len(ids)))
+        kept[name] = attributes.settled(name, attributes.first_of_each(values, own, len(ids)))
         if (row := attributes.first_difference(kept[name].take(own), values)) is not None:
             raise attributes.conflict(name, ids.at(own[row]), kept[name][own[row]], values[row])
     (step,) = joined.origin["steps"]
     target = store.Target(origin={"steps": [step | {"merge": True}]})
     written = _write(joined, owners, ids, target, kept)
     return stored.StoreSource(written, IndexedIds(written, ids.kind))
-
-
-def _first_of_each(values: pa.Array, owners: np.ndarray, count: int) -> pa.Array:
-    """Returns the first value of each new client, or null if it has none."""
-    rows = np.full(count, -1)
-    found, firsts = np.unique(owners, return_index=True)
-    rows[found] = firsts
-    return values.take(pa.array(rows, mask=rows < 0))
 
 
 def _write(

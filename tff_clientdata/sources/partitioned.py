@@ -36,6 +36,10 @@ def write(
                 f"The partitioner reads the column {name!r}, but the columns are {list(features)}."
             )
 
+    named = features | {name: feature for name, (feature, _) in unkept.items()}
+    for name, assumed in partitioner.class_names.items():
+        store.feature.common_classes(name, [assumed, named[name].class_names])
+
     def assign(table: pa.Table) -> Any:
         kept = (name for name in partitioner.columns if name not in unkept)
         columns = {name: _values(features[name], table[name]) for name in kept}

@@ -8,7 +8,7 @@ import collections
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,10 @@ _STORED_AS = {
 }
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES = frozenset([*_STORED_AS, *_INTEGERS, "float16", "float32", "float64", "string"])
+_SAME_CLASSES = (
+    "Import them with one list of names: as the column's entry in dtypes=, or as class_names= for "
+    "folders of images"
+)
 
 
 class Part(NamedTuple):
@@ -203,6 +207,20 @@ def schema(element: Any) -> pa.Schema:
             f"An example must have from 1 to {limits.MAX_FEATURES:,} features, not {len(fields):,}."
         )
     return pa.schema(fields)
+
+
+def common_classes(
+    name: str, lists: Iterable[Sequence[str]], remedy: str = _SAME_CLASSES
+) -> Sequence[str]:
+    """Returns the longest of a feature's lists of classes, which must start with each other one."""
+    *others, longest = sorted(lists, key=len)
+    for names in others:
+        if tuple(names) != tuple(longest[: len(names)]):
+            raise InputError(
+                f"The parts number their classes differently: {name!r} has {list(names[:10])} "
+                f"against {list(longest[:10])}. {remedy}."
+            )
+    return longest
 
 
 def class_names(element: Any) -> dict[str, list[str]]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import tensorflow as tf
 import xxhash
 
-from tff_clientdata.base import seeds
+from tff_clientdata.base import nested, seeds
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.sources.attributes import taken
 from tff_clientdata.sources.ids import Ids
@@ -209,7 +209,16 @@ def declared_as(source: Source, layout: SpecLayout) -> Source:
     """Returns a source whose features are exactly those of a spec that its own fits."""
     if not source.is_static and reader_of(source).layout is layout:
         return source
-    return Preprocessed(source, _unchanged, layout.spec)
+    return _Declared(source, _unchanged, layout.spec)
+
+
+class _Declared(Preprocessed):
+    """The same examples under another spec, so that their classes keep their names."""
+
+    @functools.cached_property
+    def features(self) -> Any:
+        element, given = super().features, self.parent.features
+        return nested.map_leaves(lambda own, was: own.with_classes(was.class_names), element, given)
 
 
 def _unchanged(dataset: tf.data.Dataset) -> tf.data.Dataset:

@@ -3,7 +3,7 @@
 import dataclasses
 import difflib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -17,6 +17,10 @@ CELLS = pa.opaque(pa.string(), "cells", "tff_clientdata")
 
 Keep = Callable[[str], bool]
 """Tells whether a column is needed."""
+
+
+Classes = Mapping[str, tuple[str, ...]]
+"""For some columns, by their paths' names, what the integers 0, 1 and so on stand for."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +54,7 @@ class Chunk:
         semicolons: Whether semicolons separate the cells, as they do where decimals have commas.
         like: The tuple that the columns came in, if they have positions and no names.
         images: The columns that hold image files, with their channels if those are declared.
+        classes: The class names that the source declares.
     """
 
     names: Sequence[str]
@@ -59,6 +64,7 @@ class Chunk:
     semicolons: bool = False
     like: Any = None
     images: dict[str, int | None] = dataclasses.field(default_factory=dict)
+    classes: Classes = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return sum(span.size for span in self.spans)

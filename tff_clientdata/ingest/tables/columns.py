@@ -16,7 +16,8 @@ from tff_clientdata.base import nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.ingest.tables import vectors, widening
-from tff_clientdata.ingest.tables.chunk import CELLS, Ready, check_depth
+from tff_clientdata.ingest.tables.categories import Categories
+from tff_clientdata.ingest.tables.chunk import CELLS, Chunk, Ready, check_depth
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.ingest.tables.scalars import Rule, Scalars, Where
 
@@ -87,8 +88,15 @@ class ColumnSurvey:
         check_depth(self._name, depth)
         asked = options.dtypes or {}
         names = (nested.path_name(path[:end]) for end in range(len(path), 0, -1))
-        self._dtype = next((asked[name] for name in names if name in asked), None)
-        self._scalars = Scalars(self._name, self._dtype, options)
+        key = next((name for name in names if name in asked), None)
+        self._dtype = None if key is None else asked[key]
+        if self._dtype == "category":
+            self._scalars: Scalars = Categories(self._name, str(key), options)
+        else:
+            self._scalars = Scalars(self._name, self._dtype, options)
+        self._declared: dict[
+            str, tuple[str, ...]
+        ] = {}  # All columns of a table share the one dict.
         self._form: str | None = None
         self._rows = 0
         self._parts: dict[Any, ColumnSurvey] = {}
@@ -97,6 +105,12 @@ class ColumnSurvey:
         self._feature: Any = None  # Holds all the `Ready` arrays so far.
         self._widenings = 0
         self.like: Any = None
+
+    def observe_chunk(self, chunk: Chunk) -> None:
+        """Does `observe` for a whole table's next rows."""
+        self._declared.clear()
+        self._declared.update(chunk.classes)
+        self.observe(chunk.columns, len(chunk), chunk.where)
 
     def observe(self, value: Any, size: int, where: Where = str) -> None:
         """Adds the evidence of `size` rows, and holds them for `convert`. `None` is all missing."""
@@ -111,6 +125,8 @@ class ColumnSurvey:
             value = self._unready(value) if self._dtype or is_beside_values else value
         elif self._form == "arrays" and value is not None and _is_real(self._feature):
             self._see_arrays_as_values()
+        if isinstance(value, pa.DictionaryArray) and isinstance(self._scalars, Categories):
+            self._scalars.declare_dictionary(decoded(value.dictionary), value.type.ordered)
         if isinstance(value, pa.Array):
             value = decoded(value)
         is_absent = value is None or (isinstance(value, pa.Array) and value.type == pa.null())
@@ -137,6 +153,7 @@ class ColumnSurvey:
         elif self._form == "lists":
             self._observe_lists(None if is_absent else value, size, where)
         elif self._form != "arrays":
+            self._scalars.declare(self._declared.get(self._name, ()))
             self._scalars.observe(pa.nulls(size) if is_absent else value, where)
         self._rows += size
 
@@ -180,6 +197,7 @@ class ColumnSurvey:
 
     def _add(self, key: Any, path: nested.Path) -> "ColumnSurvey":
         self._parts[key] = ColumnSurvey(self._options, self._keep, path, self._depth + 1)
+        self._parts[key]._declared = self._declared
         return self._parts[key]
 
     def _set_form(self, form: str) -> None:
@@ -229,10 +247,11 @@ class ColumnSurvey:
             yield Leaf(self._path, feature, Rule("text" if feature.text else "bytes"))
         else:
             rule = self._scalars.rule(conventions)
-            rule = rule._replace(dtype=self._as_asked(rule.dtype))
+            classes = rule.classes or (self._scalars.classes if "int" in rule.dtype else ())
+            rule = rule._replace(dtype=self._as_asked(rule.dtype), classes=classes)
             inside = tuple(len(self._path) - own for own in lists if own < len(self._path))
             feature = dataclasses.replace(_feature(rule.dtype, shape), struct_axes=inside)
-            yield Leaf(self._path, feature, rule)
+            yield Leaf(self._path, feature.with_classes(classes), rule)
 
     def _as_asked(self, dtype: str) -> str:
         is_free = dtype.startswith("float") and not self._dtype

@@ -94,6 +94,7 @@ def _respelled(chunk: Chunk, used: list[str]) -> Chunk:
         names=[spellings.get(name, name) for name in chunk.names],
         columns={spellings.get(name, name): column for name, column in chunk.columns.items()},
         images={spellings.get(name, name): channels for name, channels in chunk.images.items()},
+        classes={spellings.get(name, name): names for name, names in chunk.classes.items()},
     )
 
 
@@ -173,6 +174,7 @@ def gathered(chunks: Iterable[Chunk], budget: int) -> Iterator[Chunk]:
             chunk.is_open,
             chunk.semicolons,
             chunk.images,
+            chunk.classes,
             chunk.like is None,
         )
         own = sum(column.get_total_buffer_size() + 256 for column in chunk.columns.values())

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tff_clientdata.ingest.tables import arrays, json_text
+from tff_clientdata.ingest.tables import arrays, categories, json_text
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, from_batches, needed
 
 
@@ -30,7 +30,8 @@ def read_polars(frame: Any, keep: Keep) -> Iterator[Chunk]:
 
 def read_arrow(table: pa.Table, keep: Keep) -> Iterator[Chunk]:
     """Yields an Arrow table, batch by batch."""
-    yield from from_batches(arrays.SOURCE, column_names(table.schema), table.to_batches(), keep)
+    names, classes = column_names(table.schema), categories.declared(table.schema)
+    yield from from_batches(arrays.SOURCE, names, table.to_batches(), keep, classes=classes)
 
 
 def column_names(schema: pa.Schema) -> list[str]:

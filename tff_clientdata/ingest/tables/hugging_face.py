@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tff_clientdata.base.errors import InputError, MissingFileError
 from tff_clientdata.ingest import images
+from tff_clientdata.ingest.tables import categories
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, Ready, Span
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.ingest.tables.pictures import CHANNELS
@@ -44,14 +45,14 @@ def read(dataset: Any, options: Options, keep: Keep) -> Iterator[Chunk]:
             row_names = _names(name, 0, len(dataset))
             pictures[name] = images.format_of(files, row_names, channels, may_be_masks=True)
     yield Chunk(names, {}, [Span(_SOURCE, 0, 0)])
-    start = 0
+    start, classes = 0, categories.of_features(dataset.features.to_dict())
     for table in tables(kept, rows):
         columns = {name: table[name].combine_chunks() for name in kept}
         for name, stored in pictures.items():
             row_names = _names(name, start, len(table))
             column = stored.column(_files(table[name]), row_names)
             columns[name] = Ready(stored.feature, column)
-        yield Chunk(names, columns, [Span(_SOURCE, start, len(table))])
+        yield Chunk(names, columns, [Span(_SOURCE, start, len(table))], classes=classes)
         start += len(table)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from tff_clientdata.ingest.tables import frames, pictures
+from tff_clientdata.ingest.tables import categories, frames, pictures
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, from_batches
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.ingest.tables.streams import File
@@ -23,7 +23,8 @@ def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
             frames.column_names(reader.schema),
             pictures.declared(reader.schema, options),
         )
-        yield from from_batches(file.path, names, pieces, keep, images=images)
+        classes = categories.declared(reader.schema)
+        yield from from_batches(file.path, names, pieces, keep, images=images, classes=classes)
 
 
 def _cut(batch: pa.RecordBatch, budget: int) -> Iterator[pa.RecordBatch]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from tff_clientdata.base import limits
 from tff_clientdata.base.errors import InputError
+from tff_clientdata.ingest.tables.chunk import Classes
 
 FORMATS = ("csv", "json", "parquet", "arrow", "excel", "npz")
 _FOR_FILES = "format delimiter quote escape encoding header skip_rows skip_footer sheet"
@@ -25,6 +26,8 @@ class Options:
         memory: The memory limit, in bytes.
         json_columns: The columns whose dtype is `"json"`. Readers make text of those.
         image_columns: Those whose dtype is `"image"`. See `image_files`.
+        classes: For those whose dtype is a list of names, and so `"category"`, that list.
+        first_classes: For other categories, the classes that come before any that the table adds.
     """
 
     column_names: Sequence[str] | None = None
@@ -45,6 +48,8 @@ class Options:
     sheet: str | int | None = None
     expected: Sequence[str] = ()
     memory: int = limits.DEFAULT_MEMORY_LIMIT
+    classes: Classes = dataclasses.field(default_factory=dict)
+    first_classes: Classes = dataclasses.field(default_factory=dict)
     json_columns: Sequence[str] = dataclasses.field(init=False, default=())
     image_columns: Sequence[str] = dataclasses.field(init=False, default=())
 
@@ -68,13 +73,20 @@ class Options:
         for name in ("column_names", "missing"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, texts(name, getattr(self, name)))
-        dtypes = {str(name): _dtype(name, dtype) for name, dtype in (self.dtypes or {}).items()}
+        given = {str(name): dtype for name, dtype in (self.dtypes or {}).items()}
+        listed = {name: own for name, dtype in given.items() if (own := _classes(name, dtype))}
+        dtypes = {n: "category" if n in listed else _dtype(n, dtype) for n, dtype in given.items()}
+        object.__setattr__(self, "classes", {**self.classes, **listed})
         object.__setattr__(self, "dtypes", dtypes)
         object.__setattr__(self, "json_columns", [n for n in dtypes if dtypes[n] == "json"])
         object.__setattr__(self, "image_columns", [n for n in dtypes if dtypes[n] == "image"])
         check("float_dtype", "float16, float32 or float64", lambda v: _numpy(v).char in "efd")
         if self.float_dtype is not None:
             object.__setattr__(self, "float_dtype", _numpy(self.float_dtype).name)
+
+    def with_classes(self, first: Classes) -> "Options":
+        """Returns the same options with these `first_classes`, over any that it has."""
+        return dataclasses.replace(self, first_classes={**self.first_classes, **first})
 
     def expects(self, cell: str) -> bool:
         """Tells whether a cell holds a name that the caller used, in any letter case."""
@@ -137,7 +149,21 @@ def _numpy(given: Any) -> np.dtype:
         return np.dtype("V")
 
 
+def _classes(name: str, given: Any) -> tuple[str, ...]:
+    """Returns the names in a dtype that is a list of them, or a pandas `CategoricalDtype`."""
+    if getattr(given, "categories", None) is not None:
+        given = list(given.categories)
+    if not isinstance(given, list | tuple | np.ndarray):
+        return ()
+    names = tuple(map(str, given))
+    if not names or len(set(names)) < len(names):
+        raise InputError(f"dtypes[{name!r}] must list each class once, not {names[:20]}.")
+    return names
+
+
 def _dtype(name: str, given: Any) -> str:
+    if str(given) == "category":
+        return "category"
     if isinstance(given, str) and given in ("json", "image"):
         return given
     dtype = _numpy(given)
@@ -147,6 +173,6 @@ def _dtype(name: str, given: Any) -> str:
     if is_time or (dtype.kind in "biuf" and dtype.itemsize <= 8):
         return dtype.name
     raise InputError(
-        f"dtypes[{name!r}] must be 'string', 'json', 'image', 'bool', an integer or float dtype, "
-        f"or a time unit such as 'datetime64[s]', not {given!r}."
+        f"dtypes[{name!r}] must be 'string', 'json', 'image', 'category', a list of classes, "
+        f"'bool', an integer or float dtype, or a time unit such as 'datetime64[s]', not {given!r}."
     )

@@ -11,6 +11,7 @@ from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest.tables import cells, dates, notation, strays
 from tff_clientdata.ingest.tables.chunk import CELLS
 from tff_clientdata.ingest.tables.options import Options
+from tff_clientdata.store.feature import common_classes
 
 _CONVENTIONS = {"point", "comma", "day_first", "month_first"}
 _QUOTED_CHARACTERS = 80
@@ -27,12 +28,14 @@ class Rule(NamedTuple):
         decimal: The decimal mark of cells that spell numbers.
         day_first: The order of cells that spell dates, or `None` if they are not dates.
         digits: How many follow the seconds of zoned times, or `None` if they stay as they are.
+        classes: What integers stand for, if that is known.
     """
 
     dtype: str
     decimal: str = "."
     day_first: bool | None = None
     digits: int | None = None
+    classes: tuple[str, ...] = ()
 
 
 def plain(array: pa.Array) -> pa.Array:
@@ -76,11 +79,12 @@ class Scalars:
         self._types: set[str] = set()
         self._array: Any = None
         self._numbers: Any = None
+        self.classes: tuple[str, ...] = ()
 
     @property
     def evidence(self) -> int:
         """A count that grows whenever the rule might change."""
-        return len(self._seen) + len(self._types)
+        return len(self._seen) + len(self._types) + len(self.classes)
 
     @property
     def conventions(self) -> set[str]:
@@ -92,6 +96,12 @@ class Scalars:
     def _is_untyped(self) -> bool:
         """Whether text is read for what it spells, as it is when numbers stand beside it."""
         return "cells" in self._types or ("text" in self._types and len(self._types) > 1)
+
+    def declare(self, classes: tuple[str, ...]) -> None:
+        """Notes what the source says that the integers of the next batch stand for."""
+        if classes and classes != self.classes:
+            remedy = f"Pass dtypes={{{self._name!r}: 'category'}} to number them anew, by name"
+            self.classes = tuple(common_classes(self._name, [self.classes, classes], remedy))
 
     def note_missing(self) -> None:
         """Notes that some rows have no value."""

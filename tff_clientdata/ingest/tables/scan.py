@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 class ScannedRows(NamedTuple):
-    """A chunk, its examples, and the columns that only the partitioner reads."""
+    """A chunk, its examples, and the columns that are set aside."""
 
     chunk: Chunk
     batch: pa.RecordBatch
@@ -58,6 +58,8 @@ class Scan:
         columns: The features, or `None` for every column but the client column.
         client_column: The column of ids, if there is one.
         aside: The columns that a partitioner reads.
+        attributes: The columns that describe clients. They are set aside too, and are features
+            only if `columns` lists them.
 
     Attributes:
         table: The evidence of the rows read so far.
@@ -70,17 +72,22 @@ class Scan:
         columns: Sequence[str] | None,
         client_column: str | None = None,
         aside: Sequence[str] = (),
+        attributes: Sequence[str] = (),
     ) -> None:
         self._reader, self._columns, self._aside = reader, columns, aside
+        self._attributes = attributes
         self._client = [] if client_column is None else [client_column]
         self._named = {
             "client_column": self._client,
             "columns": columns or (),
             "The partitioner": aside,
+            "client_attributes": attributes,
             "dtypes": list(options.dtypes or ()),
         }
         self._ranks = {name: at for at, name in enumerate(columns or ())}
-        self._on_the_way = {head for name in (*self._ranks, *aside) for head in _heads(name)}
+        self._on_the_way = {
+            head for name in (*self._ranks, *aside, *attributes) for head in _heads(name)
+        }
         self.table = ColumnSurvey(options, self._is_typed)
         self._names: dict[str, None] = {}
         self._conventions: set[str] = set()
@@ -121,7 +128,7 @@ class Scan:
     def _rank(self, path: nested.Path) -> int | None:
         """Returns where a column comes among the features, or `None` if it is not one."""
         if self._columns is None:
-            return None if nested.path_name(path) in self._client else 0
+            return None if nested.path_name(path) in (*self._client, *self._attributes) else 0
         return min((self._ranks[n] for n in _lineage(path) if n in self._ranks), default=None)
 
     def _is_typed(self, path: nested.Path) -> bool:
@@ -140,7 +147,7 @@ class Scan:
                     self._check_names()
                 if len(chunk):
                     self._conventions |= {"semicolons"} if chunk.semicolons else set()
-                    self.table.observe(chunk.columns, len(chunk), chunk.where)
+                    self.table.observe_chunk(chunk)
                     count += len(chunk)
                     bar.update(len(chunk))
                     yield chunk
@@ -158,7 +165,11 @@ class Scan:
         plan = self.table.plan(self._conventions)
         names = [nested.path_name(leaf.path) for leaf in plan]
         groups = {name for leaf in plan for name in _lineage(leaf.path)}
-        for argument, known in (("columns", groups), ("The partitioner", set(names))):
+        for argument, known in (
+            ("columns", groups),
+            ("The partitioner", names),
+            ("client_attributes", names),
+        ):
             for name in self._named[argument]:
                 if name not in known:
                     raise no_column(argument, name, names or list(self._names))
@@ -181,7 +192,8 @@ class Scan:
         for path, feature, _ in plan:
             if (rank := self._rank(path)) is not None:
                 features[path], ranks[path[0]] = feature, min(rank, ranks.get(path[0], rank))
-            elif (name := nested.path_name(path)) in self._aside:
+            name = nested.path_name(path)
+            if name in self._attributes or (rank is None and name in self._aside):
                 aside[name] = feature
         parts = self.table.element(features).items()
         element = collections.OrderedDict(sorted(parts, key=lambda part: ranks[part[0]]))

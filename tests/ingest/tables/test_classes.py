@@ -1,0 +1,141 @@
+"""Class names from `"category"` and from Hugging Face, and splits that must number them alike."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import tff_clientdata as cd
+
+CATEGORY = {"y": "category"}
+
+
+def imported(values, dtype="category", **options):
+    return cd.from_table(
+        {"c": ["a"] * len(values), "y": values}, "c", dtypes={"y": dtype}, **options
+    )
+
+
+def named(data):
+    names = [*data.class_names["y"], None]
+    return [names[number] for number in data.pooled_arrays()["y"]]
+
+
+def write(path, labels):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("c,y\n" + "".join(f"{path.stem},{label}\n" for label in labels))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("values", "names", "numbers"),
+    [
+        (["dog", "cat", "dog"], ["cat", "dog"], [1, 0, 1]),
+        (["b", None, ""], ["b"], [0, -1, -1]),
+        (np.array([10, 2, -1]), ["-1", "2", "10"], [2, 1, 0]),
+        (np.array([2.0, np.nan, 0.5]), ["0.5", "2"], [1, -1, 0]),
+        (np.array([b"y", b"x"]), ["x", "y"], [1, 0]),
+        (pd.Series(pd.Categorical(["c"], ["c", "a"])), ["a", "c"], [1]),
+        (pd.Series(pd.Categorical(["low"], ["low", "high"], ordered=True)), ["low", "high"], [0]),
+        ([["b", "a"], ["c", "b"]], ["a", "b", "c"], [[1, 0], [2, 1]]),
+    ],
+)
+def test_category(values, names, numbers):
+    data = imported(values)
+    assert data.class_names == {"y": names} and data.arrays("a")["y"].tolist() == numbers
+
+
+def test_cells_as_people_type_them_and_a_class_that_comes_late(tmp_path):
+    labels = ["b", " b ", "é", "e\u0301", "?", "NA"] * 9000 + ["a"]
+    file = write(tmp_path / "t.csv", labels)
+    data = cd.from_table(file, "c", dtypes=CATEGORY, missing=["?"], memory_limit=1 << 20)
+    assert named(data)[-7:] == ["b", "b", "é", "é", None, "NA", "a"]
+    assert data.class_names == {"y": ["NA", "a", "b", "é"]}
+
+
+def test_a_list_gives_the_order_and_nothing_else_is_allowed():
+    for dtype in (["z", "b", "a"], pd.CategoricalDtype(["z", "b", "a"])):
+        assert imported(["a", "b"], dtype).arrays("a")["y"].tolist() == [2, 1]
+    with pytest.raises(cd.InputError, match="holds 'c' in row 2"):
+        imported(["a", "c"], ["a", "b"])
+    with pytest.raises(cd.InputError, match="each class once"):
+        imported(["a"], ["a", "a"])
+
+
+@pytest.mark.parametrize("pattern", ["pets_{}.csv", "{}/pets.csv"])
+def test_splits_side_by_side_get_the_same_numbers(tmp_path, pattern):
+    labels = {"train": ["cat", "dog", "eel"], "test": ["eel", "ant"], "val": ["bee"]}
+    files = [write(tmp_path / pattern.format(split), own) for split, own in labels.items()]
+    (tmp_path / "pets_train.py").write_text("print('no table')")
+    for file, own in zip(files, labels.values(), strict=True):
+        found = [cd.from_table(file, "c", dtypes=CATEGORY)]
+        if file.parent != tmp_path:
+            found.append(cd.from_table_per_client(file.parent, dtypes=CATEGORY))
+        for data in found:
+            assert (
+                data.class_names["y"] == ["cat", "dog", "eel", "ant", "bee"] and named(data) == own
+            )
+
+
+def test_an_unlabelled_test_set_is_no_obstacle_but_a_damaged_training_set_is(tmp_path):
+    train, test = write(tmp_path / "train.csv", ["b", "a"]), tmp_path / "test.csv"
+    test.write_text("c,x\n1,2\n")
+    assert named(cd.from_table(train, "c", dtypes=CATEGORY)) == ["b", "a"]
+    write(test, ["b"])
+    train.write_bytes(b"c,y\n1,\xff\n")
+    with pytest.raises(cd.InputError, match="numbered as in the training split"):
+        cd.from_table(test, "c", dtypes=CATEGORY)
+
+
+def test_splits_in_leafs_layout_get_the_same_numbers(tmp_path):
+    for split, labels in {"train": ["a", "b"], "test": ["b"]}.items():
+        (tmp_path / split).mkdir()
+        (tmp_path / split / "0.json").write_text(json.dumps({"user_data": {"u": {"y": labels}}}))
+    assert cd.from_leaf(tmp_path / "test", dtypes=CATEGORY).arrays("u")["y"].tolist() == [1]
+
+
+def test_a_test_set_dealt_like_a_training_set_agrees_with_it_or_is_refused():
+    like = cd.partition.Like(imported(["cat", "dog"]), "y")
+    test = cd.from_table({"y": ["dog"]}, partitioner=like, dtypes=CATEGORY)
+    assert test.arrays("a")["y"].tolist() == [1]
+    with pytest.raises(cd.InputError, match="number their classes differently"):
+        imported(["dog"]).repartition(like)
+
+
+def hugging_face_table(names, numbers):
+    info = {"info": {"features": {"y": {"_type": "ClassLabel", "names": names}}}}
+    table = pa.table({"c": ["a"] * len(numbers), "y": numbers})
+    return table.replace_schema_metadata({"huggingface": json.dumps(info)})
+
+
+def test_tables_that_number_their_classes_apart_are_refused_or_renumbered():
+    tables = {"p": hugging_face_table(["x", "y"], [1]), "q": hugging_face_table(["y"], [0, -1])}
+    with pytest.raises(cd.InputError, match="to number them anew"):
+        cd.from_table_per_client(tables)
+    assert named(cd.from_table_per_client(tables, dtypes=CATEGORY)) == ["y", "y", None]
+
+
+def test_class_labels_come_in_and_go_out_again(tmp_path):
+    datasets = pytest.importorskip("datasets")
+    label, tag = (datasets.ClassLabel(names=own) for own in (["z", "a"], ["O", "NAME"]))
+    features = {"c": datasets.Value("string"), "y": label, "tags": datasets.List(tag)}
+    columns = {"c": ["a", "b"], "y": [1, 0], "tags": [[1], [0, 1]], "meta": [{"k": 0}] * 2}
+    dataset = datasets.Dataset.from_dict(
+        columns, datasets.Features(features | {"meta": {"k": tag}})
+    )
+    dataset.to_parquet(tmp_path / "in.parquet")
+    expected = {"y": label.names, "tags": tag.names, "meta/k": tag.names}
+    for source in dataset, tmp_path / "in.parquet":
+        data = cd.from_table(source, "c")
+        assert data.class_names == expected and named(data) == ["a", "z"]
+    cd.export.to_parquet(data, tmp_path / "out.parquet")
+    assert cd.from_table(tmp_path / "out.parquet", "client_id").class_names == expected
+    assert datasets.Dataset(cd.export.to_arrow(data)).features["y"].names == ["z", "a"]
+
+
+def test_plots_show_the_names():
+    axes = cd.plot.labels(imported(["dog", "cat"]).rename({"y": "pet"}), "pet")
+    shown = {text.get_text() for text in axes.figure.findobj(lambda own: hasattr(own, "get_text"))}
+    assert shown >= {"cat", "dog"}

@@ -1,0 +1,84 @@
+"""Columns of a table that hold one value for each client, gathered as its attributes."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tff_clientdata import store
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.ingest.tables.chunk import Chunk
+from tff_clientdata.ingest.tables.scan import ScannedRows
+from tff_clientdata.sources import attributes
+from tff_clientdata.store.flat import flatten
+from tff_clientdata.store.ids import as_text
+
+
+class ClientColumns:
+    """Collects these features' values by client. A row in which one is missing says nothing."""
+
+    def __init__(self, features: Mapping[str, store.Feature]) -> None:
+        self._columns = {name: _ClientColumn(name, feature) for name, feature in features.items()}
+
+    def keyed(
+        self, rows: Iterable[ScannedRows], ids_of: Callable[[Chunk], pa.Array]
+    ) -> Iterator[tuple[pa.Array, pa.RecordBatch]]:
+        """Yields the rows as `store.write_rows` takes them, and notes their clients' values."""
+        for chunk, batch, aside in rows:
+            ids = ids_of(chunk)
+            for name, column in self._columns.items():
+                column.add(ids, aside[name])
+            yield ids, batch
+
+    def attributes(self, ids: pa.Array) -> store.Attributes:
+        """Returns the values of these clients, once all rows are in."""
+        return {name: column.of(ids) for name, column in self._columns.items()}
+
+
+class _ClientColumn:
+    def __init__(self, name: str, feature: store.Feature) -> None:
+        if not (feature.is_fixed and feature.kind == "dense") or "complex" in feature.dtype:
+            raise InputError(
+                f"A client attribute is one value, or an array of fixed shape, but {name!r} is "
+                f"{feature}. Pass dtypes={{{name!r}: 'json'}} to keep it as text."
+            )
+        self._name, self._feature = name, feature
+        self._held: list[tuple[pa.Array, pa.Array]] = []
+
+    def add(self, ids: pa.Array, column: pa.Array) -> None:
+        values = flatten(self._feature, column)["values"].values
+        is_known = np.ones(len(values), bool)
+        if names := self._feature.class_names:
+            values = pa.array(["", *names], pa.large_string()).take(values.to_numpy().clip(-1) + 1)
+        if values.type in (pa.large_string(), pa.large_binary()):
+            is_known = pc.binary_length(values).to_numpy() > 0
+        elif pa.types.is_floating(values.type):
+            is_known = ~np.isnan(values.to_numpy())
+        for size in reversed(self._feature.shape or ()):
+            values = pa.FixedSizeListArray.from_arrays(values, size)
+        is_known = is_known.reshape(len(ids), -1).any(axis=1)
+        self._held.append(self._distinct(ids.filter(is_known), values.filter(is_known)))
+        if sum(len(own) for own, _ in self._held) > 2 * len(self._held[0][0]):
+            self._join()
+
+    def _join(self) -> None:
+        self._held = [self._distinct(*map(pa.concat_arrays, zip(*self._held, strict=True)))]
+
+    def _distinct(self, ids: pa.Array, values: pa.Array) -> tuple[pa.Array, pa.Array]:
+        """Returns each id once, with its value, which all of its rows must have."""
+        encoded = ids.dictionary_encode()
+        owners = encoded.indices.to_numpy()
+        firsts = attributes.first_of_each(values, owners, len(encoded.dictionary))
+        if (row := attributes.first_difference(firsts.take(owners), values)) is not None:
+            raise InputError(
+                f"client_attributes names {self._name!r}, but the client {str(ids[row].as_py())!r} "
+                f"has both {firsts[owners[row]].as_py()!r} and {values[row].as_py()!r}. Correct "
+                "one, or leave the column as a feature."
+            )
+        return as_text(encoded.dictionary), firsts
+
+    def of(self, ids: pa.Array) -> pa.Array:
+        self._join()
+        ((known, values),) = self._held
+        return attributes.settled(self._name, values.take(pc.index_in(ids, known)))
