@@ -66,8 +66,9 @@ def test_tensorflow(store):
 
 
 @needs("sklearn", "jax")
-def test_jax(store):
-    output = run("fedavg_jax.py", "--store", store)
+@pytest.mark.parametrize("example", ["fedavg_jax.py", "fedavg_fast.py"])
+def test_jax(store, example):
+    output = run(example, "--store", store)
     assert figures(output, "Test accuracy")[0] > 90 and "tensorflow" not in imports(output)
 
 

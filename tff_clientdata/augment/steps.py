@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from tff_clientdata.augment import resizing
 from tff_clientdata.augment.compose import Size, Step
@@ -92,9 +91,14 @@ class RandomCrop(_Crop):
         canvas = _padded(images, pad, pad, height + 2 * pad, width + 2 * pad)
         choices = np.subtract(canvas.shape[1:3], self._sides) + 1
         tops, lefts = (draws[:, :2] * choices).astype(np.int64).T
-        shape = count, *choices, *self._sides, canvas.shape[3]
-        windows = as_strided(canvas, shape, canvas.strides[:3] + canvas.strides[1:])
-        return windows[np.arange(count), tops, lefts]
+        # With a row of the crop as one item, NumPy copies each in one step.
+        rows, columns, channels = *self._sides, canvas.shape[3]
+        row = np.dtype((np.void, columns * channels * canvas.itemsize))
+        line = canvas.shape[2] * channels
+        strides = np.array([canvas.shape[1] * line, line, channels, line])
+        windows = np.ndarray((count, *choices, rows), row, canvas, 0, strides * canvas.itemsize)
+        crops = np.ascontiguousarray(windows[np.arange(count), tops, lefts])
+        return crops.view(canvas.dtype).reshape(count, rows, columns, channels)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -191,11 +195,12 @@ class RandomFlip(Step):
 
     def apply(self, images: np.ndarray, draws: np.ndarray) -> np.ndarray:
         chosen = (draws[:, 0] < 0.5).nonzero()[0]
-        taken = np.ascontiguousarray(images[chosen])
+        shape = len(chosen), *images.shape[1:]
+        taken = images.take(chosen, 0, buffers.empty(shape, images.dtype), "clip")
         # NumPy is slow over short axes. So all pixels are reversed at once, a channel at a time,
         # and then the images and their rows are put back in order.
         pixels = taken.reshape(-1, max(taken.shape[3], 1))
-        backwards = np.empty_like(pixels)
+        backwards = buffers.empty(pixels.shape, pixels.dtype)
         for channel in range(pixels.shape[1]):
             backwards[:, channel] = pixels[::-1, channel]
         images[chosen] = backwards.reshape(taken.shape)[::-1, ::-1]

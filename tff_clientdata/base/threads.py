@@ -93,6 +93,11 @@ _current: contextvars.ContextVar[Team | None] = contextvars.ContextVar("team", d
 _shared_team = functools.cache(Team)
 
 
+def current_team() -> Team:
+    """Returns the team of the `Team.call` under way, or else one that the whole process shares."""
+    return _current.get() or _shared_team(count())
+
+
 def map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Returns `function` of each item, computed by this thread and by those of its team.
 
@@ -100,7 +105,7 @@ def map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     Of several errors, that of the first item is raised.
     """
     listed = list(items)
-    if len(listed) < 2 or (team := _current.get() or _shared_team(count())).size < 2:
+    if len(listed) < 2 or (team := current_team()).size < 2:
         return [function(item) for item in listed]
     # Where the items keep every thread busy, a `map` within one needs no help.
     inner = team if len(listed) < team.size else _shared_team(1)

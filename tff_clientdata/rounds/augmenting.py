@@ -12,7 +12,8 @@ from tff_clientdata.rounds import memory
 from tff_clientdata.store import Columns, Gatherer
 from tff_clientdata.store.columns import Piece
 
-_TASK_BYTES = 1 << 20  # So much stays in the processor's cache from one step to the next.
+# A task's images stay in the processor's cache from step to step, and are enough to pay for Python.
+_MOST_BYTES, _LEAST_BYTES = 2 << 20, 256 << 10
 
 
 def tables(
@@ -37,9 +38,10 @@ def _augmented(
         some, places = part
         chain.run(gatherer.tables(some, [number])[0], draws[places], out, places)
 
-    row_bytes = max(memory.feature_bytes(gatherer.features[number]), chain.result.plain_bytes, 1)
-    tasks = -(-found.num_rows * row_bytes // _TASK_BYTES)
-    threads.map(fill, _parts(found, number, -(-found.num_rows // max(tasks, 1))))
+    row_bytes = max(memory.feature_bytes(gatherer.features[number]), chain.result.plain_bytes)
+    size = found.num_rows * row_bytes
+    tasks = max(-(-size // _MOST_BYTES), min(threads.current_team().size, size // _LEAST_BYTES), 1)
+    threads.map(fill, _parts(found, number, -(-found.num_rows // tasks)))
     return out
 
 

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import importlib.util
 import io
+import itertools
 import math
 import struct
 from collections.abc import Sequence
@@ -41,9 +42,12 @@ def decode(feature: Feature, files: Sequence[bytes]) -> np.ndarray:
     """
     shape: Any = feature.shape
     if feature.is_fixed:
-        out = buffers.empty((len(files), *shape), _UINT8)
+        out = pixels = buffers.empty((len(files), *shape), _UINT8)
     else:
-        out = objects(np.empty((*size_of(file), shape[2]), _UINT8) for file in files)
+        shapes = [(*size_of(file), shape[2]) for file in files]
+        ends = [*itertools.accumulate(map(math.prod, shapes), initial=0)]
+        pixels = buffers.empty((ends[-1],), _UINT8)
+        out = objects(pixels[ends[n] : ends[n + 1]].reshape(own) for n, own in enumerate(shapes))
     # Several epochs hold each file several times. Its end tells it apart at less cost than a hash.
     first: dict[tuple[int, bytes], int] = {}
     distinct, repeats = [], []
@@ -58,8 +62,7 @@ def decode(feature: Feature, files: Sequence[bytes]) -> np.ndarray:
         for index in distinct[start : start + step]:
             _decode_into(out[index], files[index])
 
-    mean_bytes = math.prod(shape) if feature.is_fixed else sum(own.size for own in out[:8]) // 8
-    step = max(1, _TASK_BYTES // max(mean_bytes, _SMALLEST_BYTES))
+    step = max(1, _TASK_BYTES // max(pixels.size // max(len(files), 1), _SMALLEST_BYTES))
     threads.map(decode_some, range(0, len(distinct), step))
     for index, earlier in repeats:
         out[index][...] = out[earlier]
