@@ -12,7 +12,7 @@ from benchmarks.compare import Report, medians
 CLIENTS, SIZE = 1000, 20
 FUNCTIONS = {
     "scale": lambda d: d.map(lambda e: {"x": e["x"] / 255, "y": e["y"]}),
-    "filter": lambda d: d.filter(lambda e: e["y"] > 2).map(lambda e: {"x": e["x"], "y": e["y"]}),
+    "filter": lambda d: d.filter(lambda example: example["y"] > 2),
     "tokenise": lambda d: d.map(
         lambda e: {"y": e["y"], "x": tf.strings.to_hash_bucket_fast(tf.strings.split(e["t"]), 999)}
     ),

@@ -61,19 +61,23 @@ def by_client_id(process: Any, data: ClientData | Mapping[str, ClientData]) -> A
             "process must be a learning or iterative process, or a federated computation with "
             f"declared parameter types, not {type(process).__name__}."
         )
-    taken = list(_client_datasets(round_of(process).type_signature.parameter))
-    fitting = (found for kind in taken if (found := _readers(data, kind)) is not None)
-    if (readers := next(fitting, None)) is None:
+    taken = dict(_client_datasets(round_of(process).type_signature.parameter))
+    fitting = {path: r for path, kind in taken.items() if (r := _readers(data, kind)) is not None}
+    if len(fitting) > 1:
+        raise InputError(
+            "The process has several arguments that these datasets fit, so it is unclear which "
+            "takes the ids. Use data.dataset_computation in a computation of your own."
+        )
+    if not fitting:
         given = nested.map_leaves(_checked_spec, dict(data) if isinstance(data, Mapping) else data)
-        expected = (str(getattr(kind, "element", kind)) for kind in taken)
+        expected = (str(getattr(kind, "element", kind)) for kind in taken.values())
         raise SpecMismatchError(
             f"The data's elements are {tff.types.tensorflow_to_type(given)}, but the process takes "
             f"{' or '.join(expected) or 'no datasets placed at the clients'}. Use "
             "data.preprocess(...) to batch, cast or select them, and a dict for several datasets."
         )
-    datasets = _computation(readers)
-    compose = tff.simulation.compose_dataset_computation_with_computation
-    by_id = TextComputation(compose(datasets, round_of(process)))
+    ((path, readers),) = fitting.items()
+    by_id = _composed(round_of(process), path, _computation(readers))
     if isinstance(process, tff.learning.templates.LearningProcess):
         return tff.learning.templates.LearningProcess(
             process.initialize,
@@ -143,15 +147,38 @@ def _arranged(places: Any, spec: Any, kind: Any) -> Any:
     return tuple(children) if None in names else collections.OrderedDict(named)
 
 
-def _client_datasets(kind: Any) -> Iterator[Any]:
-    """Yields the type of each sequence, or struct with some, that is placed at the clients."""
+def _composed(computation: Any, path: tuple[int, ...], datasets: Any) -> tff.Computation:
+    """Returns a computation that takes ids at this path of its parameter, and reads them."""
+
+    def with_ids(kind: Any, rest: tuple[int, ...]) -> Any:
+        if not rest:
+            return tff.FederatedType(datasets.type_signature.parameter, tff.CLIENTS)
+        fields = tff.structure.to_elements(kind)
+        fields[rest[0]] = fields[rest[0]][0], with_ids(kind[rest[0]], rest[1:])
+        return tff.StructType(fields)
+
+    def with_datasets(value: Any, rest: tuple[int, ...]) -> Any:
+        if not rest:
+            return tff.federated_map(datasets, value)
+        names = tff.structure.name_list_with_nones(value.type_signature)
+        values = [value[index] for index in range(len(names))]
+        values[rest[0]] = with_datasets(values[rest[0]], rest[1:])
+        return tff.structure.Struct(zip(names, values, strict=True))
+
+    parameter = with_ids(computation.type_signature.parameter, path)
+    composed = tff.federated_computation(lambda v: computation(with_datasets(v, path)), parameter)
+    return TextComputation(composed)
+
+
+def _client_datasets(kind: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[Any, Any]]:
+    """Yields the path and type of each sequence, or struct with some, placed at the clients."""
     if isinstance(kind, tff.StructType):
-        for child in kind:
-            yield from _client_datasets(child)
+        for index, child in enumerate(kind):
+            yield from _client_datasets(child, (*path, index))
     elif isinstance(kind, tff.FederatedType) and kind.placement is tff.CLIENTS:
         members = kind.member if isinstance(kind.member, tff.StructType) else [kind.member]
         if any(isinstance(member, tff.SequenceType) for member in members):
-            yield kind.member
+            yield path, kind.member
 
 
 def _readers(data: Any, kind: Any) -> Any:

@@ -272,7 +272,7 @@ class DerivedDatasets(DatasetSource):
 
     @property
     def origin(self) -> origins.Origin:
-        step = {"step": self.step, "function": origins.name_of(self.fn)}
+        step: dict[str, Any] = {"step": self.step, "function": origins.name_of(self.fn)}
         step |= {"batched": True} if self.is_batched else {}
         return {"steps": [*origins.steps(self.parent.origin), step]}
 

@@ -77,7 +77,7 @@ class Definition:
 
     def _nodes(self) -> Iterator[tuple[Any, dict[str, Any]]]:
         """Yields the nodes, those in functions too, each with its function's nodes by name."""
-        pending, seen = [self._graph.node], set()
+        pending, seen = [self._graph.node], set[str]()
         while pending:
             scope = {node.name: node for node in pending.pop()}
             for node in scope.values():

@@ -37,7 +37,8 @@ class PythonState:
     """
 
     def __init__(self, fn: Any) -> None:
-        self._names, found, pending = {"__call__"}, {}, [fn]
+        self._names, pending = {"__call__"}, [fn]
+        found: dict[int, Any] = {}
         while pending and len(found) < _MAX_VALUES:
             if id(value := pending.pop()) not in found:
                 found[id(value)] = value

@@ -104,7 +104,7 @@ class Trial:
         self.takes_text = False
 
         def watched(argument: Any) -> Any:
-            argument.__class__, argument.trial = _watched_class(type(argument)), self
+            argument.__class__, argument.trial = _watched_class(argument.__class__), self
             return fn(argument)
 
         traced = tf.function(unconverted(watched))
