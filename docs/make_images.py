@@ -7,6 +7,7 @@ import pathlib
 
 from PIL import Image
 from sklearn.datasets import load_digits
+from sklearn.naive_bayes import GaussianNB
 
 import tff_clientdata as cd
 
@@ -22,7 +23,10 @@ def main(folder: pathlib.Path) -> None:
         cd.partition.Dirichlet(10, by="digit", alpha=0.1),
         cd.partition.Pathological(10, by="digit", classes_per_client=2),
     ]
+    model, clients = GaussianNB().fit(digits.data, digits.target), map(many.arrays, many.client_ids)
+    accuracy = [model.score(own["image"].reshape(-1, 64), own["digit"]) for own in clients]
     figures = {
+        "scores": cd.plot.scores(many, accuracy, name="Accuracy").figure,
         "partitions": cd.plot.partitioners(data, schemes, "digit"),
         "sizes": cd.plot.client_sizes(many).figure,
         "heatmap": cd.plot.labels(data, "digit", kind="heatmap").figure,

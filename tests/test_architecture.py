@@ -27,7 +27,7 @@ LAYERS = [
     {"analysis", "export", "federated", "pipelines", "rounds"},
     {"adapters"},
     {"clientdata"},
-    {"importers", "prepare"},
+    {"importers", "prepare", "skew"},
     {"hosted", "spark"},
     {"baselines"},
     {"__init__"},

@@ -1,10 +1,13 @@
 """The baseline tasks without TFF. `tests/tff/test_baselines.py` compares them with TFF's."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tff_clientdata as cd
+from tff_clientdata import tfdata
 
 B = cd.baselines
 IN_ORDER = B.ClientSpec(1, 100, shuffle_buffer_size=1)
@@ -40,6 +43,14 @@ def test_a_task_gives_batches_of_its_spec(create):
     )
     with pytest.raises(AttributeError, match="Build a model"):
         task.model_fn()
+
+
+@pytest.mark.parametrize("create", [*TASKS, B.stackoverflow.create_tag_prediction_task])
+def test_a_tasks_conversion_is_pure_so_that_clients_share_its_trace(create):
+    dataset = mock.Mock()
+    dataset.batch.return_value = dataset
+    create(IN_ORDER, use_synthetic_data=True).datasets.train_preprocess_fn(dataset)
+    assert tfdata.is_pure(dataset.map.call_args.args[0])
 
 
 def test_max_elements_counts_over_all_epochs_and_batches_run_across_them():

@@ -219,3 +219,17 @@ def test_a_closed_pipe_is_quiet():
     done = subprocess.run(command, env=ENV, stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
     assert done.stderr == b""
+
+
+def test_a_partition_is_exported_and_imported_with_a_check(run):
+    run("import t.csv dealt --partitioner iid --num-clients 3 --seed 5")
+    run("export dealt p.json --format partition")
+    run("import t.csv same --partition p.json")
+    first, second = (run(f"info {name} --fingerprint --json") for name in ("dealt", "same"))
+    assert first["fingerprint"] == second["fingerprint"] == cd.load("same").fingerprint()
+    assert "--columns and --dtype" in run("import t.csv no --partition p.json --columns x", 1)
+    pathlib.Path("t.csv").write_text(pathlib.Path("t.csv").read_text().replace("1.5", "1.25"))
+    assert "Some values differ" in run("import t.csv same --partition p.json --overwrite", 1)
+    assert first["fingerprint"] in run("info same --fingerprint") and not os.path.exists("no")
+    assert "source rows" in run("export s q.json --format partition", 1)
+    assert "on its own" in run("import t.csv no --partition p.json --from leaf", 1)

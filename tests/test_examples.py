@@ -115,3 +115,14 @@ def test_table_with_classes_and_gaps(tmp_path):
     assert "no feature 'knd'" in run(
         "train_table.py", tmp_path / "table.csv", "site", "knd", status=2
     )
+
+
+@needs("sklearn")
+def test_a_second_process_rebuilds_a_shared_partition(tmp_path):
+    outputs = [
+        run("shared_partition.py", role, tmp_path / "paper") for role in ("publish", "rebuild")
+    ]
+    first, second = (re.findall(r"fingerprint: (\w{64})", output) for output in outputs)
+    assert first == second and len(set(first)) == 2
+    assert re.search(r"Wrong labels: [1-9]\d+ of 1400", outputs[1])
+    assert "tensorflow" not in imports(outputs[1])

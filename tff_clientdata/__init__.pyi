@@ -7,6 +7,7 @@ from . import federated as federated
 from . import partition as partition
 from . import prepare as prepare
 from . import protos as protos
+from . import skew as skew
 from . import spark as spark
 from .adapters import flower as flower
 from .adapters import pfl as pfl
@@ -48,6 +49,7 @@ from .hosted import gldv2 as gldv2
 from .hosted import inaturalist as inaturalist
 from .hosted import shakespeare as shakespeare
 from .hosted import stackoverflow as stackoverflow
+from .hosted.hub import from_hub as from_hub
 from .importers.sources import from_dataset_grouper as from_dataset_grouper
 from .importers.sources import from_fedjax as from_fedjax
 from .importers.sources import from_hdf5 as from_hdf5

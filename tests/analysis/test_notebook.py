@@ -100,3 +100,11 @@ def test_the_tour_runs(tmp_path, monkeypatch):
     assert kinds.count("image/png") == 4 and "text/html" in kinds
     printed = "".join(output.get("text", "") for output in outputs)
     assert float(re.search(r"Test accuracy: ([\d.]+)", printed)[1]) > 0.85
+
+
+def test_shows_missing_values_and_attributes():
+    columns = {f"f{i}": np.zeros(3) for i in range(20)} | {"late": np.array([np.nan, 1, np.nan])}
+    page = Page(stored(columns, [2, 1]).with_attributes({AWKWARD[1]: [AWKWARD[1], "b"]}))
+    at = page.texts.index("late")
+    assert "Missing" in page.texts and page.texts[at : at + 3] == ["late", "float64", "2"]
+    assert f"{AWKWARD[1]} (1), b (1)" in page.texts and "script" not in page.tags

@@ -148,3 +148,29 @@ def test_bad_options_leave_no_figure(bad):
     with pytest.raises(cd.InputError, match=next(iter(bad))):
         cd.plot.labels(skewed(3, 2), "y", **bad)
     assert not plt.get_fignums()
+
+
+def test_several_labels_are_drawn_as_labels():
+    data = stored({"y": np.array([[1, 0, 1], [1, 1, 1], [0, 0, 1]])}, [2, 1])
+    ax = cd.plot.labels(data, "y", kind="heatmap", label_names="abc")
+    assert ax.images[0].get_array().T.tolist() == [[2, 1, 2], [0, 0, 1]]
+    assert texts(ax.get_yticklabels()) == list("abc")
+    assert cd.plot.labels(data, "y").get_ylabel() == "Labels"
+
+
+def test_scores_are_bars_a_curve_or_points():
+    few = cd.plot.scores(stored({"y": np.arange(3)}, [1] * 3), [0.9, np.nan, 0.1], name=AWKWARD[0])
+    assert [bar.get_height() for bar in few.patches] == [0.1, 0.9]
+    assert texts(few.get_xticklabels()) == ["c2", "c0"] and few.get_title() == "2 of 3 clients"
+    data = skewed(101, 3).with_attributes({"site": [AWKWARD[0]] * 100 + ["_b"], "age": range(101)})
+    scores = np.arange(101)[::-1] / 100
+    curve = cd.plot.scores(data, scores)
+    assert curve.lines[0].get_xydata()[51] == pytest.approx([0.5, 51 / 101])
+    assert texts(curve.get_legend().get_texts())[1:] == ["median 0.5", "10th percentile 0.1"]
+    groups = cd.plot.scores(data, scores, by="site")
+    assert texts(groups.get_legend().get_texts()) == [f"{AWKWARD[0]} (100)", "_b (1)"]
+    for by, across in [("size", data.client_sizes()), ("age", np.arange(101))]:
+        points = cd.plot.scores(data, scores, by=by).lines[0].get_xydata()
+        assert points.tolist() == np.column_stack([across, scores]).tolist()
+    for ax in (few, groups):
+        ax.figure.canvas.draw()

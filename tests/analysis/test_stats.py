@@ -133,3 +133,88 @@ def test_printed_summary_has_no_control_characters():
     labels = np.array([name.encode() for name in AWKWARD], object)
     printed = str(cd.stats.summarize(stored({AWKWARD[2]: labels}, [5]), AWKWARD[2]))
     assert printed.replace("\n", "").isprintable() and r"\x1b[31mred" in printed
+
+
+def test_hellinger_and_jensen_shannon_agree_with_scipy():
+    scipy_distance = pytest.importorskip("scipy.spatial.distance")
+    data = skewed(40, 9)
+    counted = cd.stats.label_counts(data, "y")
+    is_filled, pooled = data.client_sizes() > 0, counted.counts.sum(0) / counted.counts.sum()
+    mixes, summary = counted.frequencies[is_filled], cd.stats.summarize(data, "y").label
+    for metric, want in {
+        "hellinger": [scipy_distance.euclidean(p**0.5, pooled**0.5) / 2**0.5 for p in mixes],
+        "jensen_shannon": [scipy_distance.jensenshannon(p, pooled, base=2) for p in mixes],
+    }.items():
+        got = cd.stats.label_distances(data, "y", metric)
+        assert got[is_filled] == pytest.approx(want) and np.isnan(got[~is_filled]).all()
+        assert getattr(summary, metric).mean == pytest.approx(np.mean(want))
+        assert not cd.stats.label_distances(
+            stored({"y": np.arange(14) % 7}, [7, 7]), "y", metric
+        ).any()
+    with pytest.raises(cd.InputError, match="hellinger"):
+        cd.stats.label_distances(data, "y", "kl")
+
+
+HOT = np.array([[1, 0, 0, 1], [0, 0, 0, 1], [0, 0, 0, 0], [0, 1, 0, 1]])
+
+
+@pytest.mark.parametrize(
+    ("column", "labels"),
+    [
+        (HOT, [0, 1, 3]),
+        (HOT.astype(bool), [0, 1, 3]),
+        (HOT.astype(np.float32), [0, 1, 3]),
+        (HOT.tolist(), [0, 1, 3]),
+        ([[3, 0], [3], [], [1, 3]], [0, 1, 3]),
+        ([["x", "a"], ["x"], [], ["b", "x"]], [b"a", b"b", b"x"]),
+    ],
+)
+def test_every_label_of_an_example_counts(column, labels):
+    data = cd.from_table({"id": ["p", "p", "q", "r"], "y": column}, "id")
+    counted = cd.stats.label_counts(data, "y")
+    assert counted.labels.tolist() == labels
+    assert counted.counts.tolist() == [[1, 0, 2], [0, 0, 0], [0, 1, 1]]
+    assert cd.stats.label_distances(data, "y") == pytest.approx([0.2, np.nan, 0.3], nan_ok=True)
+    summary = cd.stats.summarize(data, "y")
+    assert (summary.num_examples, summary.label.per_client.min) == (4, 0)
+
+
+def test_equally_long_lists_of_classes_are_not_taken_for_multi_hot():
+    assert_counts_match_arrays(stored({"y": np.array([[0, 1], [1, 0], [5, 1]])}, [2, 1]))
+
+
+def test_a_summary_shows_missing_values_and_attributes():
+    table = {"id": list("aabc"), "kg": [np.nan, 2, np.nan, 4], "sex": ["f", "", "m", "m"]}
+    data = cd.from_table(table | {"ok": [0.5] * 4, "n": range(4)}, "id").with_attributes(
+        {"site": ["x", "y", "x"], "age": [30, np.nan, 41.5], "center": np.zeros((3, 2))}
+    )
+    summary = cd.stats.summarize(data)
+    assert summary.missing == {"kg": 2, "sex": 1}
+    assert summary.attributes == {
+        "site": "x (2), y (1)",
+        "age": "30 to 41.5, 1 missing",
+        "center": "arrays of shape (2,)",
+    }
+    assert "kg: float64, 2 missing" in str(summary) and "site: x (2)" in str(summary)
+    assert cd.stats.summarize(data.subset(["c"])).missing == {}
+    assert "not counted" in str(cd.stats.summarize(data, missing=False))
+    json.dumps(summary.to_dict(), allow_nan=False)
+
+
+def test_percentiles_of_scores():
+    data = stored({"y": np.arange(10)}, [1, 0, 1, 8])
+    scores = [0.2, np.nan, 0.4, 0.9]
+    assert cd.stats.score_percentiles(data, scores, [0, 25, 50]) == pytest.approx(
+        {0: 0.2, 25: 0.3, 50: 0.4}
+    )
+    weighted = cd.stats.score_percentiles(data, [0.2, 0, 0.4, 0.9], [0, 20, 21], weighted=True)
+    assert weighted == {0: 0.2, 20: 0.4, 21: 0.9}
+    assert cd.stats.score_percentiles(data, {"c3": 1, "c0": 0})[50] == 0.5
+    for bad, message in [
+        ([1], "4 clients"),
+        ({"z": 1}, "'z'"),
+        ([np.inf] * 4, "'c0'"),
+        ({}, "No client"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            cd.stats.score_percentiles(data, bad)

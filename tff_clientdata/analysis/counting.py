@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tff_clientdata import store
 from tff_clientdata.analysis import features
@@ -15,6 +16,7 @@ from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import cuts
 from tff_clientdata.sources import bulk, stored
 from tff_clientdata.sources.source import Source
+from tff_clientdata.store.flat import flatten
 
 if TYPE_CHECKING:
     from tff_clientdata import ClientData
@@ -39,21 +41,25 @@ class LabelCounter:
     Attributes:
         name: The feature's path.
         source: What is read: the feature, frozen in a temporary store if reads could differ.
-        labels: The distinct values, sorted.
+        has_several: Whether an example has a list of labels, or a vector of 0 and 1.
+        labels: The distinct values, sorted. Those of such a vector are the places of its ones.
         totals: The number of examples with each.
     """
 
     def __init__(self, data: ClientData, label: str | int) -> None:
         self.name = features.find(data, label, "label")
         feature = features.by_name(data)[self.name]
-        if feature.kind != "dense" or feature.shape not in ((), (1,)) or "complex" in feature.dtype:
-            raise InputError(
-                f"label must be one real number or text per example, but {self.name!r} is "
-                f"{feature}. Count labels before batching, and use the argmax of one-hot labels."
-            )
-        self._scalar = store.Feature(feature.dtype)
+        self._feature = feature
+        is_dense = feature.kind in ("dense", "ragged") and not feature.ragged_rank
+        if not is_dense or feature.shape is None or feature.shape[1:] or "complex" in feature.dtype:
+            raise self._refusal()
+        self.has_several = feature.shape not in ((), (1,))
         self.source = stored.static(features.only(data, [self.name]))
-        found = [(np.empty(0, feature.numpy_dtype), np.empty(0, np.int64))]
+        self._width = self._multi_hot_width() if self.has_several else None
+        if self.has_several and not self._width and "float" in feature.dtype:
+            raise self._refusal()
+        self._scalar = store.Feature("int64" if self._width else feature.dtype)
+        found = [(np.empty(0, self._scalar.numpy_dtype), np.empty(0, np.int64))]
         waiting = 0
         self._only: list[tuple[np.ndarray, ...]] = []  # The batch, if there is just one.
         for number, (owners, values, codes) in enumerate(self._encoded()):
@@ -64,12 +70,49 @@ class LabelCounter:
                 found, waiting = [_merged(found)], 0
         self.labels, self.totals = _merged(found)
 
+    def _refusal(self) -> InputError:
+        return InputError(
+            "label must be a real number or text for each example, a list of classes, or a vector "
+            f"of 0 and 1, but {self.name!r} is {self._feature}. Count labels before batching, and "
+            "use the argmax of probabilities."
+        )
+
+    def _multi_hot_width(self) -> int | None:
+        """Returns the length of the examples, if they are all equally long and hold 0 and 1."""
+        if self._feature.dtype == "string":
+            return None
+        widths, has_one = set(), False
+        for _, batch in bulk.batches(self.source, "Counting"):
+            values, counts = flatten(self._feature, batch.column(0))["values"]
+            flags = values.to_numpy(zero_copy_only=False)
+            widths |= {int(n) * self._feature.parts[0].width for n in (counts.min(), counts.max())}
+            has_one |= bool(flags.any())
+            if len(widths) > 1 or ((flags != 0) & (flags != 1)).any():
+                return None
+        width = max(widths, default=0)
+        is_named = len(self._feature.class_names) in (0, width)  # Else the values have the names.
+        return (
+            width
+            if width > 1 and is_named and (has_one or "float" not in self._feature.dtype)
+            else None
+        )
+
+    def _labels(self, owners: np.ndarray, column: pa.Array) -> tuple[np.ndarray, pa.Array]:
+        """Returns every label of some examples, and the client of each."""
+        if not self.has_several:
+            return owners, column.flatten() if pa.types.is_fixed_size_list(column.type) else column
+        if self._width:
+            flags = flatten(self._feature, column)["values"].values.to_numpy(zero_copy_only=False)
+            rows, labels = np.divmod(np.flatnonzero(flags), self._width)
+            return owners[rows], pa.array(labels)
+        return owners.repeat(pc.list_value_length(column).to_numpy()), column.flatten()
+
     def _encoded(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Yields each row's client, a batch's distinct values, and each row's place in them."""
-        for owners, batch in bulk.batches(self.source, "Counting"):
-            column = batch.column(0)
-            if pa.types.is_fixed_size_list(column.type):
-                column = column.flatten()
+        """Yields each label's client, a batch's distinct labels, and each one's place in them."""
+        for clients, batch in bulk.batches(self.source, "Counting"):
+            owners, column = self._labels(clients, batch.column(0))
+            if not len(owners):
+                continue
             hashable = column.view(pa.uint16()) if column.type == pa.float16() else column
             encoded = hashable.dictionary_encode()
             distinct = pa.record_batch({"values": encoded.dictionary.view(column.type)})
@@ -88,7 +131,7 @@ class LabelCounter:
         return self.source.sizes(self.source.all_positions())
 
     def cells(self) -> Iterator[LabelCells]:
-        """Yields the counts of every client that has examples."""
+        """Yields the counts of every client that has labels."""
         width = len(self.labels)
         last = (np.empty(0, np.int64),) * 2  # The last client's cells: it may go on.
         for owners, values, codes in self._only or self._encoded():

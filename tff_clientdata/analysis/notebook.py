@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tff_clientdata import store
-from tff_clientdata.analysis import bins, features, pixels, text
+from tff_clientdata.analysis import bins, features, overview, pixels, text
 from tff_clientdata.analysis.summary import Spread
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.lazy import require
@@ -21,12 +21,13 @@ if TYPE_CHECKING:
     from tff_clientdata import ClientData
 
 _CLIENTS, _EXAMPLES, _FEATURES, _COLUMNS, _THUMBNAIL = 5, 5, 12, 8, 48
+_SEARCHED_BYTES = 16 << 20  # Larger data are not read for missing values, so the view is quick.
 _LINE = "1px solid rgba(128,128,128,.35)"
 _CELL = f"text-align:left;padding:2px 14px 2px 0;border:0;border-bottom:{_LINE};background:none"
 
 
 def to_html(data: ClientData) -> str:
-    """Returns counts, sizes, features, the first clients and one client's first examples.
+    """Returns counts, sizes, features, attributes, and the first clients and examples.
 
     Sizes and examples are shown only where the data knows its sizes. Otherwise no client is read:
     your functions may be slow or endless, and running them could change a later random draw.
@@ -44,7 +45,14 @@ def to_html(data: ClientData) -> str:
     parts = [f"<div><b>{_escape(type(data).__name__)}</b> &nbsp;{' · '.join(facts)}</div>"]
     if made_by := text.made_by(source_of(data).origin):
         parts.append(_note(made_by))
-    panels = [_features(named), _clients(data, sizes)]
+    missing = None
+    if sizes is not None:
+        missing = overview.missing_values(data, int(sizes.sum()), _SEARCHED_BYTES)
+        if missing is None:
+            parts.append(_note("Missing values are counted by stats.summarize(data)."))
+    panels = [_features(named, missing), _clients(data, sizes)]
+    if facts_of_clients := source_of(data).attributes:
+        panels.append(_attributes(facts_of_clients))
     if sizes is not None:
         panels.append(_histogram(sizes))
     parts.append(
@@ -82,9 +90,25 @@ def _table(header: list[str], rows: list[list[str]], total: int = 0) -> str:
     return f'<div style="overflow-x:auto"><table style="{style}">{body}</table></div>{more}'
 
 
-def _features(named: dict[str, store.Feature]) -> str:
-    rows = [[_escape(name, 40), _escape(named[name])] for name in list(named)[:_FEATURES]]
-    return _table(["Feature", "Type"], rows, len(named))
+def _features(named: dict[str, store.Feature], missing: dict[str, int] | None) -> str:
+    names = list(named)
+    if missing and len(names) > _FEATURES:  # Those with gaps must not be cut off.
+        names.sort(key=lambda name: name not in missing)
+    rows = [
+        [
+            _escape(name, 40),
+            _escape(named[name]),
+            *([f"{missing.get(name, 0):,}"] if missing else []),
+        ]
+        for name in names[:_FEATURES]
+    ]
+    return _table(["Feature", "Type", *(["Missing"] if missing else [])], rows, len(named))
+
+
+def _attributes(attributes: store.Attributes) -> str:
+    shown = list(attributes.items())[:_CLIENTS]
+    rows = [[_escape(name, 40), _escape(overview.describe_attribute(own))] for name, own in shown]
+    return _table(["Attribute", "Values"], rows, len(attributes))
 
 
 def _clients(data: ClientData, sizes: np.ndarray | None) -> str:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 import numpy as np
 
-from tff_clientdata.analysis import text
+from tff_clientdata.analysis import distances, overview, text
 from tff_clientdata.analysis.counting import LabelCounter, small_integers
 from tff_clientdata.analysis.feature_summaries import FeatureSummary, features
 from tff_clientdata.analysis.features import by_name
+from tff_clientdata.analysis.scores import score_percentiles
 from tff_clientdata.analysis.summary import LabelSummary, Spread, Summary
 from tff_clientdata.analysis.token_counts import token_counts
-from tff_clientdata.base import limits
+from tff_clientdata.base import arguments, limits
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.sources import stored
 from tff_clientdata.sources.ids import Ids
@@ -31,9 +32,12 @@ __all__ = [
     "features",
     "label_counts",
     "label_distances",
+    "score_percentiles",
     "summarize",
     "token_counts",
 ]
+
+_SEARCHED_BYTES = 256e6
 
 
 class _Pair(NamedTuple):
@@ -65,24 +69,31 @@ class LabelCounts(_Pair):
 
     @property
     def frequencies(self) -> np.ndarray:
-        """The counts as shares of each client. Rows add up to 1, or to 0 for an empty client."""
+        """The counts as shares of each client's labels. Rows add up to 1, or 0 if it has none."""
         return self.counts / np.maximum(self.counts.sum(1, keepdims=True), 1)
 
 
-def summarize(data: ClientData, label: str | int | None = None) -> Summary:
-    """Returns the number, sizes and features of the clients and, with a label, their skew.
+def summarize(
+    data: ClientData, label: str | int | None = None, *, missing: bool | None = None
+) -> Summary:
+    """Returns the clients' number, sizes, features and attributes and, with a label, their skew.
 
-    Without a label, a store answers from its index. With one, only that feature is read. Memory
-    grows with clients plus labels, not with their product or with the examples.
+    A store's sizes come from its index. For a label, only that feature is read. Memory grows with
+    clients plus labels, not with their product or with the examples.
 
     Args:
         data: Any `ClientData`. One that runs your functions is read in full.
         label: A feature with one number, bool or text per example; `"meta/age"` if it is nested.
+            It may also hold a list of labels or a multi-hot vector, of which each label counts.
+        missing: Whether to read the floats and text, to count NaN and empty text. By default they
+            are read if they take up to about 256 MB.
 
     Raises:
-        InputError: If the label is unknown, is not a scalar or has a NaN, or a client is endless.
+        InputError: If the label is unknown, of another kind or NaN, or a client is endless.
     """
-    source_of(data)
+    attributes, budget = source_of(data).attributes, _SEARCHED_BYTES
+    if missing is not None:
+        budget = math.inf if arguments.flag("missing", missing) else -1
     counter = None if label is None else LabelCounter(data, label)
     sizes, num_bytes = _measure(data, None if counter is None else counter.sizes)
     return Summary(
@@ -92,7 +103,9 @@ def summarize(data: ClientData, label: str | int | None = None) -> Summary:
         sizes=Spread.of(sizes),
         features={name: str(feature) for name, feature in by_name(data).items()},
         num_bytes=num_bytes,
-        label=_label_summary(counter, sizes) if counter and sizes.any() else None,
+        label=_label_summary(counter, sizes) if counter and len(counter.labels) else None,
+        missing=overview.missing_values(data, int(sizes.sum()), budget),
+        attributes={name: overview.describe_attribute(own) for name, own in attributes.items()},
     )
 
 
@@ -119,39 +132,36 @@ def label_counts(data: ClientData, label: str | int) -> LabelCounts:
     return LabelCounts.of(source.ids, counter.labels, counter.table(np.arange(width), width))
 
 
-def label_distances(data: ClientData, label: str | int) -> np.ndarray:
-    """Returns each client's total variation distance from the pooled mix of labels.
+def label_distances(
+    data: ClientData, label: str | int, metric: distances.Metric = "total_variation"
+) -> np.ndarray:
+    """Returns each client's distance from the pooled mix of labels.
 
-    The result is in the order of `client_ids`, from 0 to 1, with NaN for an empty client. The
-    arguments and the cost are those of `summarize`.
+    The result is in the order of `client_ids`, from 0 to 1, with NaN for a client without labels.
+
+    Args:
+        data: Any `ClientData`.
+        label: As in `summarize`.
+        metric: `"total_variation"`, `"hellinger"`, or `"jensen_shannon"`: the square root of that
+            divergence, in bits.
     """
     source_of(data)
-    counter = LabelCounter(data, label)
-    return _skew(counter, counter.sizes)[0]
-
-
-def _skew(counter: LabelCounter, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each client's distance from the pool, and its number of distinct labels."""
-    pooled = counter.totals / max(counter.totals.sum(), 1)
-    distances, distinct = np.full(len(sizes), np.nan), np.zeros(len(sizes), np.int64)
-    for clients, labels, counts in counter.cells():
-        # Half the sum of |p - q| is the sum of its positive terms, so absent labels add nothing.
-        excess = np.maximum(counts / sizes[clients] - pooled[labels], 0)
-        starts = np.flatnonzero(np.diff(clients, prepend=-1))
-        distances[clients[starts]] = np.add.reduceat(excess, starts)
-        distinct[clients[starts]] = np.diff(starts, append=len(clients))
-    return distances, distinct
+    arguments.choice("metric", metric, get_args(distances.Metric))
+    return distances.of_clients(LabelCounter(data, label))[0][metric]
 
 
 def _label_summary(counter: LabelCounter, sizes: np.ndarray) -> LabelSummary:
-    distances, distinct = (values[sizes > 0] for values in _skew(counter, sizes))
+    by_metric, distinct = distances.of_clients(counter)
+    found = {metric: values[distinct > 0] for metric, values in by_metric.items()}
     return LabelSummary(
         name=counter.name,
         values=text.plain(counter.labels),
         counts=counter.totals.tolist(),
-        per_client=Spread.of(distinct),
-        distance=Spread.of(distances),
-        weighted_distance=float(np.average(distances, weights=sizes[sizes > 0])),
+        per_client=Spread.of(distinct[sizes > 0]),
+        distance=Spread.of(found["total_variation"]),
+        weighted_distance=float(np.average(found["total_variation"], weights=sizes[distinct > 0])),
+        hellinger=Spread.of(found["hellinger"]),
+        jensen_shannon=Spread.of(found["jensen_shannon"]),
     )
 
 

@@ -54,6 +54,8 @@ class LabelSummary:
         distance: The total variation distance from a client's mix of labels to the pooled mix: 0
             if they are equal, and towards 1 as the client holds only labels that others lack.
         weighted_distance: The mean distance, with clients weighted by their examples.
+        hellinger: The Hellinger distance between the same two mixes, from 0 to 1.
+        jensen_shannon: Their Jensen-Shannon distance, in base 2, and so from 0 to 1.
     """
 
     name: str
@@ -62,6 +64,8 @@ class LabelSummary:
     per_client: Spread
     distance: Spread
     weighted_distance: float
+    hellinger: Spread
+    jensen_shannon: Spread
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -76,6 +80,9 @@ class Summary:
         features: The dtype and shape of each feature, by its path.
         num_bytes: What the examples take in a store, where images stay encoded.
         label: The label's statistics; `None` without a label, or without any example.
+        missing: For each feature that has NaN or empty text, how many such values; `None` if
+            they were not counted.
+        attributes: For each of the clients' attributes, its range or commonest values.
     """
 
     num_clients: int
@@ -85,6 +92,8 @@ class Summary:
     features: dict[str, str]
     num_bytes: int
     label: LabelSummary | None = None
+    missing: dict[str, int] | None = None
+    attributes: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         """Returns the fields as plain data that `json.dumps` takes."""
@@ -98,11 +107,15 @@ class Summary:
             ["Examples", f"{self.num_examples:,} ({text.byte_size(self.num_bytes)})"],
             ["Examples per client", str(self.sizes)],
         ]
-        shown = list(self.features.items())[:_SHOWN_FEATURES]
-        lines = [f"{text.printable(name, 40)}: {feature}" for name, feature in shown]
-        if len(self.features) > len(shown):
-            lines.append(f"and {len(self.features) - len(shown):,} more")
-        rows += [["" if number else "Features", line] for number, line in enumerate(lines)]
+        gaps = {name: f", {count:,} missing" for name, count in (self.missing or {}).items()}
+        described = {name: own + gaps.get(name, "") for name, own in self.features.items()}
+        rows += _listed("Features", described)
+        if self.missing is None:
+            rows.append(["Missing values", "not counted"])
+        elif gaps:
+            total, where = sum(self.missing.values()), text.counted(len(gaps), "feature")
+            rows.append(["Missing values", f"{total:,} in {where}"])
+        rows += _listed("Attributes", self.attributes)
         if label := self.label:
             top = np.argsort(np.negative(label.counts), kind="stable")[:_SHOWN_LABELS]
             common = (f"{text.printable(label.values[i], 20)} ({label.counts[i]:,})" for i in top)
@@ -112,8 +125,18 @@ class Summary:
                 ["Most common", ", ".join(common)],
                 ["Labels per client", str(label.per_client)],
                 ["Distance from pooled", str(label.distance)],
+                ["  Hellinger", str(label.hellinger)],
+                ["  Jensen-Shannon", str(label.jensen_shannon)],
             ]
         return rows
 
     def __repr__(self) -> str:
         return text.table(self.rows())
+
+
+def _listed(heading: str, described: dict[str, str]) -> list[list[str]]:
+    shown = list(described.items())[:_SHOWN_FEATURES]
+    lines = [f"{text.printable(name, 40)}: {description}" for name, description in shown]
+    if len(described) > len(shown):
+        lines.append(f"and {len(described) - len(shown):,} more")
+    return [["" if number else heading, line] for number, line in enumerate(lines)]

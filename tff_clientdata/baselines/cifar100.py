@@ -1,11 +1,10 @@
 """CIFAR-100's task: classifying images into 100 classes (Reddi et al., 2021)."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
+import tensorflow as tf
+
 from tff_clientdata.base import arguments
-from tff_clientdata.base.lazy import tf
 from tff_clientdata.baselines import client_spec, tasks
 from tff_clientdata.baselines.client_spec import ClientSpec
 from tff_clientdata.baselines.tasks import BaselineTask, BaselineTaskDatasets, PreprocessFn

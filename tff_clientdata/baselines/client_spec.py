@@ -1,11 +1,10 @@
 """How much of a client a task reads, and in what order."""
 
-from __future__ import annotations
-
 import dataclasses
 
+import tensorflow as tf
+
 from tff_clientdata.base import arguments
-from tff_clientdata.base.lazy import tf
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,10 +1,9 @@
 """EMNIST's two tasks: recognising characters, and reconstructing images (Reddi et al., 2021)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 
-from tff_clientdata.base.lazy import tf
+import tensorflow as tf
+
 from tff_clientdata.baselines import client_spec, tasks
 from tff_clientdata.baselines.client_spec import ClientSpec
 from tff_clientdata.baselines.tasks import BaselineTask, BaselineTaskDatasets, PreprocessFn

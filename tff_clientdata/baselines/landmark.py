@@ -1,10 +1,9 @@
 """Google Landmarks' task: naming the landmark in a photo (Hsu, Qi and Brown, 2020)."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
-from tff_clientdata.base.lazy import tf
+import tensorflow as tf
+
 from tff_clientdata.baselines import client_spec
 from tff_clientdata.baselines.client_spec import ClientSpec
 from tff_clientdata.baselines.tasks import BaselineTask, BaselineTaskDatasets, PreprocessFn
@@ -15,13 +14,12 @@ IMAGE_SIZE = 128
 """The side of a crop."""
 
 _BUFFER_SIZE, _EVAL_BATCH_SIZE = 3500, 64
-_AUTOTUNE = -1
 
 
 def create_preprocess_fn(
     preprocess_spec: ClientSpec,
     is_training: bool,
-    num_parallel_calls: int | None = _AUTOTUNE,
+    num_parallel_calls: int | None = tf.data.AUTOTUNE,
     debug_seed: int | None = None,
 ) -> PreprocessFn:
     """Makes batches of float32 (128, 128, 3) crops, from -1 to 1, and int64 classes of shape (1,).

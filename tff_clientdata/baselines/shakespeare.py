@@ -1,13 +1,11 @@
 """Shakespeare's task: predicting the next character (McMahan et al., 2017)."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np
+import tensorflow as tf
 
 from tff_clientdata.base import arguments
-from tff_clientdata.base.lazy import tf
 from tff_clientdata.baselines import client_spec
 from tff_clientdata.baselines.client_spec import ClientSpec
 from tff_clientdata.baselines.tasks import BaselineTask, BaselineTaskDatasets, PreprocessFn

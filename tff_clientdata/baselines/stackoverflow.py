@@ -1,12 +1,11 @@
 """Stack Overflow's two tasks: predicting the next word, and a post's tags (Reddi et al., 2021)."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import tensorflow as tf
+
 from tff_clientdata.base import arguments
-from tff_clientdata.base.lazy import tf
 from tff_clientdata.baselines import client_spec, vocabulary
 from tff_clientdata.baselines.client_spec import ClientSpec
 from tff_clientdata.baselines.tasks import BaselineTask, BaselineTaskDatasets, PreprocessFn

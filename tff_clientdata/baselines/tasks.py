@@ -1,22 +1,20 @@
 """What `create_*_task` returns."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
+import tensorflow as tf
 
 from tff_clientdata.analysis import text
 from tff_clientdata.base import arguments, seeds
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.base.lazy import tf
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.sources.source import source_of
 
-PreprocessFn = Callable[["tf.data.Dataset"], "tf.data.Dataset"]
+PreprocessFn = Callable[[tf.data.Dataset], tf.data.Dataset]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,17 +4,15 @@ A table is a resource: TFF cannot capture one, an iterator over one cannot be ch
 making one for each client costs more than reading the client. A binary search needs only constants.
 """
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from tff_clientdata.base import arguments
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.base.lazy import tf
 
 
 class Vocabulary(NamedTuple):

@@ -29,6 +29,8 @@ _REMEDIES = {
     "Change it with preprocess, leave it out with select, or use to_parquet or save": (
         "Leave it out with --columns, import it with another --dtype, or use Parquet"
     ),
+    "pass partition.Indices(json.load(file)['clients'])": 'keep only its "clients" object',
+    "columns= and dtypes=": "--columns and --dtype",
     "use from_hdf5": "pass --from hdf5",
     "For 2 GiB pass 2 * 2**30": "For 2 GiB pass --memory-limit 2147483648",
 }

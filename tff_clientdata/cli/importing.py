@@ -20,7 +20,7 @@ _IMPORTERS = {
     "dataset-grouper": "from_dataset_grouper",
 }
 _PARAMETERS = ("num_clients", "by", "alpha", "seed")
-_OWN = ("source", "store", "kind", "settings", "as_json", *_PARAMETERS)
+_OWN = ("source", "store", "kind", "partition", "settings", "as_json", *_PARAMETERS)
 _CONVERTERS: dict[str, Any] = {
     "columns": options.names,
     "client_attributes": options.names,
@@ -61,6 +61,9 @@ def import_source(
             "NAME",
         ),
     ] = None,
+    partition: Annotated[
+        _Text, option("Rebuild and check the clients in this exported partition.", "FILE")
+    ] = None,
     num_clients: Annotated[_Count, option("Partitioner: how many clients.", "N")] = None,
     by: Annotated[_Text, option("Partitioner: the column that it reads.", "NAME")] = None,
     alpha: Annotated[_Text, option("Partitioner: smaller is more skewed.", "NUMBER")] = None,
@@ -69,6 +72,7 @@ def import_source(
     columns: options.Columns = None,
     format: Annotated[_Text, option("Table: csv, json, parquet, arrow or excel.", "NAME")] = None,
     dtypes: Annotated[_Many, option("Table: a column's type.", "NAME=DTYPE", "--dtype")] = None,
+    float_dtype: Annotated[_Text, option("Table: the type of all floats.", "DTYPE")] = None,
     missing: Annotated[_Many, option("Table: a cell that means no number.", "TEXT")] = None,
     decimal: Annotated[_Text, option("Table: the decimal mark.", "MARK")] = None,
     day_first: Annotated[
@@ -113,6 +117,7 @@ def import_source(
       tff-clientdata import photos photos.clients --from images \\
         --partitioner pathological --num-clients 9 --by label \\
         --set classes_per_client=2
+      tff-clientdata import digits.parquet same.clients --partition digits.json
       tff-clientdata import femnist/train femnist.clients --from leaf
     """
     if kind not in _IMPORTERS:
@@ -138,9 +143,13 @@ def import_source(
         arguments["partitioner"] = parsing.partitioner(partitioner, parameters)
     elif parameters:
         raise InputError(f"{min(parameters)} is a partitioner's parameter: pass --partitioner too.")
-    if kind == "table" and (client_column is None) == (partitioner is None):
+    if partition is not None:
+        if partitioner is not None or "partitioner" not in accepted:
+            raise InputError("--partition makes the clients of a table or images, on its own.")
+        arguments["partitioner"] = cd.partition.Published(partition)
+    if kind == "table" and (client_column is None) == ("partitioner" not in arguments):
         raise InputError(
-            "Pass either --client-column NAME or --partitioner NAME for a table, or --from KIND "
-            "for another source."
+            "Pass either --client-column NAME or --partitioner NAME (or --partition FILE) for a "
+            "table, or --from KIND for another source."
         )
     looking.describe(importer(source, path=store, **arguments), None, as_json)

@@ -14,24 +14,45 @@ np = lazy.module("numpy")
 features = lazy.module("tff_clientdata.analysis.features")
 
 
-def info(store: options.Store, label: options.Label = None, as_json: options.Json = False) -> None:
-    """Print a store's clients, sizes, features and label skew.
+def info(
+    store: options.Store,
+    label: options.Label = None,
+    missing: Annotated[
+        bool | None, option("Count missing values, however large the store.", None, "--missing")
+    ] = None,
+    fingerprint: Annotated[
+        bool, option("Read every example, and print their hash.", None, "--fingerprint")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Print a store's clients, sizes, features, steps and label skew.
 
     \b
     Examples:
-      tff-clientdata info ratings.clients
+      tff-clientdata info ratings.clients --fingerprint
       tff-clientdata info ratings.clients --label stars --json
     """
-    describe(cd.load(store), label, as_json)
+    describe(cd.load(store), label, as_json, missing, fingerprint)
 
 
-def describe(data: Any, label: str | None, as_json: bool) -> None:
+def describe(
+    data: Any,
+    label: str | None,
+    as_json: bool,
+    missing: bool | None = None,
+    fingerprint: bool = False,
+) -> None:
     """Prints what `info` does."""
-    summary = cd.stats.summarize(data, label)
+    summary, origin = cd.stats.summarize(data, label, missing=missing), data.origin
     rows = [["Store", text.printable(data.path)], *summary.rows()]
-    if made_by := text.made_by(data.origin):
+    record = {"path": data.path, **summary.to_dict(), "origin": origin}
+    if made_by := text.made_by(origin):
         rows.append(["Partitioner", made_by])
-    record = {"path": data.path, **summary.to_dict(), "origin": data.origin} if as_json else None
+    if len(origin["steps"]) > 1:
+        rows.append(["Steps", ", ".join(text.printable(own["step"]) for own in origin["steps"])])
+    if fingerprint:
+        record["fingerprint"] = data.fingerprint()
+        rows.append(["Fingerprint", record["fingerprint"]])
     options.report(as_json, record, rows)
 
 

@@ -11,7 +11,7 @@ from tff_clientdata.base.lazy import require
 from tff_clientdata.cli import options
 from tff_clientdata.cli.options import argument, option, text
 
-_FORMATS = ("parquet", "csv", "tfrecords")
+_FORMATS = ("parquet", "csv", "tfrecords", "partition")
 
 
 def plot(
@@ -75,7 +75,7 @@ def export(
     store: options.Store,
     output: Annotated[str, argument("A file, or for TFRecords a folder.", "OUTPUT")],
     format: Annotated[
-        str | None, option("parquet, csv or tfrecords; by default OUTPUT's suffix.", "NAME")
+        str | None, option("parquet, csv, tfrecords or partition; by default from OUTPUT.", "NAME")
     ] = None,
     columns: options.Columns = None,
     client_column: Annotated[
@@ -87,13 +87,16 @@ def export(
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
-    """Write a store as Parquet, CSV, or a TFRecord file per client.
+    """Write a store as Parquet, CSV or TFRecords, or only its partition.
+
+    A partition is a small JSON file of row numbers, for import --partition.
 
     \b
     Examples:
       tff-clientdata export ratings.clients ratings.parquet
       tff-clientdata export ratings.clients stars.csv.gz --columns stars
       tff-clientdata export ratings.clients records --format tfrecords
+      tff-clientdata export digits.clients digits.json --format partition
     """
     suffixes = reversed(pathlib.Path(output).name.lower().replace(".tsv", ".csv").split(".")[1:])
     format = format or next((suffix for suffix in suffixes if suffix in _FORMATS), None)
@@ -101,8 +104,8 @@ def export(
         raise InputError(f"Pass --format as one of {', '.join(_FORMATS)}, to write {output}.")
     settings: dict[str, Any] = {"escape_formulas": escape_formulas} if format == "csv" else {}
     if client_column is not None:
-        if format == "tfrecords":
-            raise InputError("--client-column does not apply to TFRecords: a client is a file.")
+        if format in ("tfrecords", "partition"):
+            raise InputError(f"--client-column does not apply to {format}, which has no column.")
         settings["client_column"] = client_column
     data: cd.ClientData = cd.load(store)
     if columns is not None:

@@ -24,7 +24,9 @@ from tff_clientdata.sources import (
     client_splits,
     example_keys,
     example_splits,
+    fingerprints,
     merging,
+    origins,
     selection,
     stored,
 )
@@ -141,6 +143,7 @@ class ClientData(Cached, abc.ABC):
     def origin(self) -> dict[str, Any]:
         """How the data were made: the `steps` so far, and facts such as the `partitioner`."""
         origin, named = copy.deepcopy(self.__client_source__.origin), _class_names(self)
+        origin["steps"] = origins.steps(origin)
         return origin | ({"class_names": named["label"]} if "label" in named else {})
 
     @overridable
@@ -164,6 +167,28 @@ class ClientData(Cached, abc.ABC):
                 Values are numbers, text, times, or arrays of numbers in one shape.
         """
         return ClientDataView(selection.with_attributes(self.__client_source__, attributes))
+
+    def fingerprint(self) -> str:
+        """Reads all examples, and returns a SHA-256 hash of them and the ids, in hexadecimal.
+
+        It covers the order of clients and examples, and each feature's name, dtype, shapes and
+        values. It does not depend on how the data were made or are stored, on the order of the
+        features, or on attributes. Data with a random `preprocess` give that of one draw.
+        """
+        return fingerprints.fingerprint(self.__client_source__)
+
+    def source_rows(self) -> dict[Any, np.ndarray]:
+        """Returns each client's examples as int64 row numbers in the table that was partitioned.
+
+        That is the table given to `from_table` with a partitioner. For data that `repartition`
+        first dealt out, it is their examples, client after client. Row numbers follow splits,
+        subsets, filters, `with_features` and `save`. `partition.Indices` takes the result.
+
+        Raises:
+            InputError: If no partitioner made the clients, or a function remade their examples.
+        """
+        partitioned = lazy.module("tff_clientdata.sources.partitioned")
+        return partitioned.rows_by_client(self.__client_source__)
 
     def num_examples(self, client_id: Any) -> int:
         """Returns a client's size: from metadata if there is any, or else by reading it."""

@@ -66,7 +66,7 @@ def to_parquet(
         FileExistsError: If `path` exists, without `overwrite`.
     """
     source_of(data)
-    with _staged(path, overwrite) as file:
+    with staged_file(path, overwrite) as file:
         batches = _batches(data, client_column)
         with pyarrow.parquet.ParquetWriter(file, next(batches).schema) as writer:
             for batch in batches:
@@ -105,7 +105,7 @@ def to_csv(
         raise InputError(f"A CSV file cannot be written as {suffix}. Use .gz, .bz2 or .zst.")
     has_tabs = (stem if suffix in _CODECS else suffix).endswith(".tsv")
     options = pyarrow.csv.WriteOptions(delimiter="\t" if has_tabs else ",")
-    with _staged(path, overwrite) as file:
+    with staged_file(path, overwrite) as file:
         batches = (cells.of(batch, guard) for batch in _batches(data, client_column, nested.items))
         header = next(batches)
         if guard:
@@ -120,7 +120,9 @@ def to_csv(
         guard.report()
 
 
-def _staged(path: _Path, overwrite: bool) -> AbstractContextManager[str]:
+def staged_file(path: _Path, overwrite: bool) -> AbstractContextManager[str]:
+    """Returns a context that gives where to write a file, which goes to `path` once complete."""
+
     def check(final: str) -> None:
         if os.path.exists(final) and not os.path.isfile(final):
             raise InputError(f"path must name a regular file, but {final} is a folder or a device.")

@@ -126,7 +126,7 @@ class ImageArchives:
 
 def files_under(folder: pathlib.Path) -> dict[str, str]:
     """Returns the path of each image under a folder, by its id. Hidden folders are unfinished."""
-    found = {}
+    found: dict[str, str] = {}
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
         own = (name for name in names if name.endswith(_SUFFIX))

@@ -110,7 +110,7 @@ def _write(
     schema, ids = store.feature.schema(element), sorted(clients)
     target = store.Target(path, overwrite=True, origin=dict(listing.origin))
     with store.Writer(element, target) as writer:
-        for own in map(clients.get, ids):
+        for own in (clients[client_id] for client_id in ids):
             parts = (own[at : at + _BATCH_IMAGES] for at in range(0, len(own), _BATCH_IMAGES))
             batches = (batch_of(*found) for part in parts for found in readable(part))
             first = next(batches, None) or pa.RecordBatch.from_pylist([], schema)

@@ -18,7 +18,7 @@ from tff_clientdata.ingest.image_folder import ImageFolder
 from tff_clientdata.ingest.tables import paths
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.ingest.tables.shared_classes import with_shared_classes
-from tff_clientdata.sources import partitioned
+from tff_clientdata.sources import origins, partitioned
 from tff_clientdata.sources.attributes import settled
 
 _Path = str | os.PathLike[str]
@@ -60,7 +60,8 @@ def from_image_folder(
         InputError: If the layout is ambiguous, or an image is corrupt, animated, too large, or has
             over 8 bits a channel.
     """
-    target = store.Target(path, overwrite, memory_limit, {"source": "image_folder"})
+    origin = origins.started("image_folder", root, {"layout": layout, "channels": channels})
+    target = store.Target(path, overwrite, memory_limit, origin)
     folder = ImageFolder(root, layout, class_names, partitioner is not None)
     element = folder.element(channels)
     rows = folder.rows(by_client.chunk_bytes(target))
@@ -105,7 +106,8 @@ def from_leaf(
     def read_beside(other: Any, _: Any) -> Any:
         return by_client.chunks(leaf.read(_files(other, ".json"), budget, {}, {}), [])
 
-    target = store.Target(path, overwrite, memory_limit, {"source": "leaf"}, attributes)
+    origin = origins.started("leaf", source, {"dtypes": dtypes})
+    target = store.Target(path, overwrite, memory_limit, origin, attributes)
     files, budget = _files(source, ".json"), by_client.chunk_bytes(target)
     options = with_shared_classes(Options(dtypes=dtypes), source, read_beside)
     read = functools.partial(leaf.read, files, budget, target.origin, facts)
@@ -143,7 +145,8 @@ def from_hdf5(
     Raises:
         InputError: If clients have different features, or the file refers to other files.
     """
-    target = store.Target(path, overwrite, memory_limit, {"source": "hdf5"})
+    origin = origins.started("hdf5", source, {"group": group})
+    target = store.Target(path, overwrite, memory_limit, origin)
     files, budget = _files(source), by_client.chunk_bytes(target)
     return ArrowClientData(
         by_client.write_inferred(lambda: hdf5.read(files, group, budget), target)
@@ -172,7 +175,8 @@ def from_fedjax(
     Raises:
         InputError: If a blob is damaged, unpacks to over 1 GiB, or is from a custom serializer.
     """
-    target = store.Target(path, overwrite, memory_limit, {"source": "fedjax"})
+    origin = origins.started("fedjax", source, {"hex_ids": bool(hex_ids)})
+    target = store.Target(path, overwrite, memory_limit, origin)
     files, budget = _files(source), by_client.chunk_bytes(target)
     return ArrowClientData(
         by_client.write_inferred(lambda: fedjax.read(files, hex_ids, budget), target)
@@ -207,7 +211,8 @@ def from_dataset_grouper(
         InputError: If a file is damaged, a glob finds that shards are missing, or an example does
             not fit `element_spec`.
     """
-    target = store.Target(path, overwrite, memory_limit, {"source": "dataset_grouper"})
+    origin = origins.started("dataset_grouper", pattern, {"id_feature": id_feature})
+    target = store.Target(path, overwrite, memory_limit, origin)
     files = _files(pattern)
     if isinstance(pattern, str | os.PathLike) and not os.path.isfile(os.path.expanduser(pattern)):
         dataset_grouper.check_shards(files)

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -22,9 +22,16 @@ from tff_clientdata.ingest.tables.keys import Keys, without_missing
 from tff_clientdata.ingest.tables.options import Options, feature_names, texts
 from tff_clientdata.ingest.tables.scan import Scan, ScannedRows
 from tff_clientdata.ingest.tables.shared_classes import with_shared_classes
-from tff_clientdata.sources import partitioned
+from tff_clientdata.sources import origins, partitioned
 
 _NOT_ARGUMENTS = {"expected", "memory", "json_columns", "image_columns", "classes", "first_classes"}
+
+
+class DescribedTable(NamedTuple):
+    """A source of `from_table` with facts for the origin, as `from_hub` knows them."""
+
+    table: Any
+    facts: dict[str, Any]
 
 
 def from_table(
@@ -130,6 +137,7 @@ def from_table(
             "client_attributes= goes with client_column=. To describe the clients that a "
             "partitioner makes, use with_attributes."
         )
+    source, known = source if isinstance(source, DescribedTable) else (source, {})
     target = store.Target(path, overwrite, memory_limit)
     splitter = None if partitioner is None else partition.as_partitioner(partitioner)
     named = [str(client_column)] if splitter is None else list(splitter.columns)
@@ -159,6 +167,9 @@ def from_table(
     )
     options = options.with_classes(splitter.class_names if splitter else {})
     read = readers.of_table(source, options)
+    given = _given(options) | {"client_column": client_column, "columns": features}
+    given |= {"drop_missing_ids": drop_missing_ids or None, "client_attributes": facts or None}
+    target.origin.update(origins.started("table", source, given | known) | known)
 
     def with_ids(keep: Keep) -> Iterator[Chunk]:
         return without_missing(read(keep), named[0]) if drop_missing_ids else read(keep)
@@ -240,6 +251,8 @@ def from_table_per_client(
     options = with_shared_classes(
         options, source, lambda own, keep: readers.of_clients(own, options)[1](keep)
     )
+    given = _given(options) | {"columns": features, "client_attributes": facts or None}
+    target.origin.update(origins.started("table_per_client", source, given))
     clients, reader, owners = readers.of_clients(source, options)
 
     def ids(chunk: Chunk) -> pa.Array:
@@ -256,3 +269,7 @@ def from_table_per_client(
 
 def _attribute_names(given: Sequence[str] | None) -> list[str]:
     return [] if given is None else texts("client_attributes", given)
+
+
+def _given(options: Options) -> dict[str, Any]:
+    return {name: value for name, value in vars(options).items() if name not in _NOT_ARGUMENTS}

@@ -14,6 +14,7 @@ from tff_clientdata.partition.indices import Indices
 from tff_clientdata.partition.like import Like
 from tff_clientdata.partition.pathological import Pathological
 from tff_clientdata.partition.per_client import DirichletPerClient, Pachinko
+from tff_clientdata.partition.published import Published
 from tff_clientdata.partition.sizes import IID, Sizes
 from tff_clientdata.partition.sorting import Continuous, Shards
 
@@ -46,6 +47,7 @@ __all__ = [
     "Pachinko",
     "Partitioner",
     "Pathological",
+    "Published",
     "Shards",
     "Sizes",
     "as_partitioner",

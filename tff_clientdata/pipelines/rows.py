@@ -170,7 +170,7 @@ class _Extended(Zip):
         return self._facts[1]
 
 
-def _extended(source: Source, added: Source, step: dict[str, Any]) -> Source:
+def extended(source: Source, added: Source, step: dict[str, Any] | None) -> Source:
     """Returns a source with more features. Steps in a row share one flat `Zip`."""
     parts = [source]
     paths = {name: [0, *keys] for name, keys in inputs.paths_by_name(source.features).items()}
@@ -208,7 +208,7 @@ def with_features(
         )
     names = list(added.features)
     step = step or {"step": job.step, "function": origins.name_of(fn), "features": names}
-    return _kept(_extended(job.source, added, step), target)
+    return _kept(extended(job.source, added, step), target)
 
 
 class _Kept(NamedTuple):

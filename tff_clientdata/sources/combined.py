@@ -116,6 +116,9 @@ class Zip(_Combined):
     def origin(self) -> origins.Origin:
         return self._origin("zip")
 
+    def source_rows(self) -> np.ndarray | None:
+        return next((own for part in self.parts if (own := part.source_rows()) is not None), None)
+
     @functools.cached_property
     def attributes(self) -> Attributes:
         return attributes.united([part.attributes for part in self.parts], self.ids)
@@ -266,6 +269,13 @@ class Concatenation(_Combined):
             part = owners.item(first)
             there = positions[first:last] - self.starts.item(part)
             yield from self.parts[part].scan(there, self.wanted_of(part, wanted), gatherer)
+
+    def source_rows(self) -> np.ndarray | None:
+        first, *others = (origins.until_partitioned(origins.steps(p.origin)) for p in self.parts)
+        if not first or any(own != first for own in others):  # Their rows are of other tables.
+            return None
+        found: list[Any] = [part.source_rows() for part in self.parts]
+        return None if any(own is None for own in found) else np.concatenate(found)
 
     @functools.cached_property
     def origin(self) -> origins.Origin:

@@ -13,6 +13,7 @@ from tff_clientdata.base.errors import InputError
 from tff_clientdata.sources import attributes, origins, stored
 from tff_clientdata.sources.combined import Concatenation
 from tff_clientdata.sources.ids import Ids, IndexedIds
+from tff_clientdata.sources.selection import Selection
 from tff_clientdata.sources.source import Source
 from tff_clientdata.store.ids import IdIndex, as_text
 
@@ -70,7 +71,8 @@ def _write(
     """Writes a store, given the position among `ids` of the new client of each old one."""
     source, order = stored.with_known_text(source), owners.argsort(kind="stable")
     owners, seen, previous = owners[order], 0, -1
-    target = dataclasses.replace(target, attributes=lambda _: kept)
+    rows = Selection(source, None, order).source_rows()
+    target = dataclasses.replace(target, attributes=lambda _: kept, source_rows=lambda _: rows)
     with store.Writer(source.features, target) as writer:
         for columns, sizes, continued in source.chunks(order):
             own = owners[seen - continued : (seen := seen - continued + len(sizes))]

@@ -4,7 +4,8 @@ An origin is a dict of plain values. Its `steps` list what was done, from the so
 other entries are facts about the data as they are now, so a step drops those that it makes untrue.
 """
 
-from collections.abc import Collection, Iterator
+import os
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from tff_clientdata.base.errors import InputError
@@ -14,6 +15,28 @@ Origin = dict[str, Any]
 _KEEP_ELEMENTS = {"filter_clients", "rename", "select", "split_clients", "split_examples", "subset"}
 _KEEP_ELEMENTS |= {"folds", "merge_clients", "sort_examples", "train_test_client_split"}
 _KEEP_ELEMENTS |= {"with_attributes", "zip"}
+_MAX_FILES = 20
+
+
+def started(kind: str, source: Any, arguments: Mapping[str, Any]) -> Origin:
+    """Returns the origin of what an importer reads, with those of its arguments that were given.
+
+    Files are recorded without their folders, which tell more of a machine than of the data.
+    """
+    listed = source if isinstance(source, list | tuple) else [source]
+    is_files = len(listed) <= _MAX_FILES and all(isinstance(s, str | os.PathLike) for s in listed)
+    names = [os.path.basename(os.path.normpath(own)) for own in listed] if is_files else None
+    step = {"step": "source", "source": kind, "input": names or type(source).__name__}
+    step |= {name: _plain(value) for name, value in arguments.items() if value is not None}
+    return {"source": kind, "steps": [step]}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _plain(own) for key, own in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return value if isinstance(value, str | int | None) else getattr(value, "__name__", str(value))
 
 
 def steps(origin: Origin) -> list[dict[str, Any]]:
@@ -26,6 +49,21 @@ def after(origin: Origin, step: dict[str, Any], untrue: Collection[str] = ()) ->
     """Returns the origin after one more step, which makes the facts in `untrue` so."""
     kept = {key: value for key, value in origin.items() if key not in untrue}
     return kept | {"steps": [*steps(origin), step]}
+
+
+def partitioned(origin: Origin, partitioner: dict[str, Any]) -> Origin:
+    """Returns the origin whose last step, an import or a repartition, used this partitioner."""
+    *earlier, last = steps(origin)
+    return origin | {
+        "partitioner": partitioner,
+        "steps": [*earlier, last | {"partitioner": partitioner}],
+    }
+
+
+def until_partitioned(own: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Returns `all_steps` up to the first with a partitioner: those that tell its table."""
+    every = list(all_steps(own))
+    return every[: next((at + 1 for at, step in enumerate(every) if "partitioner" in step), 0)]
 
 
 def all_steps(own: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:

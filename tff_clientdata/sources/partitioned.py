@@ -7,13 +7,18 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tff_clientdata import partition, store
 from tff_clientdata.base import nested
 from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.partition.base import ByColumn
-from tff_clientdata.sources import origins, stored
+from tff_clientdata.sources import fingerprints, origins, stored
+from tff_clientdata.sources.selection import Selection
 from tff_clientdata.sources.source import Source
+from tff_clientdata.store.ids import as_text
+from tff_clientdata.store.transaction import check_free
 
 
 def write(
@@ -22,10 +27,12 @@ def write(
     partitioner: Any,
     target: store.Target,
     outside: dict[str, tuple[store.Feature, list[pa.Array]]] | None = None,
+    earlier_rows: np.ndarray | None = None,
 ) -> store.Store:
     """Writes rows as the clients that a partitioner, or a user's function, assigns them to.
 
     `outside` has the columns that only the partitioner reads, complete once `batches` ends.
+    `earlier_rows` has each row's number in an earlier table, which the store then records.
     """
     unkept = outside or {}
     partitioner = partition.as_partitioner(partitioner)
@@ -38,7 +45,9 @@ def write(
 
     named = features | {name: feature for name, (feature, _) in unkept.items()}
     for name, assumed in partitioner.class_names.items():
-        store.feature.common_classes(name, [assumed, named[name].class_names])
+        if name in named:
+            store.feature.common_classes(name, [assumed, named[name].class_names])
+    assignments: list[partition.Assignment] = []
 
     def assign(table: pa.Table) -> Any:
         kept = (name for name in partitioner.columns if name not in unkept)
@@ -47,11 +56,57 @@ def write(
             columns[name] = _values(feature, pa.chunked_array(arrays))
         if isinstance(partitioner, ByColumn):
             columns = {name: _masked_where_empty(values) for name, values in columns.items()}
-        return partitioner.assign(len(table), columns)
+        assignments.append(partitioner.assign(len(table), columns))
+        return assignments[0]
 
-    origin = {**target.origin, "partitioner": partitioner.describe()}
-    target = dataclasses.replace(target, origin=origin)
-    return store.write_partitioned(element, batches, assign, target, partitioner.row_order)
+    def source_rows(ids: pa.Array) -> np.ndarray:
+        rows = _rows_in_order(assignments[0], partitioner.row_order, ids)
+        return rows if earlier_rows is None else earlier_rows[rows]
+
+    origin = origins.partitioned(target.origin, partitioner.describe())
+    target = dataclasses.replace(target, origin=origin, source_rows=source_rows)
+    if not isinstance(partitioner, partition.Published) or not partitioner.fingerprint:
+        return store.write_partitioned(element, batches, assign, target, partitioner.row_order)
+    check_free(target)
+    draft = dataclasses.replace(target, path=None)  # Only what has passed goes to the path.
+    written = stored.StoreSource(
+        store.write_partitioned(element, batches, assign, draft, partitioner.row_order)
+    )
+    ordered = Selection(written, None, written.ids.positions(partitioner.client_ids))
+    partitioner.check(fingerprints.fingerprint(ordered), feature_types(ordered))
+    return stored.write(ordered, target)
+
+
+def _rows_in_order(
+    assignment: partition.Assignment, row_order: np.ndarray | None, ids: pa.Array
+) -> np.ndarray:
+    """Returns the rows that are kept, in the order of a store that has these clients."""
+    names, clients = assignment
+    ranks = pc.index_in(as_text(names), value_set=ids).to_numpy()
+    # Rows that are left out come last. NumPy sorts keys of up to 16 bits in linear time.
+    keys = np.append(ranks, len(ids)).astype(np.min_scalar_type(len(ids)))[clients]
+    keys = keys if row_order is None else keys[row_order]
+    order = keys.argsort(kind="stable")[: np.count_nonzero(keys < len(ids))]
+    return order if row_order is None else row_order[order]
+
+
+def rows_by_client(source: Source) -> dict[Any, np.ndarray]:
+    """Does `ClientData.source_rows`."""
+    rows = source.source_rows()
+    if rows is None:
+        raise InputError(
+            "These data do not know their source rows. Those are recorded when a partitioner makes "
+            "the clients, and follow splits, subsets, filters and save, but not preprocess, "
+            "map_clients or a join of different tables. Partition the table, and ask before those."
+        )
+    bounds = offsets_of(source.sizes(source.all_positions()))[1:-1]
+    return dict(zip(source.ids.as_list(), np.split(rows.astype(np.int64), bounds), strict=True))
+
+
+def feature_types(source: Source) -> dict[str, str]:
+    """Returns the dtype and shape of each feature, by name."""
+    gatherer = source.gatherer
+    return dict(zip(gatherer.schema.names, map(str, gatherer.features), strict=True))
 
 
 def _values(feature: store.Feature, column: pa.ChunkedArray) -> np.ndarray:
@@ -78,7 +133,6 @@ def repartition(
     """Does `ClientData.repartition`."""
     source = stored.with_known_text(source)
     batches = (source.gatherer.batch(chunk.columns) for chunk in source.chunks())
-    step = {"step": "repartition", "partitioner": partition.as_partitioner(partitioner).describe()}
-    origin = origins.after(source.origin, step, ["hierarchies"])
+    origin = origins.after(source.origin, {"step": "repartition"}, ["hierarchies"])
     target = store.Target(path, overwrite, memory_limit, origin)
-    return write(source.features, batches, partitioner, target)
+    return write(source.features, batches, partitioner, target, None, source.source_rows())

@@ -13,11 +13,13 @@ import pyarrow as pa
 
 from tff_clientdata.base import arguments, nested, seeds
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.base.spans import offsets_of, ranges
+from tff_clientdata.base.spans import cuts, offsets_of, ranges
 from tff_clientdata.sources import attributes, origins
 from tff_clientdata.sources.ids import SubsetIds, hash_arrays
 from tff_clientdata.sources.source import Chunk, Rows, Source
 from tff_clientdata.store import Attributes, Columns, Gatherer, Wanted
+
+_INDEXED_ROWS = 1 << 18  # So many int64 row numbers are worked on at a time.
 
 
 class RowMap(NamedTuple):
@@ -159,6 +161,18 @@ class Selection(Source):
             return super().scan(positions, wanted, gatherer)
         positions = self._positions_in_parent(positions)
         return self.parent.scan(positions, self.wanted_of_parent(wanted), gatherer)
+
+    def source_rows(self) -> np.ndarray | None:
+        found = self.parent.source_rows()
+        if found is None or (self.positions is None and self.rows is None):
+            return found
+        starts = offsets_of(self.parent.sizes(self.parent.all_positions()))
+        sizes, pieces = self.sizes(self.all_positions()), []
+        for first, last in cuts(sizes + 1, _INDEXED_ROWS):
+            own = np.arange(first, last)
+            rows = self.rows.in_parent(own, None) if self.rows else Rows.all_of(sizes[own])
+            pieces.append(found[rows.spread(starts[self._positions_in_parent(own)]) + rows.indices])
+        return np.concatenate(pieces)
 
     @property
     def known_total(self) -> int | None:

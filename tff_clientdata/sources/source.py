@@ -160,6 +160,13 @@ class Source(Cached, abc.ABC):
         for source in () if self.is_static else self.inputs:
             source.check_order(harm, remedy)
 
+    def source_rows(self) -> np.ndarray | None:
+        """Returns each example's row in the table that was partitioned, client after client.
+
+        It is `None` if there was no such table, or the examples are no longer its rows.
+        """
+        return None
+
     def __len__(self) -> int:
         return len(self.ids)
 

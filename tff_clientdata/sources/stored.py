@@ -64,11 +64,15 @@ class StoreSource(Source):
     def attributes(self) -> store.Attributes:
         return self.store.attributes
 
+    def source_rows(self) -> np.ndarray | None:
+        return self.store.source_rows
+
 
 def write(source: Source, target: store.Target) -> store.Store:
     """Writes a store with the clients of a source, in the same order, and opens it."""
     features, attributes = source.features, source.attributes
     target = dataclasses.replace(target, origin=source.origin, attributes=lambda _: attributes)
+    target = dataclasses.replace(target, source_rows=lambda _: source.source_rows())
     while True:
         gatherer = Gatherer(features)
         try:

@@ -74,7 +74,7 @@ def write(
     if not isinstance(client_column, str):
         raise InputError(f"client_column must be one column's name, not {client_column!r}.")
     num_shards = arguments.optional_integer("num_shards", num_shards)
-    target = store.Target(staging.local(path), overwrite, memory_limit)
+    target = store.Target(staging.local(path), overwrite, memory_limit, {"source": "spark"})
     options = Options(
         dtypes=dtypes, missing=missing, decimal=decimal, day_first=day_first, memory=target.memory
     )

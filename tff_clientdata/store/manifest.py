@@ -18,7 +18,7 @@ FORMAT = "tff_clientdata"
 VERSION = 2
 
 OWN_NAME = re.compile(
-    r"(shard|clients|blocks|checksums|attributes|manifest|scratch)-[0-9a-f]{32}(\.arrow)?"
+    r"(shard|clients|blocks|checksums|attributes|source_rows|manifest|scratch)-[0-9a-f]{32}(\.arrow)?"
 )
 """The names that a writer gives its files. Each is random, and so never used twice."""
 
@@ -40,12 +40,13 @@ class Manifest:
     checksums: File
     shards: tuple[File, ...]
     attributes: File | None = None
+    source_rows: File | None = None
     root_checksums: bytes = b""
 
     @property
     def files(self) -> list[File]:
         """Every file of the store but the manifest."""
-        optional = [self.attributes] if self.attributes else []
+        optional = filter(None, (self.attributes, self.source_rows))
         return [self.clients, self.blocks, self.checksums, *optional, *self.shards]
 
     def to_bytes(self) -> bytes:
@@ -106,8 +107,9 @@ def parse(text: bytes, path: str) -> Manifest:
         element, origin = element_from_json(body["element"]), dict(body["origin"])
         if body["version"] == 1:
             _move_class_names(origin, element)
-        elif body["attributes"] is not None:
-            fields["attributes"] = _file(body["attributes"])
+        fields |= {
+            name: _file(body[name]) for name in ("attributes", "source_rows") if body.get(name)
+        }
         manifest = Manifest(
             element=element,
             origin=origin,

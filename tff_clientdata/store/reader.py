@@ -75,6 +75,7 @@ class Store:
         self._blocks: dict[int, Block] = {}
         opened = self._open_files(just_written)
         self._attributes_file = opened.pop(3) if contents.attributes else None
+        self._source_rows_file = opened.pop(3) if contents.source_rows else None
         self.clients_file, self.blocks_file, self._checksums_file, *self.shards = opened
         self._check_index()
         with self.reporting_damage(contents.clients):
@@ -141,12 +142,21 @@ class Store:
     @functools.cached_property
     def attributes(self) -> files.Attributes:
         """Facts about its clients. Their file is checked on first use, and not on opening."""
-        if (file := self._attributes_file) is None:
+        return self._optional_table(self._attributes_file, self.manifest.num_clients)
+
+    @functools.cached_property
+    def source_rows(self) -> np.ndarray | None:
+        """Each example's row in the table that was partitioned, client after client, if known."""
+        table = self._optional_table(self._source_rows_file, self.manifest.num_examples)
+        return table["row"].to_numpy() if table else None
+
+    def _optional_table(self, file: ready.CheckedFile | None, num_rows: int) -> dict[str, pa.Array]:
+        if file is None:
             return {}
         if not (file.is_ready or file.check_whole()):
             raise self.damaged(_WRONG_CHECKSUM, file.record)
         with self.reporting_damage(file.record):
-            batch = checked(file.batches().get_batch(0), self.manifest.num_clients)
+            batch = checked(file.batches().get_batch(0), num_rows)
             batch.validate(full=True)
             return dict(zip(batch.schema.names, batch.columns, strict=True))
 

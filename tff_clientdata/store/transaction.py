@@ -11,6 +11,7 @@ import shutil
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from absl import logging
 
@@ -36,6 +37,7 @@ class Target:
         origin: Plain data to record in the manifest, such as the partitioner.
         attributes: Returns facts about the clients, given their ids in the store's order. It is
             called last, once all rows are written.
+        source_rows: Likewise returns each example's row in its table, client after client.
     """
 
     path: str | os.PathLike[str] | None = None
@@ -43,6 +45,7 @@ class Target:
     memory_limit: int | None = None
     origin: dict[str, Any] = dataclasses.field(default_factory=dict)
     attributes: Callable[[pa.Array], Attributes] | None = None
+    source_rows: Callable[[pa.Array], np.ndarray | None] | None = None
 
     def __post_init__(self) -> None:
         limit = self.memory_limit

@@ -109,6 +109,10 @@ def commit_shards(
         if {*map(len, attributes.values())} != {len(ids)}:
             raise ValueError(f"The attributes do not match the {len(ids)} clients.")
         tables["attributes"] = dict(attributes)
+    find_rows = transaction.target.source_rows
+    if find_rows and (found := find_rows(ids)) is not None:
+        narrow = np.min_scalar_type(found.max(initial=0))
+        tables["source_rows"] = {"row": found.astype(narrow, copy=False)}
 
     def path_of(kind: str) -> str:
         return os.path.join(transaction.folder, new_name(kind))

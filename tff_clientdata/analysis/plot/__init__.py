@@ -6,6 +6,7 @@ several returns the `Figure`. Ids, names and labels are drawn as they are, never
 
 from tff_clientdata.analysis.plot.grid import images
 from tff_clientdata.analysis.plot.mixes import compare, labels, partitioners
+from tff_clientdata.analysis.plot.scored import scores
 from tff_clientdata.analysis.plot.sizes import client_sizes
 
-__all__ = ["client_sizes", "compare", "images", "labels", "partitioners"]
+__all__ = ["client_sizes", "compare", "images", "labels", "partitioners", "scores"]

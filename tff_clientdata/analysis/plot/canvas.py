@@ -46,6 +46,24 @@ def count_ticks(axis: Any) -> None:
     axis.set_major_formatter("{x:,.0f}")
 
 
+def legend(ax: Any, handles: Sequence[Any], names: Sequence[str], title: str) -> None:
+    """Adds a legend to the right of the axes."""
+    key = ax.legend(
+        handles,
+        ["-"] * len(handles),  # Named below: a legend drops names that start with `_`.
+        loc="center left",
+        bbox_to_anchor=(1, 0.5),
+        ncols=1 if len(handles) <= 12 else 2,
+        frameon=False,
+        fontsize="small",
+        handlelength=1,
+    )
+    key.set_title(title)
+    key.get_title().set(**LITERAL)
+    for entry, name in zip(key.get_texts(), names, strict=True):
+        entry.set(text=name, **LITERAL)
+
+
 def finish(ax: Any, title: str | None) -> None:
     """Drops the top and right of the frame, and sets the title."""
     ax.spines[["top", "right"]].set_visible(False)

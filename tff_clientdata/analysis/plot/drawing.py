@@ -28,7 +28,8 @@ class Drawing:
 
     @property
     def _unit(self) -> str:
-        return "Share of a client's examples" if self.normalize else "Examples"
+        unit = "labels" if self.panels[0].has_several else "examples"
+        return f"Share of a client's {unit}" if self.normalize else unit.title()
 
     @property
     def _title(self) -> str:
@@ -134,17 +135,4 @@ class Drawing:
         else:
             step = 1 if self.horizontal else -1  # The order of the stack.
             patches = [require("matplotlib.patches").Patch(color=c) for c in self._colors()[::step]]
-            legend = axes[-1].legend(
-                patches,
-                ["-"] * len(patches),  # Named below: a legend drops names that start with `_`.
-                loc="center left",
-                bbox_to_anchor=(1, 0.5),
-                ncols=1 if len(patches) <= 12 else 2,
-                frameon=False,
-                fontsize="small",
-                handlelength=1,
-            )
-            legend.set_title(title)
-            legend.get_title().set(**canvas.LITERAL)
-            for entry, name in zip(legend.get_texts(), self.names[::step], strict=True):
-                entry.set(text=name, **canvas.LITERAL)
+            canvas.legend(axes[-1], patches, self.names[::step], title)

@@ -13,7 +13,7 @@ from tff_clientdata.analysis.plot import canvas, panels
 from tff_clientdata.analysis.plot.drawing import LEGEND_LABELS, Drawing
 from tff_clientdata.base import arguments, seeds
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.sources.source import source_of
+from tff_clientdata.sources.source import is_client_data, source_of
 
 if TYPE_CHECKING:
     from tff_clientdata import ClientData
@@ -34,7 +34,7 @@ def labels(
 
     Args:
         data: Any `ClientData`. Only the clients that are shown are read.
-        label: A feature with one number, bool or text per example.
+        label: As in `stats.summarize`: an example may have one label or several.
         title: The plot's title.
         legend: Whether to add the legend or the colour bar.
         ax: The `Axes` to draw on; by default a new figure's.
@@ -79,7 +79,7 @@ def compare(
         axes: An `Axes` for each; by default a new figure's, four in a row.
         **options: Those of `labels`.
     """
-    if isinstance(federations, ClientData) or not federations:
+    if is_client_data(federations) or not federations:
         raise InputError(f"federations must be a list or dict of ClientData, not {federations!r}.")
     listed = list(federations.values() if isinstance(federations, Mapping) else federations)
     axes = None if axes is None else list(np.ravel(axes))

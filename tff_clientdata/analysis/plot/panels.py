@@ -11,7 +11,7 @@ from tff_clientdata.analysis import features, text
 from tff_clientdata.analysis.counting import LabelCounter
 from tff_clientdata.base import seeds
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.sources.source import Source, source_of
+from tff_clientdata.sources.source import source_of
 
 if TYPE_CHECKING:
     from tff_clientdata import ClientData
@@ -22,11 +22,15 @@ NAMED_CLIENTS = 30
 
 
 class Panel(NamedTuple):
-    """The clients shown of one federation, their counts `[clients, labels]`, and an axis title."""
+    """The clients shown of one federation, their counts `[clients, labels]`, and an axis title.
+
+    With `has_several`, an example may have any number of labels.
+    """
 
     client_ids: list[Any]
     counts: np.ndarray
     caption: str
+    has_several: bool
 
 
 def namer(data: ClientData, label: str | int, names: Names) -> dict[Any, str]:
@@ -67,7 +71,7 @@ def count(
     if len(kept) < len(values):
         shown.append(f"{len(values) - len(kept):,} others")
     return shown, [
-        _ordered(counter.source, counter.table(columns[own], len(shown)), len(data), order)
+        _ordered(counter, counter.table(columns[own], len(shown)), len(data), order)
         for data, counter, own in zip(federations, counters, places, strict=True)
     ]
 
@@ -81,17 +85,18 @@ def _sample(data: ClientData, size: int, seed: seeds.Seed) -> ClientData:
     return data.subset(source_of(data).ids.take(positions))
 
 
-def _ordered(data: Source, counts: np.ndarray, population: int, order: str) -> Panel:
+def _ordered(counter: LabelCounter, counts: np.ndarray, population: int, order: str) -> Panel:
+    data = counter.source
     if order == "auto":
         order = "id" if len(data) <= NAMED_CLIENTS else "label"
     sizes, positions = counts.sum(1), np.arange(len(data))
     caption = "Client" if len(data) == population else f"{len(data):,} of {population:,} clients"
     if order == "size":
-        positions = np.argsort(-sizes, kind="stable")
+        positions = np.argsort(-counter.sizes, kind="stable")
     elif order == "label":
         main = counts[:, :MAX_LABELS]
         positions = np.lexsort((-main.max(1) / np.maximum(sizes, 1), main.argmax(1), sizes == 0))
     if order != "id":
         caption = text.counted(population, "client") if caption == "Client" else caption
         caption += ", by size" if order == "size" else ", by main label"
-    return Panel(data.ids.take(positions), counts[positions], caption)
+    return Panel(data.ids.take(positions), counts[positions], caption, counter.has_several)

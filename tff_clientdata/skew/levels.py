@@ -1,0 +1,50 @@
+"""What the skews share: a level for each client, and a view with the changed feature."""
+
+from typing import Any
+
+import numpy as np
+
+from tff_clientdata.base import arguments
+from tff_clientdata.clientdata.base import ClientData, ClientDataView
+from tff_clientdata.partition.base import as_json
+from tff_clientdata.pipelines import inputs, rows
+from tff_clientdata.sources import attributes
+from tff_clientdata.sources.selection import Selection
+from tff_clientdata.sources.source import Source
+from tff_clientdata.store import Feature
+
+
+def only(source: Source, name: str | int, argument: str) -> tuple[Selection, Feature]:
+    """Returns a source with just the top-level feature that an argument names, and that feature."""
+    paths = inputs.paths_by_name(source.features)
+    if not isinstance(name, str | int) or name not in paths:
+        raise arguments.refusal(argument, f"one of {list(paths)[:20]}", name)
+    narrow = Selection(source, None, paths={name: paths[name]})
+    if not isinstance(feature := narrow.features[name], Feature):
+        raise arguments.refusal(argument, "one feature, not a group of them", name)
+    return narrow, feature
+
+
+def per_client(source: Source, name: str, values: Any, low: float, high: float) -> np.ndarray:
+    """Returns an argument with a number for each client, in order or by id, as float64."""
+    found = attributes.to_array(attributes.column_of(name, values, source.ids))
+    if found.ndim != 1 or found.dtype.kind not in "iuf":
+        raise arguments.refusal(name, "a number for each client", values)
+    for extreme in (found.min(), found.max()):
+        arguments.number(name, extreme.item(), low, high)
+    return found.astype(np.float64)
+
+
+def recorded(value: Any, levels: np.ndarray) -> Any:
+    """Returns what a step records of an argument: one number, or else each client's level."""
+    return float(value) if np.isscalar(value) else as_json(levels)  # type: ignore[arg-type]
+
+
+def with_levels(source: Source, attribute: str, levels: np.ndarray) -> Source:
+    """Returns a source whose clients have their levels as an attribute."""
+    return Selection(source, None, added={attribute: attributes.settled(attribute, levels)})
+
+
+def changed(source: Source, new: Source, step: dict[str, Any]) -> ClientData:
+    """Returns the data with the features of `new` in place of, or beside, its own."""
+    return ClientDataView(rows.extended(source, new, step))
