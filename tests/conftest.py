@@ -1,6 +1,7 @@
 import importlib.metadata
 import os
 import pathlib
+import sys
 import tempfile
 import types
 
@@ -36,6 +37,12 @@ def real_data():
     if not folder:
         pytest.skip("TFF_CLIENTDATA_TEST_DATA is not set")
     return pathlib.Path(folder)
+
+
+@pytest.fixture
+def without_tensorflow(monkeypatch):
+    """Makes importing TensorFlow fail, even where another test has imported it."""
+    monkeypatch.setitem(sys.modules, "tensorflow", None)
 
 
 @pytest.fixture

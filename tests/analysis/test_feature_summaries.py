@@ -13,6 +13,7 @@ from tests.clientdata import frames
 from tff_clientdata.base import limits
 from tff_clientdata.sources import bulk, source
 
+pytestmark = pytest.mark.usefixtures("without_tensorflow")
 each_seed = pytest.mark.parametrize("seed", frames.SEEDS)
 
 

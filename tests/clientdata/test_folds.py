@@ -12,6 +12,7 @@ import tff_clientdata as cd
 from tests.clientdata import frames
 from tff_clientdata.sources import example_keys
 
+pytestmark = pytest.mark.usefixtures("without_tensorflow")
 each_seed = pytest.mark.parametrize("seed", frames.SEEDS)
 
 

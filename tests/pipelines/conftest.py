@@ -1,9 +1,6 @@
-import sys
-
 import pytest
 
 
 @pytest.fixture(autouse=True)
-def without_tensorflow(monkeypatch):
-    """Makes importing TensorFlow fail, even where another test has imported it."""
-    monkeypatch.setitem(sys.modules, "tensorflow", None)
+def no_step_needs_tensorflow(without_tensorflow):
+    """Runs every test here with TensorFlow unimportable."""

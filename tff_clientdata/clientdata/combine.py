@@ -1,8 +1,10 @@
 """Joining several `ClientData`: side by side, or one after another."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
+from tff_clientdata import store
 from tff_clientdata.base import arguments, nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.lazy import tfdata
@@ -37,7 +39,9 @@ def zip(structure: Any) -> ClientData:
     return ClientDataView(joined if joined.is_static else tfdata.zipped(joined))
 
 
-def concatenate(client_data: Iterable[ClientData], *, merge: bool = False) -> ClientData:
+def concatenate(
+    client_data: Iterable[ClientData], *, merge: bool = False, memory_limit: int | None = None
+) -> ClientData:
     """Returns a view of the clients of each `ClientData` in turn.
 
     An attribute that only some parts have is NaN or empty text for the clients of the others.
@@ -46,13 +50,15 @@ def concatenate(client_data: Iterable[ClientData], *, merge: bool = False) -> Cl
         client_data: The parts.
         merge: Whether a client may be in several parts. It then has all their examples, in the
             parts' order, and stands where it first occurs. The result is a temporary store.
+        memory_limit: With `merge`, bytes of examples to hold at a time; 1 GiB by default.
 
     Raises:
         InputError: If an id is in more than one without `merge`, if they number their classes
             differently, or if they disagree on a client's attribute.
         SpecMismatchError: If one's spec does not fit the first one's.
     """
-    join = merging.concatenate if arguments.flag("merge", merge) else Concatenation
+    merged = functools.partial(merging.concatenate, target=store.Target(memory_limit=memory_limit))
+    join: Any = merged if arguments.flag("merge", merge) else Concatenation
     if isinstance(client_data, ClientData):
         raise TypeError("concatenate takes a list of ClientData, not one.")
     parts = [source_of(part, f"concatenate's part {n}") for n, part in enumerate(client_data)]

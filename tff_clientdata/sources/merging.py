@@ -40,7 +40,7 @@ def merge_clients(source: Source, by: str | Mapping[Any, Any], target: store.Tar
     return _write(source, owners, ids, dataclasses.replace(target, origin=origin), kept)
 
 
-def concatenate(parts: Sequence[Source]) -> Source:
+def concatenate(parts: Sequence[Source], target: store.Target) -> Source:
     """Returns each client of any of the parts, with its examples from every part in turn."""
     encoded = pa.concat_arrays([part.ids.text() for part in parts]).dictionary_encode()
     if len(encoded.dictionary) == len(encoded):
@@ -60,7 +60,7 @@ def concatenate(parts: Sequence[Source]) -> Source:
         if (row := attributes.first_difference(kept[name].take(own), values)) is not None:
             raise attributes.conflict(name, ids.at(own[row]), kept[name][own[row]], values[row])
     (step,) = joined.origin["steps"]
-    target = store.Target(origin={"steps": [step | {"merge": True}]})
+    target = dataclasses.replace(target, origin={"steps": [step | {"merge": True}]})
     written = _write(joined, owners, ids, target, kept)
     return stored.StoreSource(written, IndexedIds(written, ids.kind))
 

@@ -80,9 +80,11 @@ class Options:
         object.__setattr__(self, "dtypes", dtypes)
         object.__setattr__(self, "json_columns", [n for n in dtypes if dtypes[n] == "json"])
         object.__setattr__(self, "image_columns", [n for n in dtypes if dtypes[n] == "image"])
-        check("float_dtype", "float16, float32 or float64", lambda v: _numpy(v).char in "efd")
+        check(
+            "float_dtype", "float16, float32 or float64", lambda v: _numpy_or_void(v).char in "efd"
+        )
         if self.float_dtype is not None:
-            object.__setattr__(self, "float_dtype", _numpy(self.float_dtype).name)
+            object.__setattr__(self, "float_dtype", _numpy_or_void(self.float_dtype).name)
 
     def with_classes(self, first: Classes) -> "Options":
         """Returns the same options with these `first_classes`, over any that it has."""
@@ -141,7 +143,7 @@ def _is_encoding(name: Any) -> bool:
         return False
 
 
-def _numpy(given: Any) -> np.dtype:
+def _numpy_or_void(given: Any) -> np.dtype:
     """Returns a dtype as NumPy's, or the void dtype if it is none."""
     try:
         return np.dtype(str if given == "string" else getattr(given, "as_numpy_dtype", given))
@@ -166,7 +168,7 @@ def _dtype(name: str, given: Any) -> str:
         return "category"
     if isinstance(given, str) and given in ("json", "image"):
         return given
-    dtype = _numpy(given)
+    dtype = _numpy_or_void(given)
     if dtype.kind in "OSU":
         return "string"
     is_time = dtype.kind == "M" and np.datetime_data(dtype)[0] in ("D", "s", "ms", "us", "ns")
