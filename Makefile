@@ -7,7 +7,7 @@ PYTEST_ARGS ?= -n 2 --dist loadfile
 # Each is a Python version and a case of tests/install/check.py.
 INSTALLS ?= 3.10/newest 3.11/newest 3.12/newest 3.13/newest 3.12/tensorflow-2.17 3.10/lowest
 
-.PHONY: demo test test-tff test-install bench reference
+.PHONY: demo test test-tff test-frameworks flower test-install bench reference
 
 demo: .venv/demo.stamp
 	.venv/bin/python examples/fedavg_digits.py
@@ -20,6 +20,12 @@ test: .venv/dev.stamp
 
 test-tff: .venv-tff/dev.stamp
 	.venv-tff/bin/python -m pytest $(PYTEST_ARGS) tests/tff tests/contract tests/clientdata tests/test_docs.py
+
+test-frameworks: .venv-frameworks/dev.stamp
+	.venv-frameworks/bin/python -m pytest tests/adapters tests/test_docs.py -k "adapters or flower or pfl"
+
+flower: .venv-frameworks/dev.stamp
+	PATH="$(CURDIR)/.venv-frameworks/bin:$$PATH" examples/flower_app/run.sh
 
 # uv finds or fetches each Python, and pyenv offers one only when PYENV_VERSION names it.
 test-install: | $(UV)
@@ -57,4 +63,11 @@ $(UV):
 .venv-tff/dev.stamp: pyproject.toml tff-overrides.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(TFF_PYTHON) .venv-tff
 	$(UV) pip install --quiet --python .venv-tff/bin/python --override tff-overrides.txt --editable ".[tff,dev]" pillow imagecodecs simplejpeg
+	touch $@
+
+# This one has no TensorFlow, as the manual's line for installing without it gives.
+.venv-frameworks/dev.stamp: pyproject.toml | $(UV)
+	$(UV) venv --quiet --allow-existing --python 3.11 .venv-frameworks
+	echo tensorflow | $(UV) pip install --quiet --python .venv-frameworks/bin/python --excludes - --editable ".[all,flower,dev]" --group frameworks
+	$(PYTHON) -m pip --python .venv-frameworks/bin/python install --quiet torch==2.13.0
 	touch $@

@@ -9,11 +9,11 @@ from sklearn.datasets import load_digits
 import tff_clientdata as cd
 
 
-def arguments(description: str) -> argparse.ArgumentParser:
+def arguments(description: str, rounds: int = 30) -> argparse.ArgumentParser:
     """Returns a parser of the options that the examples share."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--store", help="a folder for the clients; by default a temporary one")
-    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--rounds", type=int, default=rounds)
     return parser
 
 

@@ -22,6 +22,8 @@ def code_blocks(page):
 def test_code_blocks_run(page, tmp_path, monkeypatch):
     if (page.name == "tff.md") != HAS_TFF:
         pytest.skip("runs in the other environment")
+    if page.name == "pfl.md":
+        pytest.importorskip("pfl")
     monkeypatch.chdir(tmp_path)
     script = tmp_path / "page.py"  # A file, so that AutoGraph finds the source.
     script.write_text("\n".join(code_blocks(page)))

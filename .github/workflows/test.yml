@@ -8,7 +8,7 @@ jobs:
     timeout-minutes: 40
     strategy:
       matrix:
-        target: [test, test-tff]
+        target: [test, test-tff, test-frameworks]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
