@@ -1,8 +1,8 @@
-#!/bin/sh
+#!/usr/bin/env bash
 # Simulates the app on six nodes, with `python` and `flwr` from the PATH. Ray probes cloud metadata
 # addresses and a public address as it starts, so it runs in a Linux network namespace that has
 # nothing but loopback.
-set -eu
+set -euo pipefail
 cd "$(dirname "$0")"
 isolated="unshare -n -p -f --mount-proc --kill-child"
 [ "$(id -u)" = 0 ] || isolated="$isolated --map-root-user"
