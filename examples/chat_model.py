@@ -35,7 +35,9 @@ def write_chats(path):
 def tokenize(batch):
     """Returns each chat's tokens and, at each place, the next token if it is the assistant's."""
     tokens, targets = [], []
-    for roles, contents in zip(batch["messages"]["role"], batch["messages"]["content"], strict=True):
+    for roles, contents in zip(
+        batch["messages"]["role"], batch["messages"]["content"], strict=True
+    ):
         chat, wanted = [], []
         for role, content in zip(roles, contents, strict=True):
             header, text = f"{role}: ".encode(), f"{content}\n".encode()

@@ -24,7 +24,9 @@ def main():
         start, trained = model.get_weights(), []
         for _, batches in cohort:
             model.set_weights(start)
-            model.fit((own for own in batches), steps_per_epoch=len(batches), shuffle=False, verbose=0)
+            model.fit(
+                (own for own in batches), steps_per_epoch=len(batches), shuffle=False, verbose=0
+            )
             trained.append(model.get_weights())
         layers = zip(*trained, strict=True)
         model.set_weights([np.average(own, 0, cohort.num_examples) for own in layers])
