@@ -22,7 +22,7 @@ test-tff: .venv-tff/dev.stamp
 	.venv-tff/bin/python -m pytest $(PYTEST_ARGS) tests/tff tests/contract tests/clientdata tests/test_docs.py
 
 test-frameworks: .venv-frameworks/dev.stamp
-	.venv-frameworks/bin/python -m pytest tests/adapters tests/test_docs.py -k "adapters or flower or pfl"
+	.venv-frameworks/bin/python -m pytest tests/adapters tests/test_docs.py tests/test_examples.py -k "adapters or flower or pfl"
 
 flower: .venv-frameworks/dev.stamp
 	PATH="$(CURDIR)/.venv-frameworks/bin:$$PATH" examples/flower_app/run.sh

@@ -126,3 +126,28 @@ def test_a_second_process_rebuilds_a_shared_partition(tmp_path):
     assert first == second and len(set(first)) == 2
     assert re.search(r"Wrong labels: [1-9]\d+ of 1400", outputs[1])
     assert "tensorflow" not in imports(outputs[1])
+
+
+@needs("sklearn", "torch")
+def test_dataloader_with_workers(store):
+    output = run("torch_dataloader.py", "--store", store, "--rounds", 3)
+    assert figures(output, "Test accuracy")[0] > 70 and "tensorflow" not in imports(output)
+
+
+@needs("sklearn", "keras")
+def test_keras(store):
+    output = run("keras_fit.py", "--store", store, "--rounds", 3)
+    assert figures(output, "Test accuracy")[0] > 70
+
+
+@needs("sklearn", "pfl")
+def test_pfl(store):
+    output = run("pfl_fedavg.py", "--store", store, "--rounds", 10)
+    assert figures(output, "Test accuracy")[0] > 85 and "tensorflow" not in imports(output)
+
+
+@needs("torch")
+def test_language_model_on_chats():
+    output = run("chat_model.py")
+    before, first, second = figures(output, "Held-out loss a token")
+    assert second < first < before / 2 and "First chat: [{'role': 'user', 'content': " in output

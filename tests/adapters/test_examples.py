@@ -111,6 +111,25 @@ def test_lists_of_structs_come_back_in_their_own_shape(chats, tmp_path):
     assert [example["messages"] for example in again.examples()] == table["messages"].to_pylist()
 
 
+def test_lists_of_structs_stay_so_through_views_and_steps(chats):
+    chats = chats.select("messages")
+    other = cd.from_table([{"user": "bo", "messages": CHATS[0]["messages"]}], "user")
+
+    def shout(batch):
+        fields = dict(batch["messages"])
+        return {"messages": fields | {"role": [[r.upper() for r in own] for own in fields["role"]]}}
+
+    for data in (
+        chats.with_features(lambda batch: {"n": [*map(len, batch["messages"]["role"])]}),
+        chats.filter_examples(lambda batch: [len(own) > 0 for own in batch["messages"]["role"]]),
+        chats.map_clients(lambda client: {"messages": client["messages"]}),
+        cd.concatenate([chats, other]),
+        chats.repartition(cd.partition.Indices({"0": [0]})),
+    ):
+        assert data.examples()[0]["messages"] == CHATS[0]["messages"]
+    assert chats.with_features(shout).examples()[0]["messages"][1]["role"] == "BOT"
+
+
 def test_lists_of_structs_of_one_length_are_lists_too_but_spread_in_csv(tmp_path):
     points = [{"x": 1, "y": 2}, {"x": 3, "y": 4}]
     data = cd.from_table([{"user": "a", "points": points}], "user")

@@ -70,7 +70,9 @@ def import_source(
     seed: Annotated[_Count, option("Partitioner: 0 by default.", "N")] = None,
     settings: Annotated[_Many, option("Partitioner: others.", "NAME=VALUE", "--set")] = None,
     columns: options.Columns = None,
-    format: Annotated[_Text, option("Table: csv, json, parquet, arrow or excel.", "NAME")] = None,
+    format: Annotated[
+        _Text, option("Table: csv, json, parquet, arrow, excel, npz.", "NAME")
+    ] = None,
     dtypes: Annotated[_Many, option("Table: a column's type.", "NAME=DTYPE", "--dtype")] = None,
     float_dtype: Annotated[_Text, option("Table: the type of all floats.", "DTYPE")] = None,
     missing: Annotated[_Many, option("Table: a cell that means no number.", "TEXT")] = None,

@@ -158,7 +158,7 @@ class ClientJob:
                     continue
                 values = [*itertools.chain(*alike)] if form is list else np.concatenate(alike)
                 column = outputs.column(nested.path_name(path), values)
-                column = outputs.with_class_names(self._reader, path, column, own)
+                column = outputs.with_meaning(self._reader, path, column, own)
                 parts.setdefault(path, []).append(column)
         return {path: widening.concatenate(nested.path_name(path), parts[path]) for path in parts}
 

@@ -1,5 +1,6 @@
 """What a step's function returns, as columns: arrays, tensors or lists, ragged ones too."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -109,10 +110,17 @@ def encoded(
     return {path: Column(feature, array) for (path, feature), array in pairs}
 
 
-def with_class_names(
+def with_meaning(
     reader: Reader, path: nested.Path, new: Column, positions: np.ndarray, rows: Rows | None = None
 ) -> Column:
-    """Keeps the class names of a feature that a function returned with its values unchanged."""
+    """Keeps what is known of a feature that a function returned under the same name.
+
+    A field of a list of structs stays one. Class names stay if the values are unchanged.
+    """
+    before = dict(nested.items(reader.features.get(path[0]))).get(path[1:])
+    if before is not None and before.struct_axes:
+        feature = dataclasses.replace(new.feature, struct_axes=before.struct_axes)
+        return new._replace(feature=feature)
     if getattr(reader.features.get(path[0]), "class_names", None):
         old = encoded(reader, path[0], positions, rows)[()]
         if old.array.equals(new.array):

@@ -142,7 +142,7 @@ class _FeaturesJob(_RowJob):
                 _check_rows(repr(name), outputs.num_rows(path, values), span)
                 # The function may fill the same array anew while this one waits to be written.
                 column = outputs.column(name, values.copy())
-                table[path] = outputs.with_class_names(
+                table[path] = outputs.with_meaning(
                     self._reader, path, column, span.positions, span.rows
                 )
             elif len(path) > 1:  # The whole batch, returned under one name.

@@ -41,7 +41,7 @@ def join(name: str, before: Column, now: Column) -> Column:
                 f"The feature {name!r} is {shown[0]}, but before that it was {shown[1]}. It must "
                 "always have the same kind of values and number of dimensions."
             )
-        a = joined
+        a = dataclasses.replace(joined, struct_axes=before.feature.struct_axes)
     if (a.class_names, a.struct_axes) != (b.class_names, b.struct_axes):
         a = dataclasses.replace(a, class_names=(), struct_axes=())
     return Column(a, pa.nulls(0), before.is_blank and now.is_blank)
