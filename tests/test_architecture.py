@@ -39,7 +39,6 @@ TENSORFLOW_PACKAGES = {"baselines", "clientdata", "protos", "federated", "base",
 TENSORFLOW_FILES = {
     "cli/parsing.py",  # The specs of records.
     "export/tfrecords.py",
-    "hosted/database.py",
     "ingest/dataset_grouper.py",
 }
 

@@ -46,6 +46,13 @@ def test_text_comes_as_str_on_request_and_binary_data_stay_bytes(data):
         data.arrays("a", text=str)
 
 
+def test_strings_that_nothing_marks_as_text_are_decoded_on_request():
+    data = cd.TestClientData({"a": {"t": ["é".encode()]}, "b": {"t": [b"\xff"]}})
+    assert data.arrays("a", text="str")["t"].tolist() == ["é"]
+    with pytest.raises(cd.InputError, match="'t' is not UTF-8 text"):
+        data.arrays("b", text="str")
+
+
 @pytest.mark.parametrize("transform", [None, lambda batch: batch])
 def test_str_is_padded_with_str(data, transform):
     cohort = cohort_of(data, shuffle=False, text="str", transform=transform)

@@ -13,6 +13,7 @@ from tff_clientdata.base import arguments, nested, seeds
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.lazy import require
 from tff_clientdata.rounds import cohorts
+from tff_clientdata.sources.source import source_of
 
 if TYPE_CHECKING:
     from pfl.data.dataset import Dataset
@@ -59,8 +60,10 @@ class FederatedDataset:
         self.round_num = 0
         self._sampler, self._features = sampler, [*map(str, features)]
         options: Any = {"max_examples": max_examples, "pad": pad, "transform": transform}
+        if any(feature.text for feature in source_of(data).gatherer.features):
+            options["text"] = "str"
         self._cohorts = functools.partial(
-            cohorts, data, sampler, batch_size=None, seed=seed, text="str", prefetch=0, **options
+            cohorts, data, sampler, batch_size=None, seed=seed, prefetch=0, **options
         )
         self._cohorts(0)  # So that a wrong argument is refused now.
         # As in pfl, the seeds of local noise follow `np.random.seed`, and otherwise never repeat.

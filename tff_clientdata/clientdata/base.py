@@ -208,7 +208,7 @@ class ClientData(Cached, abc.ABC):
 
         Args:
             client_id: The client.
-            text: Whether text comes as `"bytes"` or as `"str"`. Binary data are always `bytes`.
+            text: Whether text comes as `"bytes"` or as `"str"`. Binary data beside it stay `bytes`.
         """
         source = self.__client_source__
         return source.gatherer.with_text(text).arrays(source.client(source.ids.position(client_id)))

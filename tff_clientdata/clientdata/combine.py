@@ -11,6 +11,7 @@ from tff_clientdata.base.lazy import tfdata
 from tff_clientdata.clientdata.base import ClientData, ClientDataView
 from tff_clientdata.sources import fitting, merging
 from tff_clientdata.sources.combined import Concatenation, Zip, common_features
+from tff_clientdata.sources.converted import Loosened
 from tff_clientdata.sources.source import Source, source_of
 
 
@@ -69,8 +70,11 @@ def concatenate(
         for part in parts:
             fitting.check_fits(part.features, first.features, part.ids.at(0))
         common_features(parts)
-        if all(_by_path(part) == _by_path(first) for part in parts):
-            return ClientDataView(join(parts))
+        loose = [
+            p if _by_path(p) == _by_path(first) else Loosened(p, first.features) for p in parts
+        ]
+        if all(_by_path(part) == _by_path(first) for part in loose):
+            return ClientDataView(join(loose))
     declared = tfdata.reader_of(first).layout
     for part in parts[1:]:
         tfdata.check_fits(tfdata.reader_of(part).layout, declared, part.ids.at(0))

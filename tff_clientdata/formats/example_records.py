@@ -20,7 +20,7 @@ from tff_clientdata.store.feature import Feature
 from tff_clientdata.store.flat import flatten
 from tff_clientdata.store.ids import text_buffers
 
-_BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
+BYTES_LIST, FLOAT_LIST, INT64_LIST = 1, 2, 3
 
 
 class ChangedValueError(InputError):
@@ -57,7 +57,7 @@ def _lists(name: str, feature: Feature, column: pa.Array) -> dict[str, tuple[pa.
 
 def _feature(name: str, values: pa.Array, bounds: np.ndarray) -> pa.Array:
     if values.type in (pa.large_string(), pa.large_binary()):
-        return _field(_BYTES_LIST, _joined(_field(1, values.cast(pa.large_binary())), bounds))
+        return _field(BYTES_LIST, _joined(_field(1, values.cast(pa.large_binary())), bounds))
     numbers = values.to_numpy(zero_copy_only=False)
     is_float = numbers.dtype.kind == "f"
     with np.errstate(over="ignore"):
@@ -71,8 +71,8 @@ def _feature(name: str, values: pa.Array, bounds: np.ndarray) -> pa.Array:
         error.row = int(bounds.searchsorted(changed.argmax(), "right")) - 1
         raise error
     if is_float:
-        return _field(_FLOAT_LIST, _field(1, _from_buffers(4 * bounds, stored)))
-    return _field(_INT64_LIST, _field(1, _joined(_varints(stored), bounds)))
+        return _field(FLOAT_LIST, _field(1, from_buffers(4 * bounds, stored)))
+    return _field(INT64_LIST, _field(1, _joined(_varints(stored), bounds)))
 
 
 def _field(number: int, contents: pa.Array) -> pa.Array:
@@ -92,15 +92,16 @@ def _varints(numbers: np.ndarray) -> pa.Array:
         digits[:, place] |= more.view(np.uint8) << 7
         sizes += more
     digits[:, -1] = rest
-    return _from_buffers(offsets_of(sizes), digits[used])
+    return from_buffers(offsets_of(sizes), digits[used])
 
 
 def _joined(strings: pa.Array, bounds: np.ndarray) -> pa.Array:
     offsets, data = text_buffers(strings)
-    return _from_buffers(offsets[bounds], data)
+    return from_buffers(offsets[bounds], data)
 
 
-def _from_buffers(offsets: np.ndarray, data: np.ndarray) -> pa.Array:
+def from_buffers(offsets: np.ndarray, data: np.ndarray) -> pa.Array:
+    """Returns the strings between these offsets into some bytes, without copying them."""
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
 

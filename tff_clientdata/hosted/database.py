@@ -12,15 +12,13 @@ import pyarrow as pa
 from absl import logging
 
 from tff_clientdata import store
-from tff_clientdata.base import lazy, progress
+from tff_clientdata.base import progress
 from tff_clientdata.base.errors import DatabaseFormatError, InputError
-from tff_clientdata.base.lazy import tfdata
 from tff_clientdata.clientdata.base import ArrowClientData
 from tff_clientdata.files import staging
-from tff_clientdata.formats import tff_sqlite
+from tff_clientdata.formats import example_parsing, tff_sqlite
 from tff_clientdata.hosted import download
-
-_protos = lazy.module("tff_clientdata.protos")
+from tff_clientdata.store.gather import NotTextError
 
 Element = collections.OrderedDict[str, store.Feature]
 
@@ -57,7 +55,7 @@ def load_splits(
                 try:
                     for name in missing:
                         _convert(database, name, element, paths[name], archive)
-                except (DatabaseFormatError, InputError, lazy.tf.errors.InvalidArgumentError) as e:
+                except (DatabaseFormatError, InputError) as e:
                     raise download.DownloadError(
                         f"{cached or folder / archive.name} is damaged, or holds other data. "
                         f"Remove it, and it will be downloaded again. The problem: {e}"
@@ -123,16 +121,17 @@ def _convert(
 ) -> None:
     split = tff_sqlite.Split(database, split_name)
     ids = split.client_ids()
-    decode = _protos.example_decoder(tfdata.spec_of(element))
 
-    def rows() -> Iterator[tuple[pa.Array, pa.RecordBatch]]:
+    def rows(element: Element) -> Iterator[tuple[pa.Array, pa.RecordBatch]]:
         for keys, records in progress.bar(
             split.rows(), label=f"Reading {split_name}", unit=" batches"
         ):
-            tensors = decode(records.to_numpy(zero_copy_only=False))
-            yield keys, store.to_batch(element, {k: t.numpy() for k, t in tensors.items()})
+            yield keys, example_parsing.parse(element, records)
 
     origin = {"hosted": archive.name, "split": split_name}
-    # `init_scope` keeps this eager when a dataset is first loaded inside a function being traced.
-    with lazy.tf.init_scope(), lazy.tf.device("/CPU:0"):
-        store.write_rows(element, rows(), store.Target(path, overwrite=True, origin=origin), ids)
+    target = store.Target(path, overwrite=True, origin=origin)
+    try:
+        store.write_rows(element, rows(element), target, ids)
+    except NotTextError:  # TFF's layout does not promise that its strings are UTF-8.
+        as_bytes = store.Gatherer(element).as_bytes
+        store.write_rows(as_bytes, rows(as_bytes), target, ids)

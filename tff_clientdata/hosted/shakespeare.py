@@ -12,7 +12,7 @@ _ARCHIVE = download.Archive(
     "d3d11fceb9e105439ac6f4d52af6efafed5a2a1e1eb24c5bd2dd54ced242f5c4",
     max_bytes=1 << 30,
 )
-_ELEMENT = collections.OrderedDict(snippets=Feature("string"))
+_ELEMENT = collections.OrderedDict(snippets=Feature("string", text=True))
 
 _SYNTHETIC = {
     "THE_TRAGEDY_OF_KING_LEAR_MACBETH": [

@@ -27,7 +27,7 @@ _TAGS = download.Archive(
     max_bytes=256 << 20,
 )
 _ELEMENT = collections.OrderedDict(
-    (name, Feature("int64" if name == "score" else "string"))
+    (name, Feature("int64" if name == "score" else "string").as_text)
     for name in ("creation_date", "score", "tags", "title", "tokens", "type")
 )
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tff_clientdata import store
+from tff_clientdata.base import nested
 from tff_clientdata.sources.source import Rows, Source
 from tff_clientdata.store import Columns, Wanted
 
@@ -45,3 +47,23 @@ class Converted(Source):
     @property
     def attributes(self) -> store.Attributes:
         return self.parent.attributes
+
+
+class Loosened(Converted):
+    """A parent's examples under the shapes of another element, which leaves more sizes open."""
+
+    def __init__(self, parent: Source, like: Any) -> None:
+        def loosened(own: store.Feature, other: store.Feature) -> store.Feature:
+            return dataclasses.replace(own, shape=other.shape) if own.kind == other.kind else own
+
+        super().__init__(parent, nested.map_leaves(loosened, parent.features, like))
+
+    def convert(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        features = zip(self.parent.gatherer.features, self.gatherer.features, strict=True)
+        columns = [
+            column
+            if old.parts == new.parts
+            else store.to_column(new, store.to_arrays(old, pa.record_batch({"values": column})))
+            for (old, new), column in zip(features, batch.columns, strict=True)
+        ]
+        return pa.RecordBatch.from_arrays(columns, schema=self.gatherer.schema)

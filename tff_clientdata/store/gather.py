@@ -70,7 +70,11 @@ class Gatherer:
         return Gatherer, (self.element, self.text)
 
     def with_text(self, text: Text) -> "Gatherer":
-        """Returns the gatherer of these features that gives text as a user's `text=` asks."""
+        """Returns the gatherer of these features that gives text as a user's `text=` asks.
+
+        TensorFlow does not tell text from bytes. So if no strings are marked as text, a user who
+        asks for `str` means them all.
+        """
         if text == self.text:
             return self
         arguments.choice("text", text, ("bytes", "str"))
@@ -78,7 +82,11 @@ class Gatherer:
 
     @functools.cached_property
     def _with_other_text(self) -> "Gatherer":
-        return Gatherer(self.element, "str" if self.text == "bytes" else "bytes")
+        if self.text == "str":
+            return Gatherer(self.element)
+        if any(feature.text for feature in self.features):
+            return Gatherer(self.element, "str")
+        return Gatherer(nested.map_leaves(lambda feature: feature.as_text, self.element), "str")
 
     @functools.cached_property
     def schema(self) -> pa.Schema:
