@@ -132,6 +132,7 @@ def main():
         return subprocess.run(command, check=False, cwd=ROOT).returncode
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(VARIABLES, HF_HOME=folder, OMP_NUM_THREADS="1")
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or workers would compile every import.
         arrays, images = os.path.join(folder, "arrays"), os.path.join(folder, "images")
         write(arrays, np.random.default_rng(0).random((20_000, 784), np.float32))
         write(images, jpegs(4000, 224), dtypes={"x": "image"})

@@ -42,6 +42,7 @@ def plain(value):
 VIEWS = {
     "store": lambda data: data,
     "split": lambda data: data.split_examples(0.4)[0].subset(["3", "1", "0"]),
+    "selected": lambda data: data.split_examples(0.4)[1].select(["row", "x"]),
     "joined": lambda data: cd.concatenate([data.subset(["3"]), data.subset(["0", "1"])]),
     "memory": lambda data: cd.TestClientData({i: data.arrays(i) for i in data.client_ids}),
 }

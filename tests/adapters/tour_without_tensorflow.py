@@ -60,7 +60,7 @@ sources = [
     data.repartition(cd.partition.IID(2)),
     data.with_attributes({"site": [0, 1] * 3}),
     data.with_features(lambda batch: {"z": batch["x"] + 1}),
-    data.filter_examples(lambda batch: batch["y"] > 0),
+    data.filter_examples(lambda batch: batch["x"] > 1),
     data.map_clients(lambda client: {"x": client["x"][:2]}),
     cd.prepare.pack(data, ["tokens"], 4),
     cd.prepare.windows(data.select("x"), 2),

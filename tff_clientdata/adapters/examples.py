@@ -32,9 +32,17 @@ class Examples(Cached, Sequence[Any]):
         positions = None if client_id is None else source.only(source.ids.position(client_id))
         if not (source.has_index and source.is_static):
             source, positions = stored.frozen(Selection(source, None, positions)), None
-        self._source, self._transform = source, transform
         self._positions = source.all_positions() if positions is None else positions
         self._offsets = offsets_of(source.sizes(self._positions))
+        self._rows: np.ndarray | None = None
+        if positions is not None and isinstance(source, Selection) and source.rows is not None:
+            # With the client's rows looked up now, an item costs what it does without the view,
+            # and a pickle does not hold the rows of all the other clients.
+            self._rows = source.rows.in_parent(positions, None).indices
+            self._positions = positions if source.positions is None else source.positions[positions]
+            paths, source = source.paths, source.parent
+            source = source if paths is None else Selection(source, None, paths=paths)
+        self._source, self._transform = source, transform
 
     def __len__(self) -> int:
         return self._offsets.item(-1)
@@ -59,13 +67,13 @@ class Examples(Cached, Sequence[Any]):
         if (least := min(numbers)) < -size or max(numbers) >= size:
             wrong = least if least < -size else max(numbers)
             raise IndexError(f"The index {wrong} is out of range: there are {size:,} examples.")
-        rows = np.array(numbers, np.int64) % size if least < 0 else np.array(numbers, np.int64)
-        if len(self._positions) == 1:
-            positions = self._positions.repeat(len(rows))
+        found = np.array(numbers, np.int64) % size if least < 0 else np.array(numbers, np.int64)
+        if len(positions := self._positions) == 1:
+            rows = Rows(np.array([len(found)]), found if self._rows is None else self._rows[found])
         else:
-            positions = self._offsets.searchsorted(rows, "right") - 1
-            rows -= self._offsets.take(positions)
-        examples = self._reader.read(self._source, positions, Rows(None, rows))
+            positions = self._offsets.searchsorted(found, "right") - 1
+            rows = Rows(None, found - self._offsets.take(positions))
+        examples = self._reader.read(self._source, positions, rows)
         return examples if self._transform is None else [*map(self._transform, examples)]
 
     @functools.cached_property
