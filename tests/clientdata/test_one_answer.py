@@ -323,3 +323,11 @@ def test_a_forked_child_reads_until_the_parent_has_and_is_then_refused():
     run = subprocess.run([sys.executable, "-c", FORKS], capture_output=True, text=True, check=True)
     before, after = run.stdout.splitlines()
     assert before == "[2]" and "spawn" in after and "save(path)" in after
+
+
+def test_a_random_order_is_not_split_after_a_step_has_copied_it(tmp_path):
+    data = cd.from_table({"c": [0] * 50, "x": np.arange(50)}, "c")
+    copied = data.preprocess(lambda d: d.shuffle(50)).with_features(lambda b: {"y": b["x"]})
+    with pytest.raises(cd.InputError, match="random order"):
+        copied.split_examples(0.2)
+    assert copied.save(tmp_path / "once").split_examples(0.2)[1].client_sizes() == [10]

@@ -70,7 +70,7 @@ class Reader:
     """
 
     def __init__(self, source: Source, memory: int) -> None:
-        if not (source.is_static and source.has_index):
+        if not (source := stored.static(source)).has_index:
             source = stored.frozen(source)
         self.source, self.features = source, by_name(source.features)
         self.budget = min(SCAN_BYTES, memory // 32)

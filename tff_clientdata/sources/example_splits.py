@@ -11,7 +11,7 @@ import numpy as np
 from tff_clientdata.base import seeds
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import cuts, inverse, offsets_of, within
-from tff_clientdata.sources import shares, stored
+from tff_clientdata.sources import origins, shares, stored
 from tff_clientdata.sources.example_keys import CHUNK_ROWS, ExampleKey, client_chunks
 from tff_clientdata.sources.selection import RowMap, Selection
 from tff_clientdata.sources.shares import HeldOut, Shares
@@ -46,7 +46,9 @@ class _Division:
 
         keys_of(source)  # A wrong name is refused before a source is copied.
         harm = "another run would train on the examples that this one holds out"
-        source.check_order(harm, "Split first and preprocess each part")
+        remedy = "Split first and preprocess each part"
+        source.check_order(harm, remedy)
+        origins.check_not_drawn(source.origin, harm, remedy)
         self._source = source = stored.static(source)
         by_label, by_group = keys_of(source)
         self.sizes, found = source.sizes(source.all_positions()), []

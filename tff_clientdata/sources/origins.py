@@ -4,6 +4,7 @@ An origin is a dict of plain values. Its `steps` list what was done, from the so
 other entries are facts about the data as they are now, so a step drops those that it makes untrue.
 """
 
+import copy
 import os
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -72,6 +73,30 @@ def all_steps(own: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         for part in step.get("parts", ()):
             yield from all_steps(part)
         yield step
+
+
+def drawn(origin: Origin) -> Origin:
+    """Returns the origin of a temporary copy of examples that came in a random order."""
+    *earlier, last = steps(origin)
+    return origin | {"steps": [*earlier, last | {"random_order": True}]}
+
+
+def kept(origin: Origin) -> Origin:
+    """Returns the origin of a saved copy, whose order is the same for every later run."""
+    origin = copy.deepcopy(origin)
+    for step in all_steps(origin.get("steps", [])):
+        step.pop("random_order", None)
+    return origin
+
+
+def check_not_drawn(origin: Origin, harm: str, remedy: str) -> None:
+    """Raises, with these words, if the next run would have the examples in another order."""
+    for step in all_steps(steps(origin)):
+        if step.get("random_order"):
+            raise InputError(
+                f"These examples were copied from a {step['step']} step that gives them in a "
+                f"random order, so {harm}. {remedy}, give the shuffle a seed, or save(path) once."
+            )
 
 
 def check_unbatched(own: list[dict[str, Any]], user: str) -> None:

@@ -11,8 +11,11 @@ import numpy as np
 
 from tff_clientdata import store
 from tff_clientdata.base import lazy, nested, seeds
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.files import staging, urls
+from tff_clientdata.sources import origins
 from tff_clientdata.sources.ids import Ids, IndexedIds
+from tff_clientdata.sources.origins import Origin
 from tff_clientdata.sources.source import Rows, Source
 from tff_clientdata.store import Columns, Gatherer, Wanted
 from tff_clientdata.store.gather import NotTextError
@@ -68,10 +71,11 @@ class StoreSource(Source):
         return self.store.source_rows
 
 
-def write(source: Source, target: store.Target) -> store.Store:
+def write(source: Source, target: store.Target, origin: Origin | None = None) -> store.Store:
     """Writes a store with the clients of a source, in the same order, and opens it."""
     features, attributes = source.features, source.attributes
-    target = dataclasses.replace(target, origin=source.origin, attributes=lambda _: attributes)
+    origin = origin or (source.origin if target.path is None else origins.kept(source.origin))
+    target = dataclasses.replace(target, origin=origin, attributes=lambda _: attributes)
     target = dataclasses.replace(target, source_rows=lambda _: source.source_rows())
     while True:
         gatherer = Gatherer(features)
@@ -94,24 +98,31 @@ def save(
     storage_options: Mapping[str, Any] | None,
 ) -> store.Store:
     """Does `ClientData.save`."""
+    origin = origins.kept(source.origin)
     if urls.is_url(path):
         folder = urls.RemoteFolder(str(path), storage_options)
         if not folder.local_path:
             target = store.Target(None, overwrite, memory_limit)
-            return upload.upload(lambda: write(source, target), folder, overwrite)
+            return upload.upload(lambda: write(source, target, origin), folder, overwrite)
         path = folder.local_path
-    return write(source, store.Target(staging.local(path), overwrite, memory_limit))
+    return write(source, store.Target(staging.local(path), overwrite, memory_limit), origin)
 
 
-def frozen(source: Source) -> StoreSource:
+def frozen(source: Source, origin: Origin | None = None) -> StoreSource:
     """Returns a temporary copy of a source, which holds one draw of anything random in it."""
     ids = None if source.ids.kind is str else source.ids
-    return StoreSource(write(source, store.Target()), ids)
+    return StoreSource(write(source, store.Target(), origin), ids)
 
 
 def static(source: Source) -> Source:
     """Returns a source whose reads all agree: the same one, or else a temporary copy."""
-    return source if source.is_static else frozen(source)
+    if source.is_static:
+        return source
+    try:
+        source.check_order("", "")
+    except InputError:  # The copy's order is fixed, but the next run's copy will have another.
+        return frozen(source, origins.drawn(source.origin))
+    return frozen(source)
 
 
 def with_known_text(source: Source) -> Source:
