@@ -483,8 +483,9 @@ class ClientData(Cached, abc.ABC):
             stratify: As in `split_examples` or `split_clients`.
             group: As in `split_examples` or `split_clients`.
         """
-        k, over = arguments.integer("k", k, 2, 2**31), arguments.choice("over", over, _FOLDS)
-        part = _FOLDS[over](self.__client_source__, k, seeds.check_seed(seed), stratify, group)
+        k = arguments.integer("k", k, 2, 2**31)
+        folds = _FOLDS[arguments.choice("over", over, _FOLDS)]
+        part = folds(self.__client_source__, k, seeds.check_seed(seed), stratify, group)
         return [(FoldView(part, fold, 0), FoldView(part, fold, 1)) for fold in range(k)]
 
     def repartition(self, partitioner: Any, **options: Any) -> ArrowClientData:

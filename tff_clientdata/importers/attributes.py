@@ -1,6 +1,7 @@
 """Columns of a table that hold one value for each client, gathered as its attributes."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -48,7 +49,7 @@ class _ClientColumn:
 
     def add(self, ids: pa.Array, column: pa.Array) -> None:
         values = flatten(self._feature, column)["values"].values
-        is_known = np.ones(len(values), bool)
+        is_known: Any = np.ones(len(values), bool)
         if names := self._feature.class_names:
             values = pa.array(["", *names], pa.large_string()).take(values.to_numpy().clip(-1) + 1)
         if values.type in (pa.large_string(), pa.large_binary()):

@@ -233,7 +233,7 @@ def _codes(values: np.ndarray, feature: store.Feature, levels: Sequence[Level]) 
     distinct, places = np.unique(
         values.astype(float) if values.dtype.kind in "fV" else values, return_inverse=True
     )
-    positions = {level: at for at, level in enumerate(levels)}
+    positions: dict[Any, int] = {level: at for at, level in enumerate(levels)}
     keys = (
         map(dict(enumerate(feature.class_names)).get, distinct.tolist())
         if feature.class_names

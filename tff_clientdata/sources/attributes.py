@@ -71,7 +71,7 @@ def levels(column: pa.Array, ids: Ids, argument: str) -> tuple[np.ndarray, Ids]:
 def column_of(name: str, values: Any, ids: Ids) -> pa.Array:
     """Returns the column for a user's values: a sequence in the clients' order, or them by id."""
     what = f"The attribute {name!r}"
-    index = getattr(values, "index", None)
+    index: Any = getattr(values, "index", None)
     if hasattr(index, "is_unique") and (index.name or type(index).__name__ != "RangeIndex"):
         if not index.is_unique:
             raise InputError(f"{what} is a Series whose index has a client id more than once.")
@@ -108,7 +108,8 @@ def _settled(values: Any) -> pa.Array:
         if array.ndim > 1:
             items = _settled(array.reshape(-1, *array.shape[2:]))
             return pa.FixedSizeListArray.from_arrays(items, array.shape[1])
-        array = np.where(values.mask, None, array) if np.ma.is_masked(values) else array
+        if np.ma.is_masked(values):
+            array = np.array(values.tolist(), object)  # What is masked becomes None.
         values = pa.array(array, from_pandas=array.dtype.hasobject)
         if pa.types.is_binary(values.type) and any(isinstance(own, str) for own in array):
             raise TypeError("it mixes text and bytes")

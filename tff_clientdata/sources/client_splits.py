@@ -31,6 +31,7 @@ class _Units:
             return attributes.levels(column, source.ids, argument)
 
         self.key = seeds.derive(seed, "clients") >> 64
+        self._units: Any
         self._units, ids = (None, source.ids) if group is None else levels(group, "group")
         self.noise, self.strata = ids.keys(self.key), None
         self.name = f"{len(ids):,} " + ("clients" if group is None else f"groups of {group!r}")

@@ -69,7 +69,7 @@ def client_chunks(sizes: np.ndarray, label: str) -> Iterator[tuple[np.ndarray, n
 
 def sort_examples(source: Source, by: str | int | Sequence[str | int], descending: bool) -> Source:
     """Does `ClientData.sort_examples`."""
-    names = list(by) if isinstance(by, list | tuple) else [by]
+    names: list[Any] = list(by) if isinstance(by, list | tuple) else [by]
     if not names or not all(isinstance(name, str | int) for name in names):
         raise arguments.refusal("by", "a feature's name, or a list of names", by)
     direction = "descending" if arguments.flag("descending", descending) else "ascending"

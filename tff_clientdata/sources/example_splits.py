@@ -55,7 +55,7 @@ class _Division:
         self.filled: set[int] = set()
         for positions, sizes in client_chunks(self.sizes, "Splitting"):
             keys = source.ids.keys(seeds.derive(seed, "examples") >> 64, positions)
-            labels = by_label and by_label.codes(positions, sizes)
+            labels = None if by_label is None else by_label.codes(positions, sizes)
             if by_group is None:
                 parts = choose(sizes, keys, labels)
             else:
