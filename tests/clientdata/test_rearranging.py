@@ -72,6 +72,15 @@ def test_sort_examples(seed, by, descending):
     assert found.client_ids == data.client_ids
 
 
+@pytest.mark.parametrize("step", [1, -1, 7])
+def test_a_sorted_store_of_several_blocks_is_pooled_in_any_order_of_clients(step):
+    rows = np.arange(40_000)
+    data = cd.from_table({"c": 100 + rows // 400, "row": rows}, "c", memory_limit=1 << 20)
+    order = np.arange(100) * step % 100
+    view = data.subset(np.array(data.client_ids)[order]).sort_examples("row", descending=True)
+    assert frames.rows(view) == rows.reshape(100, -1)[order, ::-1].ravel().tolist()
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bool", "uint64", "int8"])
 def test_any_real_dtype_in_any_nest_is_a_key(dtype):
     keys = np.array([[1], [0], [1], [0]], dtype)

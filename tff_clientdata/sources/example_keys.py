@@ -1,6 +1,7 @@
 """Features with one value for each example, by which examples are sorted, grouped or stratified."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa

@@ -52,6 +52,9 @@ class RowMap(NamedTuple):
         starts = self.starts.take(positions)
         if rows is None:
             counts = self.sizes.take(positions)
+            stops = starts + counts
+            if len(starts) and (starts[1:] == stops[:-1]).all():  # Neighbours, as in a scan.
+                return Rows(counts, self.indices[starts[0] : stops[-1]].astype(np.int64))
             return Rows(counts, self.indices.take(ranges(starts, counts)).astype(np.int64))
         found = self.indices.take(rows.spread(starts) + rows.indices)
         return Rows(rows.counts, found.astype(np.int64))

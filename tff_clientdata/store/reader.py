@@ -3,6 +3,7 @@
 import bisect
 import contextlib
 import functools
+import itertools
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -35,6 +36,7 @@ _WRONG_CHECKSUM = "a checksum does not match"
 _KEPT_BYTES, _OBJECT_BYTES = 64 << 20, 128  # How many strings may stay decoded, and what one adds.
 _READ_AT_A_FAULT = 4 << 20  # A few page faults bring in all of a smaller store.
 _CALL_BYTES = 16 << 10  # Copying this much costs about as much as one more piece.
+_RUN_ROWS = 1 << 10  # With fewer rows for each block, looking for runs costs more than it saves.
 
 
 class Store:
@@ -338,9 +340,24 @@ class Store:
             raise self._out_of_range()
         pieces = [
             Piece(self.block(number), wanted, rows[places] - bounds[number], places)
-            for number, places in groups(self._block_numbers(rows))
+            for number, places in self._runs_of_blocks(rows) or groups(self._block_numbers(rows))
         ]
         return Columns(count, pieces)
+
+    def _runs_of_blocks(self, rows: np.ndarray) -> list[tuple[int, slice]]:
+        """Returns each block and its places, if many rows come block by block, as in a scan."""
+        if len(rows) < _RUN_ROWS * len(self.block_ends):
+            return []
+        # A binary search needs no more order than that, and what it finds is then checked.
+        stops = [0, *(int(rows.searchsorted(end)) for end in self.bounds[1:-1]), len(rows)]
+        runs = [
+            (n, slice(*own)) for n, own in enumerate(itertools.pairwise(stops)) if own[0] != own[1]
+        ]
+        for number, places in runs:
+            own, (first, end) = rows[places], self.bounds[number : number + 2]
+            if not (len(own) and first <= own.min() and own.max() < end):
+                return []
+        return runs
 
     def _block_numbers(self, rows: np.ndarray) -> np.ndarray:
         """Returns each row's block. A table that nearly tells is faster than a search."""
