@@ -16,7 +16,7 @@ import tff_clientdata as cd  # noqa: E402
 from tff_clientdata import cli, store  # noqa: E402
 from tff_clientdata.formats import example_records, tff_sqlite  # noqa: E402
 
-for name in cd.__all__:
+for name in {*cd.__all__} - {"baselines"}:  # Those are functions of TensorFlow's datasets.
     getattr(cd, name)
 
 rows = np.arange(60)
@@ -64,6 +64,11 @@ sources = [
     data.map_clients(lambda client: {"x": client["x"][:2]}),
     cd.prepare.pack(data, ["tokens"], 4),
     cd.prepare.windows(data.select("x"), 2),
+    cd.prepare.Encoder.fit(data, numeric=["x"], categorical=["text"])(data),
+    data.rename({"x": "z"}).sort_examples("z").merge_clients(dict.fromkeys(data.client_ids, "a")),
+    cd.concatenate([data, data], merge=True),
+    *data.folds(2)[0],
+    cd.skew.label_noise(data, "y", 0.5),
 ]
 assert isinstance(cd.shakespeare.get_synthetic().examples()[0]["snippets"], str)
 for number, source in enumerate(sources):
@@ -74,10 +79,11 @@ for number, source in enumerate(sources):
     (cohort,) = cd.cohorts(source, cd.sampling.All(source), None, 4)
     total = cohort.stacked()[1].sum()
     assert total == len(list(cd.pooled_batches(source, 1))) == len(cd.export.to_arrow(source, "id"))
-    assert str(cd.stats.summarize(source))
+    assert str(cd.stats.summarize(source)) and source.fingerprint() and len(source.pooled_arrays())
     assert source.save(f"saved{number}").client_ids == source.client_ids
 
 assert cd.stats.label_counts(data, "y").counts.sum() == len(cd.export.to_pandas(data)) == 60
+assert cd.stats.features(data) and cd.stats.token_counts(data, "text")
 assert cd.plot.labels(data, "y") and cd.plot.client_sizes(data) and cd.plot.images(sources[5])
 assert cd.build_uniform_sampling_fn(data.client_ids, random_seed=0)(0, 2)
 if importlib.util.find_spec("datasets"):

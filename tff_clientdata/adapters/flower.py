@@ -179,7 +179,8 @@ def _converted(feature: Feature, wanted: Feature, column: pa.Array) -> pa.Array:
         return column if wanted is feature else column.cast(wanted.arrow_type)
     # A Netpbm file is a header and then the pixels, so that it costs nothing to write or to read.
     files = [
-        b"P%d %d %d 255\n%b" % (6 if own.shape[2:] == (3,) else 5, *own.shape[1::-1], own.tobytes())
+        b"P%d %d %d 255\n" % (6 if own.shape[2:] == (3,) else 5, own.shape[1], own.shape[0])
+        + own.tobytes()
         for own in to_arrays(feature, pa.record_batch([column], ["pixels"]))
     ]
     return pa.array(files, pa.large_binary())

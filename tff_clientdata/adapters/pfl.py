@@ -65,7 +65,7 @@ class FederatedDataset:
         self._cohorts = functools.partial(
             cohorts, data, sampler, batch_size=None, seed=seed, prefetch=0, **options
         )
-        self._cohorts(0)  # So that a wrong argument is refused now.
+        self._cohorts(rounds=0)  # So that a wrong argument is refused now.
         # As in pfl, the seeds of local noise follow `np.random.seed`, and otherwise never repeat.
         self._noise_seed = int(np.random.randint(2**32, dtype=np.uint32))
         self._users: Iterator[tuple[Dataset, int]] = iter(())
@@ -97,7 +97,7 @@ class FederatedDataset:
         selector = require("pfl.internal.ops.selector", "pfl")
         workers = selector.get_default_framework_module().distributed
         share = {"worker": workers.global_rank, "num_workers": workers.world_size}
-        (cohort,) = self._cohorts([self.round_num], **share)
+        (cohort,) = self._cohorts(rounds=[self.round_num], **share)
         rng = seeds.generator(self._noise_seed, "pfl", self.round_num, workers.global_rank)
         self.round_num += 1
         clients = (self._dataset(i, batches[0]) for i, batches in cohort if batches)

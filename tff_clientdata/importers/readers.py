@@ -55,7 +55,7 @@ def of_clients(source: Any, options: Options) -> tuple[list[str], Reader, dict[s
         readers[name] = functools.partial(_renamed, name, _in_memory(table, options))
 
     def read(keep: Keep) -> Iterator[Chunk]:
-        parts = ((name, {}, reader(keep)) for name, reader in readers.items())
+        parts: Iterator[files.Part] = ((name, {}, reader(keep)) for name, reader in readers.items())
         return files.gathered(files.alike(parts, keep), options.block_bytes)
 
     return [*clients, *tables], read if tables else readers.popitem()[1], owners
