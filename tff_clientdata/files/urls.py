@@ -4,18 +4,23 @@ import contextlib
 import io
 import os
 import re
+import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tff_clientdata.base import lazy
 from tff_clientdata.base.errors import DownloadError
+from tff_clientdata.files import web
 
-# These are slow to import, and a program with a full cache needs none of them.
-_fsspec, _requests, _urllib3 = map(lazy.module, ("fsspec", "requests", "urllib3"))
+# These are slow to import, and a program with a full cache needs neither.
+_fsspec, _urllib3 = map(lazy.module, ("fsspec", "urllib3"))
 
-_SILENT_SECONDS = 60
 _PIECE_BYTES = 8 << 20
-REQUESTS_AT_ONCE = 64
+_SIGNED_SECONDS = 60
+# Any other option of s3fs may change how it connects, which a signed URL would not follow.
+_SIGNABLE = {"key", "secret", "token", "anon", "profile", "endpoint_url", "region_name", "use_ssl"}
+REMEDY = "Check the URL, the connection and storage_options, and try again."
 _TRANSIENT_STATUSES = 408, 425, 429, 500, 502, 503, 504
 # What comes before a host's "@", or else a password that has a "/", as no port does.
 _USER = re.compile(r"(?<=://)(?:[^/]*|[^/\[:]*:(?!\d+/).*)@")
@@ -72,22 +77,21 @@ class RemoteFolder:
         """Makes this process's own connections. A forked child must not use its parent's."""
         folder, mark, query = self._url.partition("?") if self.is_http else (self._url, "", "")
         self.local_path: str | None = None
+        self._signs = False
         if self._uses_fsspec:
             options = self._options
-            if folder.startswith(("s3://", "s3a://")):  # It would have 10 connections.
-                given = {**_fsspec.config.conf.get("s3", {}), **options}.get("config_kwargs") or {}
-                own = {"max_pool_connections": REQUESTS_AT_ONCE, **given}
-                options = {**options, "config_kwargs": own}
+            if folder.startswith(("s3://", "s3a://")):
+                given = {**_fsspec.config.conf.get("s3", {}), **options}
+                config = {"max_pool_connections": web.REQUESTS_AT_ONCE, "signature_version": "s3v4"}
+                options = {**options, "config_kwargs": config | (given.get("config_kwargs") or {})}
+                self._signs = {*(given.pop("client_kwargs", None) or ()), *given} <= _SIGNABLE
             with self.reporting("the folder"):
                 self._filesystem, folder = _fsspec.url_to_fs(folder, **options)
             if isinstance(self._filesystem, _fsspec.get_filesystem_class("file")):
                 self.local_path = folder
-        else:
-            self._session = _requests.Session()
-            self._prepared: dict[str, tuple[Any, Any]] = {}
-            for scheme in "http://", "https://":  # Several threads may each make many requests.
-                adapter = _requests.adapters.HTTPAdapter(pool_maxsize=8 * REQUESTS_AT_ONCE)
-                self._session.mount(scheme, adapter)
+        self._web = web.Client(self._options.get("headers", {}))
+        self._signed: dict[str, tuple[str | None, float]] = {}
+        self._signing = threading.Lock()
         self._folder, self._query, self._pid = folder.rstrip("/"), mark + query, os.getpid()
 
     @property
@@ -114,8 +118,7 @@ class RemoteFolder:
         """
         with contextlib.ExitStack() as stack:
             with self.reporting(name):
-                begin = self._request if self.filesystem is None else self._open
-                read, at, size = begin(self.path_of(name), start, stack)
+                read, at, size = self._begin(self.path_of(name), start, stack)
             if size is not None:
                 on_size(size)
             while True:
@@ -136,11 +139,7 @@ class RemoteFolder:
         if start and self._ignores_range:
             raise RangeIgnoredError(f"{self.name} sends only whole files.")
         with contextlib.ExitStack() as stack, self.reporting(name):
-            if self.filesystem is None:
-                read, at, _ = self._request(path, start, stack, stop)
-            else:
-                content = self._cat(path, start, stop)
-                read, at = io.BytesIO(content).read, 0 if len(content) > count else start
+            read, at, _ = self._begin_span(path, start, stop, stack)
             while at == start and count and (piece := read(count)[:count]):
                 count -= len(piece)
                 yield piece
@@ -150,44 +149,41 @@ class RemoteFolder:
         if count:
             raise TransientError(f"{name} at {self.name} ends before byte {stop:,}.")
 
-    def _cat(self, path: str, start: int, stop: int) -> bytes:
-        # The general `cat_file` opens the file, which would read megabytes ahead.
-        opens = type(self.filesystem).cat_file is _fsspec.AbstractFileSystem.cat_file
-        options = {"cache_type": "none"} if opens and not self.filesystem.async_impl else {}
-        return self.filesystem.cat_file(path, start=start, end=stop, **options)
-
-    def _open(self, path: str, start: int, stack: contextlib.ExitStack) -> tuple[Any, int, Any]:
-        """Returns a function that reads on, the byte at which it starts, and the file's size."""
+    def _begin(self, path: str, start: int, stack: contextlib.ExitStack) -> web.Body:
+        if body := self._by_http(path, start, None, stack):
+            return body
         file = stack.enter_context(self.filesystem.open(path, "rb"))
-        return file.read, file.seek(start) if start else 0, None
+        return web.Body(file.read, file.seek(start) if start else 0)
 
-    def _request(
-        self, url: str, start: int, stack: contextlib.ExitStack, stop: int | None = None
-    ) -> tuple[Any, int, Any]:
-        """Does as `_open`, with an HTTP request."""
-        if url not in self._prepared:  # Looking up proxies and passwords outweighs a request.
-            headers = {**self._options.get("headers", {}), "Accept-Encoding": "identity"}
-            self._prepared[url] = (
-                self._session.prepare_request(_requests.Request("GET", url, headers)),
-                self._session.merge_environment_settings(url, {}, True, None, None),
-            )
-        request, settings = self._prepared[url]
-        request = request.copy()
-        if start or stop:
-            request.headers["Range"] = f"bytes={start}-{stop - 1 if stop else ''}"
-        response = self._session.send(request, timeout=_SILENT_SECONDS, **settings)
-        stack.enter_context(response)
-        if start and response.status_code == 416:  # Nothing lies past `start`.
-            return lambda count: b"", start, None
-        response.raise_for_status()
-        at = start if response.status_code == 206 else 0
-        length = response.raw.length_remaining
-        # `read1` hands over what has come, so that a cut loses none of it.
-        return (
-            lambda count: response.raw.read1(min(count, 1 << 20), decode_content=True),
-            at,
-            None if length is None else at + length,
-        )
+    def _begin_span(
+        self, path: str, start: int, stop: int, stack: contextlib.ExitStack
+    ) -> web.Body:
+        if body := self._by_http(path, start, stop, stack):
+            return body
+        filesystem = self.filesystem
+        # The general `cat_file` opens the file, which would read megabytes ahead.
+        opens = type(filesystem).cat_file is _fsspec.AbstractFileSystem.cat_file
+        options = {"cache_type": "none"} if opens and not filesystem.async_impl else {}
+        content = filesystem.cat_file(path, start=start, end=stop, **options)
+        return web.Body(io.BytesIO(content).read, 0 if len(content) > stop - start else start)
+
+    def _by_http(
+        self, path: str, start: int, stop: int | None, stack: contextlib.ExitStack
+    ) -> web.Body | None:
+        """Makes a plain request if one can do: s3fs spends longer on a request than S3 does."""
+        if self.filesystem is None:
+            return self._web.get(path, start, stop, stack)
+        if self._signs:
+            try:
+                with self._signing:
+                    if self._signed.get(path, (None, 0))[1] <= (now := time.monotonic()):
+                        signed = self.filesystem.sign(path, expiration=15 * _SIGNED_SECONDS)
+                        self._signed[path] = signed, now + _SIGNED_SECONDS
+                if url := self._signed[path][0]:
+                    return self._web.get(url, start, stop, stack)
+            except Exception:  # s3fs follows regions, renews credentials, and explains refusals.
+                self._signed[path] = None, time.monotonic() + _SIGNED_SECONDS
+        return None
 
     @contextlib.contextmanager
     def reporting(self, name: str, way: str = "from") -> Iterator[None]:
@@ -203,6 +199,7 @@ class RemoteFolder:
             if status or self.name != self._url:  # The error's own text may quote the URL.
                 code = getattr(error, "errno", None)
                 detail = status or (os.strerror(code) if isinstance(code, int) else "")
+            name = name or "the file"
             failure = _kind_of(error, status)(
                 f"Cannot copy {name} {way} {self.name} ({type(error).__name__} {detail})."
             )
@@ -217,6 +214,11 @@ def _kind_of(error: Exception, status: int | None) -> type[DownloadError]:
         return MissingRemoteFileError
     if status:
         return TransientError if status in _TRANSIENT_STATUSES else DownloadError
-    lasting = PermissionError, ValueError, _requests.exceptions.SSLError
+    lasting = (
+        PermissionError,
+        ValueError,
+        web.requests.exceptions.SSLError,
+        _urllib3.exceptions.SSLError,
+    )
     may_pass = isinstance(error, (OSError, _urllib3.exceptions.HTTPError))
     return TransientError if may_pass and not isinstance(error, lasting) else DownloadError

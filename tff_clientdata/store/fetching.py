@@ -21,7 +21,7 @@ import xxhash
 from tff_clientdata.base import progress
 from tff_clientdata.base.errors import DownloadError, StoreError
 from tff_clientdata.base.spans import merged, ranges
-from tff_clientdata.files import cache, downloads, known_good, staging, urls
+from tff_clientdata.files import cache, downloads, known_good, staging, urls, web
 from tff_clientdata.files.chunk_cache import ChunkCache
 from tff_clientdata.files.locks import Lock
 from tff_clientdata.store import files, manifest, ready
@@ -30,6 +30,7 @@ _PAGE_BYTES = 4 << 10  # Nothing smaller is worth a request, or a place in the c
 _GAP_BYTES = 32 << 10  # Where requests would queue, ranges this close are fetched as one.
 _REQUEST_BYTES = 4 << 20
 _COPIED_AT_ONCE = 64 << 20
+_CACHED_AT_ONCE = 12  # So many answers are written to the cache while the others come.
 _TRIES = 3  # For bytes that arrive with the wrong checksum.
 
 
@@ -99,8 +100,9 @@ class RemoteFile(ready.CheckedFile):
         numbers = passed.nonzero()[0]
         lows, highs = ([0], [len(found)]) if passed.all() else merged(numbers, numbers + 1)
         for low, high in zip(lows, highs, strict=True):
-            part = view[low * step : high * step]
-            self.content[start + low * step : start + low * step + len(part)] = part
+            # NumPy lets other threads run while it copies.
+            part = np.frombuffer(view[low * step : high * step], np.uint8)
+            np.frombuffer(self.content, np.uint8, len(part), start + low * step)[:] = part
         self._checked[first + numbers] = True
         if self._checked.all():
             self.is_ready = True
@@ -167,7 +169,7 @@ class Fetcher:
         for _ in range(_TRIES):
             if not (spans := spans and _missing(extents)):
                 return count
-            if len(spans) > urls.REQUESTS_AT_ONCE:
+            if len(spans) > web.REQUESTS_AT_ONCE:
                 self._load_checksums(spans := _missing(extents, _GAP_BYTES))
             self._download_all(spans, keep)
         if spans := _missing(extents):
@@ -191,21 +193,25 @@ class Fetcher:
 
     def _download_all(self, spans: list[_Span], keep: bool) -> None:
         """Fetches spans in parallel. What passed is cached, with `keep` or if the rest fails."""
-        passed: list[_Span] = []
-        download = functools.partial(self._download, passed=passed)
-        pool = concurrent.futures.ThreadPoolExecutor(urls.REQUESTS_AT_ONCE)
+        passed: collections.deque[_Span] = collections.deque()
+
+        def cache_passed() -> None:
+            done = [passed.popleft() for _ in range(len(passed))]
+            self._cache.write((file.record.name, at, file.content[at:to]) for file, at, to in done)
+
+        each = _threads(os.getpid()).map if len(spans) > 1 else map
         try:
             with self.reporting():
-                list((pool.map if len(spans) > 1 else map)(download, spans))
+                for _ in each(functools.partial(self._download, passed=passed), spans):
+                    if keep and len(passed) >= _CACHED_AT_ONCE:
+                        cache_passed()
         except StoreError:
-            keep = True
+            cache_passed()
             raise
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-            if keep:
-                self._cache.write((f.record.name, at, f.content[at:to]) for f, at, to in passed[:])
+        if keep:
+            cache_passed()
 
-    def _download(self, span: _Span, passed: list[_Span]) -> None:
+    def _download(self, span: _Span, passed: collections.deque[_Span]) -> None:
         file, start, stop = span
         pieces: list[bytes] = []
         try:
@@ -300,7 +306,13 @@ class Fetcher:
 
 def unreachable(error: DownloadError) -> StoreError:
     """Returns the error for a server that fails or refuses."""
-    return StoreError(f"{error} Check the URL, the connection and storage_options, and try again.")
+    return StoreError(f"{error} {urls.REMEDY}")
+
+
+@functools.cache
+def _threads(process: int) -> concurrent.futures.ThreadPoolExecutor:
+    """Returns the threads that make a process's requests. None survives a fork."""
+    return concurrent.futures.ThreadPoolExecutor(web.REQUESTS_AT_ONCE, "tff_clientdata.fetch")
 
 
 def _missing(extents: Iterable[ready.Extent], gap: int = 0) -> list[_Span]:
