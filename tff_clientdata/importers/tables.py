@@ -17,6 +17,7 @@ from tff_clientdata.importers import readers
 from tff_clientdata.importers.attributes import ClientColumns
 from tff_clientdata.ingest.tables import paths
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep
+from tff_clientdata.ingest.tables.downloaded import with_local_paths
 from tff_clientdata.ingest.tables.image_files import with_images
 from tff_clientdata.ingest.tables.keys import Keys, without_missing
 from tff_clientdata.ingest.tables.options import Options, feature_names, texts
@@ -61,6 +62,7 @@ def from_table(
     encoding: str | None = None,
     sheet: str | int | None = None,
     format: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> ArrowClientData:
     """Makes clients of a table's rows, by a column's values or by a partitioner.
 
@@ -113,6 +115,8 @@ def from_table(
         encoding: That of a text file; UTF-8 by default. It is never guessed.
         sheet: The name or position of a workbook's sheet, if several hold values.
         format: `"csv"`, `"json"`, `"parquet"`, `"arrow"`, `"excel"` or `"npz"`.
+        storage_options: Where `source` has URLs, which are downloaded for as long as the import
+            takes, arguments of their fsspec filesystem, such as credentials.
 
     Raises:
         InputError: If the table is missing, damaged or ambiguous, lacks a column, has a row
@@ -162,19 +166,9 @@ def from_table(
         expected=named + (features or []) + facts,
         memory=target.memory,
     )
-    options = with_shared_classes(
-        options, source, lambda own, keep: readers.of_table(own, options)(keep)
-    )
-    options = options.with_classes(splitter.class_names if splitter else {})
-    read = readers.of_table(source, options)
-    given = _given(options) | {"client_column": client_column, "columns": features}
-    given |= {"drop_missing_ids": drop_missing_ids or None, "client_attributes": facts or None}
-    target.origin.update(origins.started("table", source, given | known) | known)
 
     def with_ids(keep: Keep) -> Iterator[Chunk]:
         return without_missing(read(keep), named[0]) if drop_missing_ids else read(keep)
-
-    reader = with_images(with_ids, options)
 
     def by_column(element: Any, aside: Any, rows: Iterator[ScannedRows]) -> ArrowClientData:
         described = ClientColumns(aside)
@@ -198,9 +192,19 @@ def from_table(
 
         return ArrowClientData(partitioned.write(element, batches(), splitter, target, outside))
 
-    if splitter is None:
-        return Scan(reader, options, features, named[0], attributes=facts).run(by_column)
-    return Scan(reader, options, features, aside=named).run(by_partitioner)
+    with with_local_paths(source, storage_options) as local:
+        options = with_shared_classes(
+            options, local, lambda own, keep: readers.of_table(own, options)(keep)
+        )
+        options = options.with_classes(splitter.class_names if splitter else {})
+        read = readers.of_table(local, options)
+        given = _given(options) | {"client_column": client_column, "columns": features}
+        given |= {"drop_missing_ids": drop_missing_ids or None, "client_attributes": facts or None}
+        target.origin.update(origins.started("table", source, given | known) | known)
+        reader = with_images(with_ids, options)
+        if splitter is None:
+            return Scan(reader, options, features, named[0], attributes=facts).run(by_column)
+        return Scan(reader, options, features, aside=named).run(by_partitioner)
 
 
 def from_table_per_client(
@@ -212,6 +216,7 @@ def from_table_per_client(
     path: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     memory_limit: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
     **reading: Any,
 ) -> ArrowClientData:
     """Makes a client of each table, with one schema over all of them.
@@ -231,6 +236,7 @@ def from_table_per_client(
         path: As in `from_table`.
         overwrite: As in `from_table`.
         memory_limit: As in `from_table`.
+        storage_options: As in `from_table`.
         **reading: The arguments of `from_table` from `dtypes` on.
 
     Raises:
@@ -248,12 +254,6 @@ def from_table_per_client(
     options = Options(
         column_names, **reading, expected=(features or []) + facts, memory=target.memory
     )
-    options = with_shared_classes(
-        options, source, lambda own, keep: readers.of_clients(own, options)[1](keep)
-    )
-    given = _given(options) | {"columns": features, "client_attributes": facts or None}
-    target.origin.update(origins.started("table_per_client", source, given))
-    clients, reader, owners = readers.of_clients(source, options)
 
     def ids(chunk: Chunk) -> pa.Array:
         own = pa.array([owners[span.source] for span in chunk.spans], pa.large_string())
@@ -264,7 +264,14 @@ def from_table_per_client(
         own = dataclasses.replace(target, attributes=described.attributes)
         return ArrowClientData(store.write_rows(element, described.keyed(rows, ids), own, clients))
 
-    return Scan(with_images(reader, options), options, features, attributes=facts).run(write)
+    with with_local_paths(source, storage_options, by_client=True) as local:
+        options = with_shared_classes(
+            options, local, lambda own, keep: readers.of_clients(own, options)[1](keep)
+        )
+        given = _given(options) | {"columns": features, "client_attributes": facts or None}
+        target.origin.update(origins.started("table_per_client", source, given))
+        clients, reader, owners = readers.of_clients(local, options)
+        return Scan(with_images(reader, options), options, features, attributes=facts).run(write)
 
 
 def _attribute_names(given: Sequence[str] | None) -> list[str]:

@@ -24,7 +24,7 @@ from tff_clientdata.base.spans import merged, ranges
 from tff_clientdata.files import cache, downloads, known_good, staging, urls, web
 from tff_clientdata.files.chunk_cache import ChunkCache
 from tff_clientdata.files.locks import Lock
-from tff_clientdata.store import files, manifest, ready
+from tff_clientdata.store import files, manifest, readahead, ready
 
 _PAGE_BYTES = 4 << 10  # Nothing smaller is worth a request, or a place in the cache.
 _GAP_BYTES = 32 << 10  # Where requests would queue, ranges this close are fetched as one.
@@ -102,7 +102,9 @@ class RemoteFile(ready.CheckedFile):
         for low, high in zip(lows, highs, strict=True):
             # NumPy lets other threads run while it copies.
             part = np.frombuffer(view[low * step : high * step], np.uint8)
-            np.frombuffer(self.content, np.uint8, len(part), start + low * step)[:] = part
+            place = np.frombuffer(self.content, np.uint8, len(part), start + low * step)
+            readahead.allocate(place)
+            place[:] = part
         self._checked[first + numbers] = True
         if self._checked.all():
             self.is_ready = True

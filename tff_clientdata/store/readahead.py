@@ -5,10 +5,12 @@ A page fault reads its surroundings and waits, so a cohort on disk would come a 
 
 import ctypes
 import mmap
+import sys
 
 import numpy as np
 
 _REQUEST_BYTES = 128 << 10  # Linux cuts a request short at the disk's read-ahead, at least this.
+_POPULATE_WRITE = 23  # Linux has it from 5.14, and earlier versions refuse it harmlessly.
 _MAX_REQUESTS = 1 << 16
 MIN_BYTES = 8 << 10  # Reading this much takes as long as making a request.
 
@@ -33,6 +35,13 @@ def disk_reads() -> int:
 def is_worthwhile(requests: int, file_bytes: int) -> bool:
     """Tells whether so many requests fit in memory, and cost less than reading the whole files."""
     return requests <= min(_MAX_REQUESTS, file_bytes // MIN_BYTES)
+
+
+def allocate(view: np.ndarray) -> None:
+    """Gives a view of blank memory its pages in one call, which costs less than a fault each."""
+    if _IS_SUPPORTED and sys.platform == "linux":
+        before = view.ctypes.data % mmap.PAGESIZE
+        _madvise(view.ctypes.data - before, view.nbytes + before, _POPULATE_WRITE)
 
 
 def request(view: np.ndarray) -> None:
