@@ -202,6 +202,7 @@ def test_tables_come_from_a_web_server_beside_local_ones(tmp_path):
         sources = [f"{url}?page=1", tmp_path / "own.csv", f"{url}?page=2"]
         assert contents(cd.from_table(sources, "c")) == {"a": [1, 2, 1]}
         assert contents(cd.from_table_per_client({"u": url})) == {"u": [1]}
+        assert "opensesame" not in str(cd.from_table(f"{url}?token=opensesame", "c").origin)
         for name, cause in ("own.csv", "columns are"), ("absent.csv", "no file"):
             with pytest.raises(cd.InputError, match=cause) as caught:
                 cd.from_table(f"{server.address}/{name}?token=opensesame", "user")

@@ -200,7 +200,7 @@ def from_table(
         read = readers.of_table(local, options)
         given = _given(options) | {"client_column": client_column, "columns": features}
         given |= {"drop_missing_ids": drop_missing_ids or None, "client_attributes": facts or None}
-        target.origin.update(origins.started("table", source, given | known) | known)
+        target.origin.update(origins.started("table", local, given | known) | known)
         reader = with_images(with_ids, options)
         if splitter is None:
             return Scan(reader, options, features, named[0], attributes=facts).run(by_column)
@@ -269,7 +269,7 @@ def from_table_per_client(
             options, local, lambda own, keep: readers.of_clients(own, options)[1](keep)
         )
         given = _given(options) | {"columns": features, "client_attributes": facts or None}
-        target.origin.update(origins.started("table_per_client", source, given))
+        target.origin.update(origins.started("table_per_client", local, given))
         clients, reader, owners = readers.of_clients(local, options)
         return Scan(with_images(reader, options), options, features, attributes=facts).run(write)
 
