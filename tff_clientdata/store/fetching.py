@@ -264,6 +264,7 @@ class Fetcher:
 
     def _copy_files(self, records: list[files.File]) -> None:
         """Downloads whole files. Of several processes, one does and the rest wait."""
+        done = 0
 
         def on_progress(count: int, size: int | None) -> None:
             nonlocal done
@@ -325,7 +326,8 @@ def _missing(extents: Iterable[ready.Extent], gap: int = 0) -> list[_Span]:
             by_file[file].append(bounds)
     spans = []
     for file, found in by_file.items():
-        lows, highs = merged(*file.missing(*map(np.concatenate, zip(*found, strict=True))), gap)
+        lows, highs = file.missing(*map(np.concatenate, zip(*found, strict=True)))
+        lows, highs = merged(lows, highs, gap)
         record = file.record
         step = max(_REQUEST_BYTES, record.chunk_bytes) if file.has_checksums else record.size
         for low, high in zip(lows.tolist(), highs.tolist(), strict=True):
