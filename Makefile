@@ -4,6 +4,7 @@ PYTHON ?= python3
 TFF_PYTHON ?= 3.11
 UV := .venv-uv/bin/uv
 PYTEST_ARGS ?= -n 2 --dist loadfile
+BENCHMARKS ?= peers views rearranged cohorts images pipelines preprocess flower simulation
 # Each is a Python version and a case of tests/install/check.py.
 INSTALLS ?= 3.10/newest 3.11/newest 3.12/newest 3.13/newest 3.12/tensorflow-2.17 3.10/lowest
 
@@ -33,8 +34,11 @@ test-install: | $(UV)
 	  PYENV_VERSION=$${install%/*} $(UV) run --no-project --python $${install%/*} tests/install/check.py $${install#*/}; \
 	done
 
-bench: .venv/dev.stamp .venv-tff/dev.stamp
-	PATH="$(CURDIR)/.venv-uv/bin:$$PATH" .venv/bin/python -m benchmarks.peers $(BENCH_ARGS)
+# Every benchmark runs, and the target fails if any of them missed a "must".
+bench: .venv/dev.stamp .venv-tff/dev.stamp .venv-frameworks/dev.stamp
+	status=0; for name in $(BENCHMARKS); do \
+	  PATH="$(CURDIR)/.venv-uv/bin:$$PATH" .venv/bin/python -m benchmarks.$$name || status=1; \
+	done; exit $$status
 
 reference: .venv/dev.stamp
 	.venv/bin/python docs/make_reference.py

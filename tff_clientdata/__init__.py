@@ -6,7 +6,7 @@ Importing this package does not import TensorFlow: each name loads when first us
 import ast as _ast
 import pkgutil as _pkgutil
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     node.names[0].name: node.module or ""
