@@ -52,6 +52,13 @@ def test_a_clients_noise_depends_on_the_seed_and_grows_with_the_rate(data):
     assert twice.arrays("c")["y_clean"].tolist() == data.arrays("c")["y"].tolist()
 
 
+def test_labels_of_shuffled_data_stay_with_their_examples_in_tensorflow(data):
+    shuffled = data.preprocess(lambda dataset: dataset.shuffle(1000))
+    noisy = cd.skew.feature_noise(cd.skew.label_noise(shuffled, "y", 0.5), "x", 1.0)
+    pooled = next(noisy.create_tf_dataset_from_all_clients().batch(2000).as_numpy_iterator())
+    assert (pooled["y"] != pooled["y_clean"]).sum() in (528, 529) and pooled["x"].all()
+
+
 def test_tiny_clients_get_the_rate_on_average():
     data = cd.from_table({"id": np.arange(2000), "y": np.arange(2000) % 2}, "id")
     arrays = cd.skew.label_noise(data, "y", 0.3).pooled_arrays()

@@ -125,6 +125,10 @@ def test_bad_labels_are_refused():
     for label, message in [("z", r"\['x', 'y'\], not 'z'"), ("x", "argmax"), ("y", "client 'c1'")]:
         with pytest.raises(cd.InputError, match=message):
             cd.stats.summarize(data, label)
+    with pytest.raises(cd.InputError, match="batched"):
+        cd.stats.label_counts(
+            stored({"y": np.arange(4) % 2}, [4]).preprocess(lambda d: d.batch(2)), "y"
+        )
     with pytest.raises(cd.InputError, match="endless"):
         cd.stats.summarize(data.preprocess(lambda d: d.repeat()))
 
@@ -183,7 +187,7 @@ def test_equally_long_lists_of_classes_are_not_taken_for_multi_hot():
     assert_counts_match_arrays(stored({"y": np.array([[0, 1], [1, 0], [5, 1]])}, [2, 1]))
 
 
-def test_a_summary_shows_missing_values_and_attributes():
+def test_a_summary_shows_missing_values_and_attributes(tmp_path):
     table = {"id": list("aabc"), "kg": [np.nan, 2, np.nan, 4], "sex": ["f", "", "m", "m"]}
     data = cd.from_table(table | {"ok": [0.5] * 4, "n": range(4)}, "id").with_attributes(
         {"site": ["x", "y", "x"], "age": [30, np.nan, 41.5], "center": np.zeros((3, 2))}
@@ -197,6 +201,9 @@ def test_a_summary_shows_missing_values_and_attributes():
     }
     assert "kg: float64, 2 missing" in str(summary) and "site: x (2)" in str(summary)
     assert cd.stats.summarize(data.subset(["c"])).missing == {}
+    data.save(url := f"memory://{tmp_path.name}/store")
+    assert cd.stats.summarize(cd.load(url)).missing is None
+    assert cd.stats.summarize(cd.load(url), missing=True).missing == summary.missing
     assert "not counted" in str(cd.stats.summarize(data, missing=False))
     json.dumps(summary.to_dict(), allow_nan=False)
 

@@ -177,7 +177,7 @@ def only(kind):
 def test_the_listed_images_load_in_order_and_only_once(hosted, mirror, tmp_path, caplog):
     hosted.publish()
     hosted.check(hosted.load())
-    assert "streaming about" in caplog.text and "GB of disk" in caplog.text
+    assert "streaming up to about" in caplog.text and "GB of disk" in caplog.text
     assert not [*tmp_path.rglob("*.tar"), *tmp_path.rglob("*.tar.gz")]
     assert bool([*tmp_path.rglob("0ff.jpg")]) == (type(hosted) is INaturalist)
     mirror.requests.clear()

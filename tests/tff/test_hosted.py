@@ -1,7 +1,11 @@
 """The hosted datasets beside TFF's own loaders, both reading the same files in a cache."""
 
+import inspect
 import json
+import operator
 
+import numpy as np
+import PIL.Image
 import pytest
 import tensorflow as tf
 import tensorflow_federated as tff
@@ -66,3 +70,47 @@ def test_vocabularies_are_tffs(kind, content, arguments, mirror, monkeypatch, tm
         for library in (cd, tff.simulation.datasets)
     )
     assert type(ours) is type(theirs) and list(ours.items()) == list(theirs.items())
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "flair.download_data",
+        "flair.write_data",
+        "flair.load_data",
+        "gldv2.load_data",
+        "inaturalist.load_data",
+    ],
+)
+def test_the_loaders_of_photos_take_tffs_arguments(name):
+    def arguments(library):
+        found = inspect.signature(operator.attrgetter(name)(library)).parameters.values()
+        return [(p.name, str(p.default)) for p in found if p.kind != p.KEYWORD_ONLY]
+
+    assert arguments(cd) == arguments(tff.simulation.datasets)
+
+
+def test_flair_converts_a_folder_as_tff_does(tmp_path):
+    rng, rows = np.random.default_rng(0), []
+    (tmp_path / "images/small_images").mkdir(parents=True)
+    for number in range(17):
+        image = PIL.Image.new("RGB", (256, 256), (15 * number,) * 3)  # Any decoder agrees on it.
+        image.save(tmp_path / f"images/small_images/{number}.jpg")
+        split = ["train", "val", "test"][number % 3]
+        rows.append(
+            {
+                "user_id": f"{split}{rng.integers(2)}",
+                "image_id": str(number),
+                "labels": [f"c{number}", f"c{rng.integers(17)}"],
+                "fine_grained_labels": [
+                    f"F{n}" if n % 2 else f"f{n}" for n in range(number, 1628, 17)
+                ],
+                "partition": split,
+            }
+        )
+    (tmp_path / "flair_metadata.json").write_text(json.dumps(rows[::-1]))
+    found = []
+    for name, library in [("ours", cd), ("theirs", tff.simulation.datasets)]:
+        library.flair.write_data(str(tmp_path), str(tmp_path / name))
+        found.append([*map(observed, library.flair.load_data(str(tmp_path / name)))])
+    assert found[0] == found[1]

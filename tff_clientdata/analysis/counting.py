@@ -14,8 +14,8 @@ from tff_clientdata import store
 from tff_clientdata.analysis import features
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import cuts
-from tff_clientdata.sources import bulk, stored
-from tff_clientdata.sources.source import Source
+from tff_clientdata.sources import bulk, origins, stored
+from tff_clientdata.sources.source import Source, source_of
 from tff_clientdata.store.flat import flatten
 
 if TYPE_CHECKING:
@@ -54,6 +54,8 @@ class LabelCounter:
         if not is_dense or feature.shape is None or feature.shape[1:] or "complex" in feature.dtype:
             raise self._refusal()
         self.has_several = feature.shape not in ((), (1,))
+        if self.has_several:  # A batch of 0 and 1 would pass for one multi-hot example.
+            origins.check_unbatched(origins.steps(source_of(data).origin), "Counting labels")
         self.source = stored.static(features.only(data, [self.name]))
         self._width = self._multi_hot_width() if self.has_several else None
         if self.has_several and not self._width and "float" in feature.dtype:

@@ -22,7 +22,8 @@ _SHOWN_VALUES = 3
 def missing_values(data: ClientData, num_examples: int, max_bytes: float) -> dict[str, int] | None:
     """Counts the NaN and empty text of the features that have any.
 
-    It reads only floats and strings, and returns `None` if those are over about `max_bytes`.
+    It reads only floats and strings, and returns `None` if those are over about `max_bytes`, or
+    if there is such a limit and they would have to be downloaded.
     """
     named = features.by_name(data).items()
     readable = {name: own for name, own in named if "float" in own.dtype or own.dtype == "string"}
@@ -31,7 +32,8 @@ def missing_values(data: ClientData, num_examples: int, max_bytes: float) -> dic
     row_bytes = source_of(data).row_bytes
     if all(own.is_plain for own in readable.values()):
         row_bytes = sum(own.plain_bytes for own in readable.values())
-    if num_examples * row_bytes > max_bytes:
+    is_far = source_of(data).is_remote and max_bytes < np.inf
+    if is_far or num_examples * row_bytes > max_bytes:
         return None
     source, counts = features.only(data, list(readable)), dict.fromkeys(readable, 0)
     gatherer = store.Gatherer(source.gatherer.as_bytes)

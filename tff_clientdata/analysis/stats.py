@@ -86,7 +86,7 @@ def summarize(
         label: A feature with one number, bool or text per example; `"meta/age"` if it is nested.
             It may also hold a list of labels or a multi-hot vector, of which each label counts.
         missing: Whether to read the floats and text, to count NaN and empty text. By default they
-            are read if they take up to about 256 MB.
+            are read if they are on this machine and take up to about 256 MB.
 
     Raises:
         InputError: If the label is unknown, of another kind or NaN, or a client is endless.

@@ -56,7 +56,7 @@ def create_word_prediction_preprocess_fn(
     _, _, start, end = get_special_tokens(size, buckets)
 
     def convert(example: Mapping[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
-        words = tf.strings.split(example["tokens"], " ")[:length]
+        words = _split(example["tokens"], " ")[:length]
         found = vocabulary.find(known, words)
         unknown = size + tf.strings.to_hash_bucket_fast(words, buckets)
         ids = tf.concat([[start], tf.where(found < 0, unknown, found) + 1, [end]], 0)
@@ -91,9 +91,9 @@ def create_tag_prediction_preprocess_fn(
 
     def convert(example: Mapping[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         text = tf.strings.join([example["tokens"], example["title"]], " ")
-        counts = vocabulary.counts(words, tf.strings.split(text))
+        counts = vocabulary.counts(words, _split(text, ""))
         shares = counts / tf.maximum(tf.reduce_sum(counts), 1.0)
-        return shares, vocabulary.counts(tags, tf.strings.split(example["tags"], "|"))
+        return shares, vocabulary.counts(tags, _split(example["tags"], "|"))
 
     def preprocess(dataset: tf.data.Dataset) -> tf.data.Dataset:
         examples = client_spec.epochs(dataset, spec, _BUFFER_SIZE)
@@ -161,6 +161,11 @@ def create_tag_prediction_task(
         tags = list(stackoverflow.load_tag_counts(cache_dir))
     fns = [create_tag_prediction_preprocess_fn(spec, words, tags[:num_tags]) for spec in specs]
     return _task(fns, cache_dir, use_synthetic_data)
+
+
+def _split(text: tf.Tensor, separator: str) -> tf.Tensor:
+    """Does `tf.strings.split` in one op. An empty separator stands for any whitespace."""
+    return tf.raw_ops.StringSplitV2(input=[text], sep=separator).values
 
 
 def _words(count: int, cache_dir: CacheDir, is_synthetic: bool) -> list[str]:

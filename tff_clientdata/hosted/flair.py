@@ -38,7 +38,9 @@ def download_data(data_dir: str | os.PathLike[str]) -> None:
     names = (f"small_images-{number:02d}.tar.gz" for number in range(_NUM_ARCHIVES))
     archives = [download.Archive(name, host=f"{_HOST}/images/small") for name in names]
     ids = {row.image_id for own in rows.values() for row in own}
-    image_archives.ImageArchives("FLAIR", archives, 6, _IMAGE_BYTES).gather(ids, folder)
+    image_archives.ImageArchives("FLAIR", dict.fromkeys(archives, 0.14), _IMAGE_BYTES).gather(
+        ids, folder
+    )
 
 
 def write_data(

@@ -101,4 +101,4 @@ def _archives(base_url: str) -> ImageArchives:
         return found[1].decode()
 
     archives = [at("train", f"images_{number:03d}.tar") for number in range(_NUM_ARCHIVES)]
-    return ImageArchives("Google Landmarks", archives, 500, 130_000, md5_of)
+    return ImageArchives("Google Landmarks", dict.fromkeys(archives, 1.0), 130_000, md5_of)

@@ -15,7 +15,7 @@ import shutil
 import tarfile
 import threading
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import IO, Any
 
 from absl import logging
@@ -37,15 +37,14 @@ class ImageArchives:
 
     Attributes:
         dataset: What messages call the dataset.
-        archives: In the order to stream them, which stops once no image is lacking.
-        gigabytes: About how much that streams.
+        archives: About how many gigabytes each has, in the order to stream them. Streaming stops
+            once no image is lacking.
         image_bytes: About how large an image is.
         md5_of: Returns an archive's published hash, if it has one.
     """
 
     dataset: str
-    archives: Sequence[download.Archive]
-    gigabytes: int
+    archives: Mapping[download.Archive, float]
     image_bytes: int
     md5_of: Callable[[download.Archive], str | None] = lambda archive: archive.md5
 
@@ -64,8 +63,8 @@ class ImageArchives:
                 needed = self.image_bytes * (len(lacking) + len(image_ids))
                 staging.check_room(str(folder), needed)
                 logging.warning(
-                    f"%s: streaming about {self.gigabytes * len(todo) / len(self.archives):,.0f} "
-                    f"GB for {len(lacking):,} images, which needs about {needed / 1e9:,.1f} GB of "
+                    f"%s: streaming up to about {sum(self.archives[own] for own in todo):,.1f} GB "
+                    f"for {len(lacking):,} images, which needs about {needed / 1e9:,.1f} GB of "
                     "disk. They go to %s.",
                     self.dataset,
                     folder,

@@ -69,7 +69,7 @@ def load_data(
             image_stores.csv_rows(download.fetch(own, folder).read_bytes())
             for own in (_TRAIN_LIST, _TEST_LIST)
         )
-        archives = ImageArchives("iNaturalist", [_IMAGES, _MORE_IMAGES], 239, 280_000)
+        archives = ImageArchives("iNaturalist", {_IMAGES: 186, _MORE_IMAGES: 53}, 280_000)
         ids = {row["image_id"] for row in train + test}
         files = archives.gather(ids, download.cache_root(image_dir))
         own = (row for row in train if row[column] != _NO_CLIENT)

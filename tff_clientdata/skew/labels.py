@@ -49,7 +49,7 @@ def label_noise(
         mapping: `{label: wrong label}`. Then `rate` is a share of the examples with those labels.
         seed: With a client's id and its labels, this is all that its noise depends on.
     """
-    source, seed = stored.with_known_text(source_of(data)), seeds.check_seed(seed)
+    source, seed = stored.static(source_of(data)), seeds.check_seed(seed)
     narrow, feature = levels.only(source, label, "label")
     if not feature.is_fixed or feature.shape not in ((), (1,)):
         raise InputError(f"label must be one class an example, but {label!r} is {feature}.")
