@@ -91,20 +91,22 @@ class ClientJob:
 
     def _output(self, positions: np.ndarray) -> writing.Output:
         """Calls the function on these clients in turn, until its results fill a batch."""
-        group, ids = _Group(self._reader, positions), self.source.ids.take(positions)
+        group = _Group(self._reader, positions)
+        # Arrow imports pandas to convert text, which a worker is spared if no id is needed.
+        ids = self.source.ids.take(positions) if {"client_id", "rng"} & {*self._extras} else []
         facts = {}
         if "attributes" in self._extras:
             facts = attributes.to_arrays(attributes.taken(self.source.attributes, positions))
         results: list[Returned] = []
         sizes, weight, extras = [], 0, dict.fromkeys(self._extras)
-        for index, client_id in enumerate(ids):
+        for index in range(len(positions)):
             size = group.bounds[index + 1] - group.bounds[index]
             if "client_id" in extras:
-                extras["client_id"] = client_id
+                extras["client_id"] = ids[index]
             if "attributes" in extras:
                 extras["attributes"] = {name: values[index] for name, values in facts.items()}
             if "rng" in extras:
-                extras["rng"] = seeds.generator(self.seed, self.step, _as_text(client_id))
+                extras["rng"] = seeds.generator(self.seed, self.step, _as_text(ids[index]))
             try:
                 client = Batch(self._reader.unread, functools.partial(group.read, index))
                 result = outputs.by_path(self.fn(client, **extras))
@@ -112,6 +114,7 @@ class ClientJob:
             except StoreError:
                 raise
             except Exception as error:
+                client_id = self.source.ids.at(positions[index])
                 where = f"client {client_id!r}{'' if size else ', which has no examples'}"
                 raise inputs.failure(self.step, where, error) from error
             for path, values in result.items():

@@ -1,5 +1,6 @@
 """What a step's function returns, as columns: arrays, tensors or lists, ragged ones too."""
 
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -10,16 +11,19 @@ import numpy as np
 import pyarrow as pa
 
 from tff_clientdata import store
-from tff_clientdata.base import nested
+from tff_clientdata.base import lazy, nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import offsets_of
-from tff_clientdata.ingest.tables import arrays
 from tff_clientdata.ingest.tables.chunk import check_depth
 from tff_clientdata.pipelines.inputs import Batch, Reader, Unread
 from tff_clientdata.sources.source import Rows
 from tff_clientdata.store import Feature, RaggedValue, SparseValue
 from tff_clientdata.store.decode import ColumnReader
+from tff_clientdata.store.feature import DTYPES
 from tff_clientdata.store.values import objects
+
+# Importing it imports pandas, which would double the time that a worker takes to start.
+_arrays = lazy.module("tff_clientdata.ingest.tables.arrays")
 
 _PLAIN = (np.ndarray, list, Unread)
 _NUMBERS = (int, float, complex, np.number)
@@ -142,10 +146,10 @@ def column(name: str, values: np.ndarray | list[Any]) -> Column:
         check_depth(name, len(levels))
         types = set(map(type, items))
         if types in ({RaggedValue}, {SparseValue}) and not levels:
-            ready = arrays.column(name, items)
+            ready = _arrays.column(name, items)
             return _of_objects(ready.feature, items, ready.array)
         if not all(map(_is_sequence, types)):
-            break
+            return _dense(name, levels, _single_values(name, items, types), varying)
         if not types <= {list, tuple}:
             items = [own.to_list() if type(own) is RaggedValue else plain(own) for own in items]
             if not all(type(own) is list or own.ndim for own in items):  # Tensors of one number.
@@ -159,7 +163,7 @@ def column(name: str, values: np.ndarray | list[Any]) -> Column:
                     return _of_shapes(name, items)
         levels.append(_lengths(items))
         items = list(itertools.chain.from_iterable(items))
-    return _dense(name, levels, _single_values(name, items), varying)
+    return _dense(name, levels, _single_values(name, items, set(map(type, items))), varying)
 
 
 def _is_sequence(kind: type) -> bool:
@@ -201,8 +205,10 @@ def _mixed(name: str, kinds: Any) -> InputError:
     )
 
 
-def _single_values(name: str, items: list[Any]) -> np.ndarray:
-    types = set(map(type, items))
+def _single_values(name: str, items: list[Any], types: set[type]) -> np.ndarray:
+    if types == {int}:  # Such as token ids. This is twice as fast as letting NumPy find the dtype.
+        with contextlib.suppress(OverflowError):
+            return np.fromiter(items, np.int64, len(items))
     if types and any(all(issubclass(own, kind) for own in types) for kind in (str, bytes)):
         return objects(items)
     are_flags = types <= {bool, np.bool_}
@@ -230,7 +236,7 @@ def _dense(
         sizes.pop()
     rank = max(0, len(sizes) - 1)
     shape = (None,) * len(sizes) + flat.shape[1:]
-    feature = arrays.feature_of(name, flat.dtype, shape, "ragged" if rank else "dense", rank)
+    feature = _feature(name, flat.dtype, shape, "ragged" if rank else "dense", rank)
     if flat.dtype.hasobject and flat.size and isinstance(flat.flat[0], str):
         feature = feature.as_text
     array = _items(name, Feature(feature.dtype, flat.shape[1:], text=feature.text), flat)
@@ -240,6 +246,12 @@ def _dense(
         batch = pa.record_batch({name: array})
         array = store.encode.conform(feature, store.feature.schema(feature), batch)[0]
     return Column(feature, array, not flat.size)
+
+
+def _feature(name: str, dtype: np.dtype, *details: Any) -> Feature:
+    if dtype.name in DTYPES:
+        return Feature(dtype.name, *details)
+    return _arrays.feature_of(name, dtype, *details)  # It takes strings, and refuses the rest.
 
 
 def _items(name: str, feature: Feature, flat: np.ndarray) -> pa.Array:
@@ -255,7 +267,7 @@ def _items(name: str, feature: Feature, flat: np.ndarray) -> pa.Array:
 def _of_shapes(name: str, items: list[np.ndarray]) -> Column:
     """Returns arrays that differ in more than their length, such as images."""
     dtype = _joined(name, [own.reshape(-1) for own in items]).dtype
-    feature = arrays.feature_of(name, dtype, arrays.common_shape([own.shape for own in items]))
+    feature = _feature(name, dtype, _arrays.common_shape([own.shape for own in items]))
     rows = objects(own.astype(dtype, copy=False) for own in items)
     return Column(feature, store.to_column(feature, rows), not any(own.size for own in items))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -70,10 +71,18 @@ class _RowJob:
         fitting = self._reader.budget * stop // (self._decoded_bytes(found) + result.nbytes + 1)
         shared = max(_FIRST_ROWS, min(task.stop // 16, 16 * math.isqrt(task.stop)))
         size = max(1, min(fitting, shared, _MAX_ROWS))
-        return result, running.pieces(stop, task.stop, size, list(found))
+        # Whole clients are read faster, so a batch ends with one if it then stays half as large.
+        wanted = np.arange(stop + size, task.stop, size)
+        ends = self._offsets[self._offsets.searchsorted(wanted, "right") - 1]
+        bounds = [stop, *np.where(2 * (wanted - ends) < size, ends, wanted).tolist(), task.stop]
+        return result, [
+            Task(*own, [*found]) for own in itertools.pairwise(bounds) if own[0] < own[1]
+        ]
 
     def _find(self, name: Any, span: Span) -> store.Columns:
-        return self._reader.find(name, span.positions, span.rows)
+        first, last = span.positions[[0, -1]]
+        is_whole = len(span.rows.indices) == self._offsets[last + 1] - self._offsets[first]
+        return self._reader.find(name, span.positions, None if is_whole else span.rows)
 
     def _decoded_bytes(self, found: dict[Any, store.Columns]) -> int:
         return sum(self._reader.decoded_bytes(name, columns) for name, columns in found.items())
