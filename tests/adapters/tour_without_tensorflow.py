@@ -84,7 +84,9 @@ for number, source in enumerate(sources):
 
 assert cd.stats.label_counts(data, "y").counts.sum() == len(cd.export.to_pandas(data)) == 60
 assert cd.stats.features(data) and cd.stats.token_counts(data, "text")
-assert cd.plot.labels(data, "y") and cd.plot.client_sizes(data) and cd.plot.images(sources[5])
+assert (
+    cd.plot.labels(data, "y") and cd.plot.client_sizes(data) and cd.plot.images(sources[5], "ann")
+)
 assert cd.build_uniform_sampling_fn(data.client_ids, random_seed=0)(0, 2)
 if importlib.util.find_spec("datasets"):
     assert len(cd.flower.FederatedDataset(data).load_partition(0)) == 10
