@@ -1,5 +1,6 @@
 """pfl-research, alone or under `torchrun`, with workers balanced by size and no evaluation."""
 
+import itertools
 import os
 import sys
 import time
@@ -32,10 +33,10 @@ def run(folder, name, task):
     arrays, rng = tasks.load(folder, name), np.random.default_rng(0)
     network = torch_side.Perceptron(arrays["weights"])
     model = PyTorchModel(network, torch.optim.SGD, torch.optim.SGD(network.parameters(), lr=1.0))
-    cohorts = [rng.permutation(tasks.CLIENTS)[: task.cohort_size] for _ in range(2 * tasks.ROUNDS)]
+    cohorts = [rng.permutation(tasks.CLIENTS)[: task.cohort_size] for _ in range(tasks.ROUNDS)]
     users = FederatedDataset(
         lambda client: Dataset(torch_side.shuffled(folder, name, client), user_id=client),
-        iter(np.concatenate(cohorts).tolist()).__next__,
+        itertools.cycle(np.concatenate(cohorts).tolist()).__next__,
         dict(enumerate(arrays["sizes"].tolist())),
     )
     FederatedAveraging().run(

@@ -130,9 +130,7 @@ class Ids(Cached, abc.ABC):
     def take(self, positions: Any = None) -> list[Any]:
         """Returns the ids at these positions, or all of them."""
         text = self.text(None if positions is None else np.asarray(positions, np.int64))
-        ids = (
-            (text.view(pa.large_binary()) if self.kind is bytes else text).to_numpy(False).tolist()
-        )
+        ids = (text.view(pa.large_binary()) if self.kind is bytes else text).to_pylist()
         ids = list(map(int, ids)) if self.kind is int else ids
         if positions is not None and len(ids) <= _REMEMBERED:
             self._remember(ids, np.asarray(positions).tolist())

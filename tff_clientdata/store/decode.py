@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tff_clientdata.base import nested
+from tff_clientdata.base import arrow, nested
 from tff_clientdata.base.spans import as_indices, ranges
 from tff_clientdata.store import images
 from tff_clientdata.store.feature import Feature, Part, numpy_dtype
@@ -39,7 +39,7 @@ class PartReader(NamedTuple):
     def of_column(cls, part: Part, column: pa.Array) -> "PartReader":
         lists = None
         if part.is_list:
-            lists = column.offsets.to_numpy() if len(column) else _NO_OFFSETS
+            lists = arrow.to_numpy(column.offsets) if len(column) else _NO_OFFSETS
             column = column.values
         count = len(column)
         if not part.is_scalar:
@@ -47,7 +47,7 @@ class PartReader(NamedTuple):
         if part.dtype == "string":
             strings = text_buffers(column) if len(column) else (_NO_OFFSETS, np.empty(0, np.uint8))
             return cls(part, lists, *strings)
-        values = column.to_numpy().view(numpy_dtype(part.dtype))
+        values = arrow.to_numpy(column).view(numpy_dtype(part.dtype))
         return cls(part, lists, None, values.reshape(count, *part.inner))
 
     @classmethod
@@ -176,7 +176,7 @@ class ColumnReader:
             self.measure(rows)
         if isinstance(rows, slice):
             return self.arrow.slice(rows.start, rows.stop - rows.start)
-        return pc.take(self.arrow, arrow_indices(rows))
+        return pc.take(self.arrow, arrow.from_indices(rows))
 
     def runs(self, start: int, stop: int) -> list[Run]:
         """Returns the stored parts of the examples from `start` to `stop`."""
@@ -189,12 +189,6 @@ class ColumnReader:
             UnicodeError: If strings are asked for `as_str`, and are not UTF-8.
         """
         return _assemble(self._feature, [part.read(start, stop, as_str) for part in self.parts])
-
-
-def arrow_indices(indices: np.ndarray) -> pa.Array:
-    """Returns int64 indices as Arrow. `pa.array` would take longer, and import pandas."""
-    buffer = pa.py_buffer(np.ascontiguousarray(indices, np.int64))
-    return pa.Array.from_buffers(pa.int64(), len(indices), [None, buffer])
 
 
 def _assemble(feature: Feature, runs: Sequence[Run]) -> np.ndarray:

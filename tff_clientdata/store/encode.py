@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tff_clientdata.base import nested
+from tff_clientdata.base import arrow, nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.store.feature import Feature, Part, numpy_dtype, schema
@@ -76,7 +76,7 @@ def _items(part: Part, array: np.ndarray, text: bool) -> pa.Array:
     if part.dtype == "string":
         values = pa.array(flat, pa.large_string() if text else pa.large_binary())
     else:
-        values = pa.array(flat.view(part.stored_dtype))
+        values = arrow.from_numpy(flat.view(part.stored_dtype))
     if part.is_scalar:
         return values
     kind = pa.list_(values.type, part.width)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from tff_clientdata.base import arrow
 from tff_clientdata.base.errors import StoreError
 from tff_clientdata.files import staging
 
@@ -103,7 +104,12 @@ def write_table(
     path: str, columns: dict[str, object], chunk_bytes: int | None = None
 ) -> tuple[File, np.ndarray]:
     """Writes columns as an Arrow file of one batch, and returns what `describe` does."""
-    batch = pa.record_batch(columns)
+    batch = pa.record_batch(
+        {
+            name: arrow.from_numpy(own) if isinstance(own, np.ndarray) else own
+            for name, own in columns.items()
+        }
+    )
     with pa.OSFile(path, "wb") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
         writer.write_batch(batch)
     staging.make_read_only(path)

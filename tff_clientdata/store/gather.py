@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata.base import arguments, buffers, nested
+from tff_clientdata.base import arguments, arrow, buffers, nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import as_indices, inverse
 from tff_clientdata.store import decode
@@ -252,7 +252,7 @@ class Gatherer:
         if _are_in_order(pieces):
             return joined
         places = np.concatenate([as_indices(piece.places) for piece in pieces])
-        return joined.take(decode.arrow_indices(inverse(places)))
+        return joined.take(arrow.from_indices(inverse(places)))
 
 
 def _are_in_order(pieces: list[Piece]) -> bool:

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from tff_clientdata.base import limits
+from tff_clientdata.base import arrow, limits
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import offsets_of
 
@@ -26,13 +26,20 @@ _CHUNK = 1 << 16
 def as_text(ids: Any) -> pa.Array:
     """Returns ids (text, UTF-8 bytes or integers; a list or an Arrow array) as one text array."""
     try:
-        array = ids if isinstance(ids, pa.Array | pa.ChunkedArray) else pa.array(ids)
+        array = ids if isinstance(ids, pa.Array | pa.ChunkedArray) else _as_array(ids)
         array = array.cast(pa.large_string())
     except (pa.ArrowException, UnicodeError) as error:
         raise InputError(f"Client ids must be valid UTF-8 text or integers: {error}") from error
     if array.null_count:
         raise InputError("A client id is missing; give every client an id.")
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def _as_array(ids: Any) -> pa.Array:
+    if isinstance(ids, np.ndarray):
+        return arrow.from_numpy(ids)
+    kinds = {*map(type, ids := list(ids))}
+    return arrow.from_texts([*map(str, ids)]) if kinds <= {str} or kinds == {int} else pa.array(ids)
 
 
 @functools.lru_cache(64)
@@ -158,7 +165,7 @@ class IdIndex:
         starts, stops = self.offsets[positions], self.offsets[positions + 1]
         if not ((starts >= 0) & (starts <= stops) & (stops <= len(self.data))).all():
             raise pa.ArrowInvalid("The ids' offsets are out of range.")  # Arrow would crash.
-        ids = self.ids.take(positions)
+        ids = self.ids.take(arrow.from_indices(positions))
         ids.validate(full=True)
         return ids
 

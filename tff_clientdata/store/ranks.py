@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tff_clientdata.base import arrow
 from tff_clientdata.store.ids import as_text
 
 
@@ -36,7 +37,7 @@ def _encode(keys: list[pa.Array]) -> tuple[pa.Array, np.ndarray, list[np.ndarray
     if pa.types.is_integer(keys[0].type):
         low, high = pc.min_max(pa.chunked_array(keys)).as_py().values()
         if high - low < sum(map(len, keys)) and high < 2**63:  # They can be their own codes.
-            codes = [chunk.to_numpy().astype(np.int64, copy=False) for chunk in keys]
+            codes = [arrow.to_numpy(chunk).astype(np.int64, copy=False) for chunk in keys]
             codes = [own - low for own in codes] if low else codes
             used = np.zeros(high - low + 1, bool)
             for own in codes:
@@ -48,9 +49,9 @@ def _encode(keys: list[pa.Array]) -> tuple[pa.Array, np.ndarray, list[np.ndarray
     else:  # Only the entries in use count: there may be far more.
         used = np.zeros(len(keys[0].dictionary), bool)
         for chunk in keys:
-            used[chunk.indices.to_numpy()] = True
+            used[arrow.to_numpy(chunk.indices)] = True
     ids = as_text(keys[0].dictionary if used.all() else keys[0].dictionary.take(used.nonzero()[0]))
-    return ids, used, [chunk.indices.to_numpy() for chunk in keys]
+    return ids, used, [arrow.to_numpy(chunk.indices) for chunk in keys]
 
 
 def union(id_sets: list[pa.Array]) -> tuple[pa.Array, list[np.ndarray]]:
@@ -64,7 +65,7 @@ def union(id_sets: list[pa.Array]) -> tuple[pa.Array, list[np.ndarray]]:
         if len(id_sets) > 1 or not _ascends(ids):
             encoded = pa.concat_arrays(id_sets).dictionary_encode()
             ids, ranks = _sort(encoded.dictionary)
-            ranks = ranks[encoded.indices.to_numpy()]
+            ranks = ranks[arrow.to_numpy(encoded.indices)]
     return ids, np.split(ranks, np.cumsum(list(map(len, id_sets)))[:-1])
 
 
@@ -73,7 +74,7 @@ def _ascends(ids: pa.Array) -> bool:
 
 
 def _sort(ids: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    by_text = pc.sort_indices(ids).to_numpy()
+    by_text = arrow.to_numpy(pc.sort_indices(ids))
     ranks = np.empty(len(ids), np.int32)
     ranks[by_text] = np.arange(len(ids), dtype=np.int32)
-    return ids.take(by_text), ranks
+    return ids.take(arrow.from_numpy(by_text)), ranks

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tff_clientdata.base import arrow
 from tff_clientdata.base.errors import StoreError
 from tff_clientdata.base.spans import covering, groups, ranges
 from tff_clientdata.files.temporary import TemporaryFolder
@@ -400,7 +401,4 @@ class Store:
 def _integers(column: pa.Array) -> np.ndarray:
     if column.type != pa.int64() or column.null_count:
         raise ValueError(f"a column is {column.type}, with {column.null_count} nulls")
-    if not len(column):
-        return np.empty(0, np.int64)
-    # `to_numpy` would import pandas, which takes longer than all the rest of opening a store.
-    return np.frombuffer(column.buffers()[1], np.int64, len(column), 8 * column.offset)
+    return arrow.to_numpy(column)

@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tff_clientdata.base import arrow, threads
 from tff_clientdata.base.spans import cuts, offsets_of, ranges
 from tff_clientdata.store import files
 from tff_clientdata.store.ranks import number, union
@@ -104,7 +105,7 @@ class MemoryRun(SortedRun):
     def read(self, start: int, stop: int) -> list[pa.RecordBatch]:
         if self._order is None:
             return [self._rows.slice(start, stop - start)]
-        return [pc.take(self._rows, self._order[start:stop], boundscheck=False)]
+        return [pc.take(self._rows, arrow.from_numpy(self._order[start:stop]), boundscheck=False)]
 
     def stream(self, start: int, stop: int, budget: int) -> Iterator[pa.RecordBatch]:
         step = max(1, budget // INDEX_BYTES)
@@ -255,11 +256,11 @@ def merge(runs: Sequence[SortedRun], schema: pa.Schema, budget: int) -> Iterator
     if len(first) < 2 or budget < 1 << 20:  # Threads would cost more than they save.
         yield from (job() for job in itertools.chain(first, jobs))
         return
-    count = min(_THREADS, pa.cpu_count())
-    with concurrent.futures.ThreadPoolExecutor(count) as threads:
+    count = min(_THREADS, threads.count())
+    with concurrent.futures.ThreadPoolExecutor(count) as pool:
         started: collections.deque[Any] = collections.deque()
         for job in itertools.chain(first, jobs):
-            started.append(threads.submit(job))
+            started.append(pool.submit(job))
             if len(started) > count:
                 yield started.popleft().result()
         while started:

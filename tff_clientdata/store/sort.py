@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tff_clientdata.base import arrow
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import cuts, inverse, offsets_of
 from tff_clientdata.store import encode, ranks, runs
@@ -84,14 +85,14 @@ def write_partitioned(
                 start += len(batch)
                 if own.min() < 0:
                     batch, own = batch.filter(own >= 0), own[own >= 0]
-                yield pa.DictionaryArray.from_arrays(own, ids), batch
+                yield pa.DictionaryArray.from_arrays(arrow.from_numpy(own), ids), batch
 
         def reordered(order: np.ndarray) -> Iterator[Keyed]:
             for rows, batch in _take(held, order, target.memory // _PIECES_IN_MEMORY):
-                yield pa.DictionaryArray.from_arrays(clients[rows], ids), batch
+                yield pa.DictionaryArray.from_arrays(arrow.from_numpy(clients[rows]), ids), batch
 
         rows = keyed() if order is None else reordered(order)
-        return writer.commit(_sort_into(writer, rows, ids.filter(~used[:-1])))
+        return writer.commit(_sort_into(writer, rows, ids.filter(arrow.from_numpy(~used[:-1]))))
 
 
 def _take(

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tff_clientdata.base import progress
+from tff_clientdata.base import arrow, progress
 from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.store import files
 from tff_clientdata.store.ids import IdIndex, as_text
@@ -85,7 +85,7 @@ def commit_shards(
     splits_clients = bool((starts[starts.searchsorted(block_ends)] != block_ends).any())
     starts = starts[:-1]
     if sort:
-        order = pc.sort_indices(ids).to_numpy()
+        order = arrow.to_numpy(pc.sort_indices(ids))
         ids, starts, sizes = ids.take(order), starts[order], sizes[order]
     index = IdIndex.build(ids)
     buffers = np.concatenate([shard.block_buffers for shard in shards])
@@ -102,7 +102,9 @@ def commit_shards(
         "blocks": {
             "shard": np.repeat(np.arange(len(shards)), counts),
             "end": block_ends,
-            "buffers": pa.FixedSizeListArray.from_arrays(buffers.reshape(-1), buffers.shape[1]),
+            "buffers": pa.FixedSizeListArray.from_arrays(
+                arrow.from_numpy(buffers.reshape(-1)), buffers.shape[1]
+            ),
         },
     }
     if transaction.target.attributes and (attributes := transaction.target.attributes(ids)):
@@ -121,8 +123,12 @@ def commit_shards(
     rows = [*(shard.checksums for shard in shards), written["clients"][1]]
     # The manifest holds this file's own checksums, so there must be few of them.
     chunk_bytes = max(files.CHUNK_BYTES, files.coarse_chunk_size(sum(row.nbytes for row in rows)))
+    checksums = pa.LargeListArray.from_arrays(
+        arrow.from_numpy(offsets_of([*map(len, rows)])),
+        arrow.from_numpy(np.concatenate(rows).astype(np.uint64)),
+    )
     written["checksums"] = files.write_table(
-        path_of("checksums"), {"checksums": pa.array(rows, pa.large_list(pa.uint64()))}, chunk_bytes
+        path_of("checksums"), {"checksums": checksums}, chunk_bytes
     )
     records: dict[str, Any] = {kind: record for kind, (record, _) in written.items()}
     manifest = Manifest(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tff_clientdata.base import arrow
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest.tables import cells, totals
 from tff_clientdata.ingest.tables.chunk import CELLS, Keep
@@ -79,12 +80,16 @@ def _without(batch: pa.RecordBatch, row: Row) -> pa.RecordBatch:
     same = None
     for at, cell in enumerate(row[: batch.num_columns]):
         if cell:
-            matches = pc.equal(batch[at], cell)
+            matches = _equals(batch[at], cell)
             if not at:  # Files joined end to end keep their byte-order marks.
-                matches = pc.or_(matches, pc.equal(batch[at], f"\ufeff{cell}"))
+                matches = pc.or_(matches, _equals(batch[at], f"\ufeff{cell}"))
         else:
-            matches = pc.or_(pc.equal(batch[at], ""), pc.ascii_is_space(batch[at]))
+            matches = pc.or_(_equals(batch[at], ""), pc.ascii_is_space(batch[at]))
         same = matches if same is None else pc.and_(same, matches)
         if not same.true_count:
             return batch
     return batch.filter(pc.invert(same))
+
+
+def _equals(cells: pa.Array, text: str) -> pa.Array:
+    return pc.equal(cells, arrow.from_texts([text]).cast(cells.type)[0])

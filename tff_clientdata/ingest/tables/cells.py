@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tff_clientdata.base import arrow
 from tff_clientdata.ingest.tables import dates, strays
 
 _ANY_CASE = ("", "?", "na", "n/a", "<na>", "nan", "-nan", "null", "none", "#n/a")
@@ -114,7 +115,11 @@ class CellSurvey:
         """Returns the cells without spaces around them, and with nulls for missing values."""
         cells = pc.utf8_trim_whitespace(cells)
         is_missing = pc.is_in(cells, self._markers)
-        return pc.if_else(is_missing, None, cells) if is_missing.true_count else cells
+        return (
+            pc.if_else(is_missing, pa.nulls(1, cells.type)[0], cells)
+            if is_missing.true_count
+            else cells
+        )
 
     def numbers(self, cells: pa.Array, decimal: str, kind: pa.DataType) -> pa.Array:
         """Returns cells that all spell numbers, or are missing, as `kind`."""
@@ -152,7 +157,7 @@ class CellSurvey:
         if _has_leading_zero(cells):
             return None
         if numbers.type == pa.float64():
-            is_small = np.abs(numbers.to_numpy(zero_copy_only=False)) < EXACT
+            is_small = np.abs(arrow.to_numpy(numbers)) < EXACT
             if np.count_nonzero(is_small) + numbers.null_count < len(numbers):
                 return None
             if "negative" not in self.seen and (low := pc.min(numbers).as_py()) < 0:
@@ -223,8 +228,9 @@ class CellSurvey:
         return len(tidied) - tidied.null_count if (number & ~dotted).all() else None
 
 
-_MARKERS = pa.array(MISSING)
-_WORDS_TOO = pa.array(["none", "NONE", "Na", "Nan"])  # In a column without numbers they are text.
+_MARKERS = arrow.from_texts(MISSING).cast(pa.string())
+# In a column without numbers, these are text.
+_WORDS_TOO = arrow.from_texts(["none", "NONE", "Na", "Nan"]).cast(pa.string())
 
 
 def _fits_float(text: str) -> bool:

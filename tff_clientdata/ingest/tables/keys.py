@@ -26,7 +26,7 @@ def without_missing(chunks: Iterable[Chunk], name: str) -> Iterator[Chunk]:
     for chunk in chunks:
         has_id = np.zeros(len(chunk), bool)
         if len(chunk) and (_find(chunk.columns, name) is not None or not chunk.is_open):
-            has_id = ~_is_missing(_column(chunk, name))
+            has_id = ~np.asarray(_is_missing(_column(chunk, name)))
         yield chunk if has_id.all() else _filtered(chunk, has_id)
 
 
@@ -46,7 +46,7 @@ class Keys:
         """Returns the ids of a chunk's rows, as text or integers."""
         self._chunk = chunk
         keys = _column(chunk, self._name)
-        self._refuse(keys, pa.array(_is_missing(keys)), _NO_ID)
+        self._refuse(keys, _is_missing(keys), _NO_ID)
         is_cells, is_decimal = keys.type == CELLS, pa.types.is_decimal(keys.type)
         if is_cells and self._dtype not in (None, "string"):
             numbers = scalars.Scalars(self._name, self._dtype, self._options)
@@ -138,7 +138,8 @@ class Keys:
         return bare
 
     def _refuse(self, keys: pa.Array, mask: pa.Array, problem: str) -> None:
-        if (row := pc.index(mask, True).as_py()) >= 0:
+        if mask.true_count:
+            row = pc.index(mask, True).as_py()
             found, where = problem.format(repr(keys[row].as_py())), self._chunk.where(row)
             raise InputError(f"The client column {self._name!r}, in {where}, {found}.")
 
@@ -157,14 +158,14 @@ def _column(chunk: Chunk, name: str) -> pa.Array:
     )
 
 
-def _is_missing(keys: pa.Array) -> np.ndarray:
+def _is_missing(keys: pa.Array) -> pa.Array:
     """Tells which keys are null, NaN, empty, or cells of nothing but spaces."""
     is_cells = keys.type == CELLS
     keys = keys.storage if is_cells else keys
     missing = keys.is_null(nan_is_null=True)
     if scalars.is_text(keys.type) or keys.type in (pa.binary(), pa.large_binary()):
-        missing = pc.or_kleene(missing, pc.equal(pc.binary_length(keys), 0))
-    return np.asarray(pc.or_kleene(missing, pc.utf8_is_space(keys)) if is_cells else missing)
+        missing = pc.or_kleene(missing, pc.invert(pc.binary_length(keys).cast(pa.bool_())))
+    return pc.or_kleene(missing, pc.utf8_is_space(keys)) if is_cells else missing
 
 
 def _filtered(chunk: Chunk, is_kept: np.ndarray) -> Chunk:

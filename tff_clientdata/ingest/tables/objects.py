@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata.base import limits
+from tff_clientdata.base import arrow, limits
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.ingest.tables.chunk import CELLS, check_depth, is_too_sparse, needed
@@ -91,7 +91,7 @@ def _is_absent(value: Any) -> bool:
 def _single_values(values: Sequence[Any], types: set[type]) -> pa.Array:
     if all(issubclass(kind, str | bytes) for kind in types):
         is_text = all(issubclass(kind, str) for kind in types)
-        return pa.array(values, pa.large_string() if is_text else pa.large_binary())
+        return arrow.from_texts(values) if is_text else pa.array(values, pa.large_binary())
     kind = next(iter(types))
     if issubclass(kind, datetime.datetime | datetime.timedelta):
         # Arrow would cut pandas' nanoseconds, and take a time without a zone for UTC.

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tff_clientdata.base import arrow
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest.tables import cells, dates, notation, strays
 from tff_clientdata.ingest.tables.chunk import CELLS
@@ -267,10 +268,10 @@ class Scalars:
     def _cast(self, array: pa.Array, dtype: str) -> pa.Array:
         if dtype.startswith("float"):
             values = array if pa.types.is_floating(array.type) else array.cast("float64", False)
-            values = values.to_numpy(zero_copy_only=False)  # Nulls become NaN.
+            values = arrow.to_numpy(values)  # Nulls become NaN.
             try:
                 with np.errstate(over="raise", under="ignore"):
-                    return pa.array(values.astype(dtype, copy=False))
+                    return arrow.from_numpy(values.astype(dtype, copy=False))
             except FloatingPointError as error:
                 raise pa.ArrowInvalid("a value is too large") from error
         if array.null_count:
