@@ -91,7 +91,9 @@ def _is_absent(value: Any) -> bool:
 def _single_values(values: Sequence[Any], types: set[type]) -> pa.Array:
     if all(issubclass(kind, str | bytes) for kind in types):
         is_text = all(issubclass(kind, str) for kind in types)
-        return arrow.from_texts(values) if is_text else pa.array(values, pa.large_binary())
+        if is_text and None not in values:
+            return arrow.from_texts(values)
+        return pa.array(values, pa.large_string() if is_text else pa.large_binary())
     kind = next(iter(types))
     if issubclass(kind, datetime.datetime | datetime.timedelta):
         # Arrow would cut pandas' nanoseconds, and take a time without a zone for UTC.
