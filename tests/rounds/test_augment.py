@@ -163,13 +163,27 @@ def test_results_depend_on_the_seed_round_and_client_alone(kind, transform):
 
     whole = read(threads=1)
     assert whole == read(threads=5, batch_size=9)
-    assert whole == read(transform=lambda batch, rng: transform(batch, rng))
     assert whole == read(transform=pickle.loads(pickle.dumps(transform)))
     assert whole == read(cd.concatenate([data.subset(["c", "none"]), data.subset(["b", "a"])]))
     assert whole["c"] == read(ids=["c"])["c"]
     plain = read(shuffle=False)["a"]
     assert plain[:70] != plain[70:]
     assert read(shuffle=False, round_num=1)["a"] != plain != read(shuffle=False, seed=1)["a"]
+
+
+@pytest.mark.parametrize("kind", ["arrays", "files", "varying arrays", "varying files"])
+def test_a_whole_cohort_gets_what_each_batch_would(kind):
+    steps = Compose([CenterCrop("x", 36), Normalize("x", 0.5, 0.2), ChannelsFirst("x")])
+    data, transforms = federation(kind), (steps, lambda batch, rng: steps(batch, rng))
+    whole, each = (cohort_of(data, transform=own).stacked()[0]["x"] for own in transforms)
+    np.testing.assert_array_equal(whole, each)
+
+
+def test_draws_are_independent_across_clients_and_examples():
+    table = {"x": coordinates(6000, 1, 2), "user": np.arange(6000) // 3}
+    cohort = cohort_of(cd.from_table(table, "user"), batch_size=3, transform=RandomFlip("x"))
+    flips = cohort.stacked()[0]["x"][:, 0, :, 0, 0, 1].astype(int) - 1
+    assert_distributed(np.bincount(flips.reshape(-1, 6) @ 2 ** np.arange(6)), np.ones(64))
 
 
 def test_rows_from_many_blocks_keep_their_labels(monkeypatch):

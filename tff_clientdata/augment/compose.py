@@ -20,7 +20,7 @@ Size = int | Sequence[int]
 
 
 class Augmentation:
-    """A `transform` for `cohorts`. It may also be called on a batch, with the same result."""
+    """A `transform` for `cohorts`. It may also be called on a batch, with a generator."""
 
     steps: Sequence[Step]
 
@@ -33,7 +33,7 @@ class Augmentation:
         """Returns a batch with its images augmented. The batch that is given does not change."""
         leaves = nested.leaves(batch)
         found = self._by_feature(batch)
-        keys = example_keys(rng, len(leaves[min(found)]))
+        keys = rng.integers(1 << 64, size=len(leaves[min(found)]), dtype=np.uint64)
         for number, steps in found.items():
             images = np.array(leaves[number])
             if images.dtype.hasobject:
@@ -107,11 +107,6 @@ class Compose(Augmentation):
 
     def __repr__(self) -> str:
         return f"Compose({list(self.steps)})"
-
-
-def example_keys(rng: np.random.Generator, count: int) -> np.ndarray:
-    """Returns a key for each of a client's next examples, however they are cut into batches."""
-    return np.asarray(rng.bit_generator.random_raw(count))
 
 
 class Chain:

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from tff_clientdata.augment.compose import Augmentation, Chain, example_keys
+from tff_clientdata.augment.compose import Augmentation, Chain
 from tff_clientdata.base import nested, seeds, threads
-from tff_clientdata.base.spans import cuts, offsets_of
+from tff_clientdata.base.spans import cuts, offsets_of, within
 from tff_clientdata.rounds import augmenting, memory, orders, sequences, transforms
 from tff_clientdata.rounds.batches import Batches
 from tff_clientdata.rounds.cutting import Cutter
@@ -167,7 +167,7 @@ class Loader:
             if (first := self.source.head(position, 1)).num_rows:
                 break
         turn = transforms.Turn(seeds.generator(self.seed), self.source.ids.at(position), round_num)
-        arrays = self._tables(first, example_keys(turn.rng, first.num_rows))
+        arrays = self._tables(first, np.zeros(first.num_rows, np.uint64))
         return self._finished(next(self.cutter.cut(arrays, [[0, first.num_rows]]))[0], turn)
 
     def _finished(self, batch: Any, turn: transforms.Turn) -> Any:
@@ -208,11 +208,14 @@ class Loader:
         kind = self.source.ids.kind
         return ids if kind is bytes else [*map(str.encode, ids if kind is str else map(str, ids))]
 
+    def _hashes(self, clients: Clients) -> np.ndarray:
+        """Returns each client's key, which depends on the seed, the round and its id."""
+        key = xxhash.xxh3_64_intdigest(clients.round_num.to_bytes(8, "little"), self._key)
+        hashes = map(xxhash.xxh3_64_intdigest, self._texts(clients.ids), itertools.repeat(key))
+        return np.fromiter(hashes, np.uint64)
+
     def _rows(self, clients: Clients) -> Rows:
-        round_num, ids, _, counts, _ = clients
-        key = xxhash.xxh3_64_intdigest(round_num.to_bytes(8, "little"), self._key)
-        hashes = map(xxhash.xxh3_64_intdigest, self._texts(ids), itertools.repeat(key))
-        return Rows(counts.total, self.schedule.rows(counts, np.fromiter(hashes, np.uint64)))
+        return Rows(clients.counts.total, self.schedule.rows(clients.counts, self._hashes(clients)))
 
     def _find(self, clients: Clients, rows: Rows) -> Columns:
         if clients.block is None:
@@ -224,10 +227,12 @@ class Loader:
         rngs = (seeds.generator(self.seed, "transform", round_num, own.decode()) for own in texts)
         return [*map(transforms.Turn, rngs, clients.ids, itertools.repeat(round_num))]
 
-    def _keys(self, clients: Clients, turns: list[transforms.Turn]) -> np.ndarray:
+    def _keys(self, clients: Clients) -> np.ndarray:
         """Returns what the augmentation of each example visited depends on."""
-        pairs = zip(turns, clients.counts.total.tolist(), strict=True) if self._chains else []
-        return np.concatenate([_NO_KEYS, *(example_keys(own.rng, count) for own, count in pairs)])
+        if not self._chains:
+            return _NO_KEYS
+        totals = clients.counts.total
+        return seeds.noise(seeds.mix(self._hashes(clients)).repeat(totals), within(totals))
 
     def _tables(self, found: Columns, keys: np.ndarray) -> list[np.ndarray]:
         if not self._shares_work:
@@ -237,13 +242,10 @@ class Loader:
     def _group(self, clients: Clients, found: Columns | None = None) -> Group:
         found = found or self._find(clients, self._rows(clients))
         bounds: list[Any] = self.schedule.bounds(clients.counts)
-        if not self.steps and not self._chains:
-            return Group(self._tables(found, _NO_KEYS), bounds)
-        turns = self._turns(clients)
-        arrays = self._tables(found, self._keys(clients, turns))
+        arrays = self._tables(found, self._keys(clients))
         if not self.steps:
             return Group(arrays, bounds)
-        pairs = zip(turns, self.cutter.cut(arrays, bounds), strict=True)
+        pairs = zip(self._turns(clients), self.cutter.cut(arrays, bounds), strict=True)
         return Group(
             [], [[self._finished(own, turn) for own in batches] for turn, batches in pairs]
         )
@@ -251,7 +253,7 @@ class Loader:
     def _large_client(self, client: Clients, bounds: list[int], starts: list[int]) -> Group:
         """Returns a client whose batches are made in windows, which begin at batches `starts`."""
         indices, turns = self._rows(client).indices, self._turns(client)
-        keys = self._keys(client, turns)
+        keys = self._keys(client)
 
         def window(number: int) -> list[Any]:
             own = bounds[starts[number] : starts[number + 1] + 1]

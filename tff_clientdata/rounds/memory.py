@@ -45,7 +45,7 @@ class Meter:
     """
 
     def __init__(self, source: Source, made: list[Feature], extra: int) -> None:
-        self._features = source.gatherer.features
+        self._features, self._made = source.gatherer.features, made
         self._growth = {
             number: own.numpy_dtype.itemsize / self._features[number].numpy_dtype.itemsize
             for number, own in enumerate(made)
@@ -87,7 +87,9 @@ class Meter:
             (number, block.reader(wanted[number]), rows, places)
             for block, wanted, rows, places in found.pieces
             for number in self._growth
+            # Strings that a block keeps decoded are shared with it, unless they become `str`.
             if number in wanted
+            and (self._made[number].text or block.values(wanted[number]) is None)
         ]
 
 
