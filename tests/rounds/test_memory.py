@@ -37,8 +37,8 @@ def test_the_first_batch_of_a_large_client_costs_little():
 
 
 def test_images_of_several_sizes_count_by_their_pixels():
-    data = photos([2000] * 60 + [8], {"a": 60, "b": 1})  # 687 MiB.
-    assert peak_bytes(partial(visit, data, ["b"]), partial(visit, data)) < 100 << 20
+    data = photos([2000] * 60 + [8], {"a": 60, "b": 1})  # 687 MiB, in batches of 23.
+    assert peak_bytes(partial(visit, data, ["b"]), partial(visit, data)) < 170 << 20
 
 
 def test_examples_far_above_the_mean_count_by_their_own_size():

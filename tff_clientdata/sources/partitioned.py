@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tff_clientdata import partition, store
-from tff_clientdata.base import nested
+from tff_clientdata.base import arrow, nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.partition.base import ByColumn
@@ -82,7 +82,7 @@ def _rows_in_order(
 ) -> np.ndarray:
     """Returns the rows that are kept, in the order of a store that has these clients."""
     names, clients = assignment
-    ranks = pc.index_in(as_text(names), value_set=ids).to_numpy()
+    ranks = arrow.to_numpy(pc.index_in(as_text(names), value_set=ids))
     # Rows that are left out come last. NumPy sorts keys of up to 16 bits in linear time.
     keys = np.append(ranks, len(ids)).astype(np.min_scalar_type(len(ids)))[clients]
     keys = keys if row_order is None else keys[row_order]

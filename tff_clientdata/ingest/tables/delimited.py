@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from tff_clientdata.base import limits
+from tff_clientdata.base import arrow, limits
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest.tables import body, strays
 from tff_clientdata.ingest.tables import dialect as dialects
@@ -137,7 +137,9 @@ class Table:
         step = max(1, self._options.block_bytes // (16 * width))
         while block := list(itertools.islice(rows, step)):
             kept = [row for line, row in block if len(row) == width or self._check(line, row)]
-            columns = [pa.array(column, pa.string()) for column in zip(*kept, strict=True)]
+            columns = [
+                arrow.from_texts(column).cast(pa.string()) for column in zip(*kept, strict=True)
+            ]
             if columns:
                 yield pa.record_batch(columns, list(map(str, range(width))))
 
