@@ -39,7 +39,7 @@ from .clientdata.loading import load as load
 from .clientdata.loading import load_or_build as load_or_build
 from .clientdata.sql import SqlClientData as SqlClientData
 from .clientdata.sql import load_and_parse_sql_client_data as load_and_parse_sql_client_data
-from .clientdata.sql_writer import save_to_sql_client_data as save_to_sql_client_data
+from .clientdata.sql import save_to_sql_client_data as save_to_sql_client_data
 from .clientdata.transforming import TransformingClientData as TransformingClientData
 from .hosted import celeba as celeba
 from .hosted import cifar100 as cifar100
