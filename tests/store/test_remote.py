@@ -7,6 +7,7 @@ import functools
 import json
 import os
 import pathlib
+import pickle
 import subprocess
 import sys
 import threading
@@ -190,6 +191,21 @@ def test_credentials_reach_the_server_but_no_file_or_error(server, cache):
         with pytest.raises(cd.StoreError, match=cause) as caught:
             cd.load(url)
         assert secret not in "".join(traceback.format_exception(caught.value))
+
+
+def test_credentials_are_kept_out_of_spark_tasks(server):
+    from tff_clientdata.spark.mapping import dumps
+
+    assert_holds(pickle.loads(dumps(cd.load(server.url))))
+    for data in (
+        cd.load(f"{server.url}?token=opensesame"),
+        cd.load(server.url, storage_options={"headers": {"Authorization": "opensesame"}}),
+    ):
+        for task in data.split_examples(0.5), lambda batch, data=data: len(data):
+            with pytest.raises(cd.InputError, match=r"with credentials.*save\(path\)") as caught:
+                dumps(task)
+            assert "opensesame" not in str(caught.value)
+        assert_holds(pickle.loads(pickle.dumps(data)))  # Other workers get them through a pipe.
 
 
 def test_other_options_than_headers_go_to_fsspec(server):

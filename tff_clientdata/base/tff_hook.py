@@ -29,6 +29,8 @@ def _register(tff: Any, cls: type) -> None:
 
 
 class _AfterImport(importlib.abc.MetaPathFinder):
+    """Lets the other finders find TFF, and registers a class once TFF's module has run."""
+
     def __init__(self, cls: type) -> None:
         self._cls, self._searching = cls, False
 

@@ -14,6 +14,7 @@ from tff_clientdata.files.locks import Lock
 from tff_clientdata.files.urls import RemoteFolder, TransientError
 
 T = TypeVar("T")
+_Progress = Callable[[int, int | None], None]
 
 _ATTEMPTS = 7
 _backoff = tenacity.wait_exponential(0.25) + tenacity.wait_random(0, 0.25)
@@ -46,7 +47,7 @@ def read(remote: RemoteFolder, name: str, limit: int) -> bytes:
     def attempt() -> bytes:
         remote.forget_listings()
         content = bytearray()
-        for piece in remote.stream(name, 0, lambda size: None):
+        for piece in remote.stream(name):
             content += piece
             if len(content) > limit:
                 raise _too_long(remote, name, limit)
@@ -59,14 +60,17 @@ def pieces(
     remote: RemoteFolder, name: str, start: int = 0, stop: int | None = None
 ) -> Iterator[bytes]:
     """Yields a file, or a range of it, piece by piece, going on from where any cut fell."""
+    if stop is None:
+        return _resumed(lambda at: remote.stream(name, at), start)
+    return _resumed(lambda at: remote.span(name, at, stop), start)
+
+
+def _resumed(read_from: Callable[[int], Iterator[bytes]], start: int) -> Iterator[bytes]:
+    """Yields what `read_from(start)` does. After a cut, it calls that again for the rest."""
 
     def connect() -> Iterator[bytes]:
-        rest: Iterator[bytes]
-        if stop is None:
-            rest = filter(None, remote.stream(name, start, lambda size: None))
-        else:
-            rest = remote.span(name, start, stop)
-        first = list(itertools.islice(rest, 1))  # Only a try that gains nothing fails.
+        rest = filter(None, read_from(start))
+        first = list(itertools.islice(rest, 1))  # Only a try that gains nothing counts as failed.
         return itertools.chain(first, rest)
 
     while True:
@@ -83,7 +87,7 @@ def fetch(
     name: str,
     folder: str,
     find_fault: Callable[[str], str | None],
-    on_progress: Callable[[int, int | None], None],
+    on_progress: _Progress,
     size: int | None = None,
 ) -> str:
     """Returns the path of a sound copy of a remote file in `folder`, downloading it if need be.
@@ -110,10 +114,8 @@ def fetch(
         while not _is_sound(path, find_fault):
             with open(partial, "ab") as file:
                 was_begun = file.tell() > 0
-                transfer = _Transfer(remote, name, file, size, on_progress)
                 try:
-                    while not retried(transfer.advance):
-                        pass
+                    _append_rest(remote, name, file, size, on_progress)
                 finally:
                     if not file.tell() or (size and file.tell() > size):
                         file.close()
@@ -136,41 +138,25 @@ def _too_long(remote: Streams, name: str, limit: int) -> DownloadError:
     return DownloadError(f"{name} at {remote.name} is damaged: it is over {limit:,} bytes.")
 
 
-class _Transfer:
-    """The appending of a remote file to a local one, over any number of connections."""
+def _append_rest(
+    remote: Streams, name: str, file: IO[bytes], size: int | None, on_progress: _Progress
+) -> None:
+    """Appends what a local file lacks of a remote one, over any number of connections."""
+    total = size
 
-    def __init__(
-        self,
-        remote: Streams,
-        name: str,
-        file: IO[bytes],
-        size: int | None,
-        on_progress: Callable[[int, int | None], None],
-    ) -> None:
-        self._remote, self._name, self._file, self._on_progress = remote, name, file, on_progress
-        self._size = self._total = size
+    def on_size(declared: int) -> None:
+        nonlocal total
+        total = size or declared
+        staging.check_room(os.path.dirname(file.name), total - file.tell())
 
-    def advance(self) -> bool:
-        """Reads on, and tells whether it reached the end. Only a try that gains nothing fails."""
-        file, size, start = self._file, self._size, self._file.tell()
-        if size and start >= size:
-            return True
-        try:
-            for piece in self._remote.stream(self._name, start, self._expect):
-                file.write(piece)
-                if size and file.tell() > size:
-                    raise _too_long(self._remote, self._name, size)
-                self._on_progress(file.tell(), self._total)
-            if size and file.tell() < size:
-                raise TransientError(
-                    f"{self._name} at {self._remote.name} has {file.tell():,} of {size:,} bytes."
-                )
-        except TransientError:
-            if file.tell() == start:
-                raise
-            return False
-        return True
+    def read_from(start: int) -> Iterator[bytes]:
+        if not size or start < size:
+            yield from remote.stream(name, start, on_size)
+        if size and file.tell() < size:
+            raise TransientError(f"{name} at {remote.name} has {file.tell():,} of {size:,} bytes.")
 
-    def _expect(self, total: int) -> None:
-        self._total = self._size or total
-        staging.check_room(os.path.dirname(self._file.name), self._total - self._file.tell())
+    for piece in _resumed(read_from, file.tell()):
+        file.write(piece)
+        if size and file.tell() > size:
+            raise _too_long(remote, name, size)
+        on_progress(file.tell(), total)

@@ -1,6 +1,7 @@
 """The files of a folder at a URL, with errors that never show credentials."""
 
 import contextlib
+import contextvars
 import io
 import os
 import re
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tff_clientdata.base import lazy
-from tff_clientdata.base.errors import DownloadError
+from tff_clientdata.base.errors import DownloadError, InputError
 from tff_clientdata.files import web
 
 # These are slow to import, and a program with a full cache needs neither.
@@ -18,8 +19,10 @@ _fsspec, _urllib3 = map(lazy.module, ("fsspec", "urllib3"))
 
 _PIECE_BYTES = 8 << 20
 _SIGNED_SECONDS = 60
+_NOT_SECRET = {"anon", "profile", "endpoint_url", "region_name", "use_ssl"}
 # Any other option of s3fs may change how it connects, which a signed URL would not follow.
-_SIGNABLE = {"key", "secret", "token", "anon", "profile", "endpoint_url", "region_name", "use_ssl"}
+_SIGNABLE = {"key", "secret", "token", *_NOT_SECRET}
+_why_no_credentials = contextvars.ContextVar("why_no_credentials", default="")
 REMEDY = "Check the URL, the connection and storage_options, and try again."
 _TRANSIENT_STATUSES = 408, 425, 429, 500, 502, 503, 504
 # What comes before a host's "@", or else a password that has a "/", as no port does.
@@ -47,9 +50,20 @@ def is_url(path: object) -> bool:
 
 def without_secrets(url: str) -> str:
     """Returns a URL without its user, password and query."""
-    if any("?" in user for user in _USER.findall(url)):  # Either of them may hold the other's mark.
+    # With a "?" before an "@", there is no telling where a password ends or a query begins.
+    if any("?" in user for user in _USER.findall(url)):
         return url.partition("://")[0] + "://..."
     return _USER.sub("", url).partition("?")[0]
+
+
+@contextlib.contextmanager
+def refusing_credentials(problem: str) -> Iterator[None]:
+    """Makes pickling a folder's credentials raise `InputError`, whose message ends in `problem`."""
+    token = _why_no_credentials.set(problem)
+    try:
+        yield
+    finally:
+        _why_no_credentials.reset(token)
 
 
 class RemoteFolder:
@@ -71,6 +85,9 @@ class RemoteFolder:
         self._connect()
 
     def __reduce__(self) -> tuple[Any, ...]:
+        has_credentials = self.name != self._url or self._options.keys() - _NOT_SECRET
+        if has_credentials and (problem := _why_no_credentials.get()):
+            raise InputError(f"{self.name} was opened with credentials, and {problem}")
         return RemoteFolder, (self._url, self._options)
 
     def _connect(self) -> None:
@@ -110,7 +127,9 @@ class RemoteFolder:
         if self.filesystem is not None:
             self.filesystem.invalidate_cache()
 
-    def stream(self, name: str, start: int, on_size: Callable[[int], Any]) -> Iterator[bytes]:
+    def stream(
+        self, name: str, start: int = 0, on_size: Callable[[int], Any] = lambda size: None
+    ) -> Iterator[bytes]:
         """Yields a file's bytes from `start` on, after telling `on_size` any size that it declares.
 
         Raises:
@@ -118,7 +137,7 @@ class RemoteFolder:
         """
         with contextlib.ExitStack() as stack:
             with self.reporting(name):
-                read, at, size = self._begin(self.path_of(name), start, stack)
+                read, at, size = self._begin(name, start, None, stack)
             if size is not None:
                 on_size(size)
             while True:
@@ -135,55 +154,47 @@ class RemoteFolder:
         Raises:
             DownloadError: As `stream` does, or `RangeIgnoredError`.
         """
-        path, count = self.path_of(name), stop - start
-        if start and self._ignores_range:
-            raise RangeIgnoredError(f"{self.name} sends only whole files.")
-        with contextlib.ExitStack() as stack, self.reporting(name):
-            read, at, _ = self._begin_span(path, start, stop, stack)
-            while at == start and count and (piece := read(count)[:count]):
-                count -= len(piece)
-                yield piece
+        count, at = stop - start, 0
+        if not (start and self._ignores_range):
+            with contextlib.ExitStack() as stack, self.reporting(name):
+                read, at, _ = self._begin(name, start, stop, stack)
+                while at == start and count and (piece := read(count)[:count]):
+                    count -= len(piece)
+                    yield piece
         if at != start:
             self._ignores_range = True
             raise RangeIgnoredError(f"{self.name} sends only whole files.")
         if count:
             raise TransientError(f"{name} at {self.name} ends before byte {stop:,}.")
 
-    def _begin(self, path: str, start: int, stack: contextlib.ExitStack) -> web.Body:
-        if body := self._by_http(path, start, None, stack):
-            return body
-        file = stack.enter_context(self.filesystem.open(path, "rb"))
-        return web.Body(file.read, file.seek(start) if start else 0)
-
-    def _begin_span(
-        self, path: str, start: int, stop: int, stack: contextlib.ExitStack
+    def _begin(
+        self, name: str, start: int, stop: int | None, stack: contextlib.ExitStack
     ) -> web.Body:
-        if body := self._by_http(path, start, stop, stack):
-            return body
-        filesystem = self.filesystem
+        """Asks for a file from `start` on, or up to `stop`. Leaving `stack` ends the request."""
+        filesystem, path = self.filesystem, self.path_of(name)
+        if filesystem is None:
+            return self._web.get(path, start, stop, stack)
+        try:  # A plain request is tried first: s3fs spends longer on a request than S3 does.
+            if self._signs and (url := self._signed_url(path)):
+                return self._web.get(url, start, stop, stack)
+        except Exception:  # s3fs follows regions, renews credentials, and explains refusals.
+            self._signed[path] = None, time.monotonic() + _SIGNED_SECONDS
+        if stop is None:
+            file = stack.enter_context(filesystem.open(path, "rb"))
+            return web.Body(file.read, file.seek(start) if start else 0)
         # The general `cat_file` opens the file, which would read megabytes ahead.
         opens = type(filesystem).cat_file is _fsspec.AbstractFileSystem.cat_file
         options = {"cache_type": "none"} if opens and not filesystem.async_impl else {}
         content = filesystem.cat_file(path, start=start, end=stop, **options)
         return web.Body(io.BytesIO(content).read, 0 if len(content) > stop - start else start)
 
-    def _by_http(
-        self, path: str, start: int, stop: int | None, stack: contextlib.ExitStack
-    ) -> web.Body | None:
-        """Makes a plain request if one can do: s3fs spends longer on a request than S3 does."""
-        if self.filesystem is None:
-            return self._web.get(path, start, stop, stack)
-        if self._signs:
-            try:
-                with self._signing:
-                    if self._signed.get(path, (None, 0))[1] <= (now := time.monotonic()):
-                        signed = self.filesystem.sign(path, expiration=15 * _SIGNED_SECONDS)
-                        self._signed[path] = signed, now + _SIGNED_SECONDS
-                if url := self._signed[path][0]:
-                    return self._web.get(url, start, stop, stack)
-            except Exception:  # s3fs follows regions, renews credentials, and explains refusals.
-                self._signed[path] = None, time.monotonic() + _SIGNED_SECONDS
-        return None
+    def _signed_url(self, path: str) -> str | None:
+        """Returns a file's signed URL on S3, or `None` for a while after one has failed."""
+        with self._signing:
+            if self._signed.get(path, (None, 0))[1] <= (now := time.monotonic()):
+                signed = self.filesystem.sign(path, expiration=15 * _SIGNED_SECONDS)
+                self._signed[path] = signed, now + _SIGNED_SECONDS
+            return self._signed[path][0]
 
     @contextlib.contextmanager
     def reporting(self, name: str, way: str = "from") -> Iterator[None]:

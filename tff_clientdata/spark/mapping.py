@@ -21,7 +21,7 @@ from tff_clientdata.base import arguments, nested, seeds
 from tff_clientdata.base.errors import InputError, StoreError
 from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.clientdata.base import ArrowClientData, ClientData
-from tff_clientdata.files import staging
+from tff_clientdata.files import staging, urls
 from tff_clientdata.pipelines import inputs, sending, writing
 from tff_clientdata.pipelines.clients import ClientJob
 from tff_clientdata.pipelines.outputs import Column
@@ -83,7 +83,7 @@ def map_clients(
                 shared = stored.StoreSource(copy, IndexedIds(copy, source.ids.kind))
                 job = ClientJob(shared, fn, job.seed, target.memory)
             bounds = _bounds(spark, source, num_shards)
-            map_range = functools.partial(_map, sending.dumps(job), target.memory, scratch)
+            map_range = functools.partial(_map, dumps(job), target.memory, scratch)
             results = _each(spark, scratch, map_range, [*itertools.pairwise(bounds)])
             kinds = _common_kinds(source, results)
             filled, final = [own for own in results if "shard" in own], _to_json(kinds)
@@ -130,6 +130,15 @@ def _each(spark: Any, scratch: str, work: Callable[[Any], Result], items: list[A
         return work(items[batch[0][0].as_py()])
 
     return items and attempts.run(spark.range(0, len(items), 1, len(items)), scratch, task)
+
+
+def dumps(value: Any) -> bytes:
+    """Pickles what executors need. PySpark writes a task of over 1 MB to disk."""
+    with urls.refusing_credentials(
+        "Spark may write them to disk. Call save(path) with a folder that all executors mount, "
+        "or let the filesystem find its credentials in each machine's environment."
+    ):
+        return sending.dumps(value)
 
 
 def loaded(pickled: bytes) -> Any:

@@ -13,11 +13,11 @@ from tff_clientdata import export
 from tff_clientdata.base import lazy, limits
 from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.clientdata.base import ClientData, ClientDataView
-from tff_clientdata.pipelines import inputs, sending
+from tff_clientdata.pipelines import inputs
 from tff_clientdata.sources.selection import RowMap, Selection
 from tff_clientdata.sources.source import SCAN_BYTES, Source, source_of
 from tff_clientdata.spark import attempts
-from tff_clientdata.spark.mapping import loaded
+from tff_clientdata.spark.mapping import dumps, loaded
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -49,7 +49,7 @@ def read(spark: SparkSession, data: ClientData, client_column: str = "client_id"
     source = inputs.Reader(source_of(data), limits.DEFAULT_MEMORY_LIMIT).source
     # Any DataFrame made from the result may read a temporary store, for as long as the session.
     weakref.finalize(spark, id, source)
-    pickled, offsets = sending.dumps(source), _offsets(source)
+    pickled, offsets = dumps(source), _offsets(source)
     first = _table(source, offsets, 0, min(1, offsets[-1]), client_column)
     schema = pa.schema([(field.name, _for_spark(field.type)) for field in first.schema])
     total, step = offsets.item(-1), max(1, SCAN_BYTES // (source.row_bytes + 64))

@@ -135,7 +135,7 @@ def _download(remote: urls.RemoteFolder, root: str, path: str) -> None:
     def attempt() -> None:
         if remote.is_http:
             with open(local, "wb") as file:
-                file.writelines(remote.stream("", 0, lambda size: None))
+                file.writelines(remote.stream(""))
         else:
             with remote.reporting(os.path.basename(local)):
                 remote.filesystem.get_file(path, local)
