@@ -31,6 +31,20 @@ def window(key: int, size: int, start: int, stop: int) -> np.ndarray:
     return _feistel(np.uint64(key), size, np.arange(start, min(stop, size)))
 
 
+def permutation(key: int, size: int) -> np.ndarray:
+    """Returns a whole random permutation of `range(size)`, for up to 2**24 items.
+
+    Sorting words of noise that end in an index takes two thirds of the time of NumPy's shuffle.
+    """
+    index = (1 << size.bit_length()) - 1
+    words = np.random.SFC64(key).random_raw(size).view(np.int64)
+    words &= ~index
+    words |= np.arange(size)
+    words.sort()
+    words &= index
+    return words
+
+
 def prefixes(keys: np.ndarray, sizes: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Returns `window(key, size, 0, count)` for many orders at once, concatenated."""
     listed = sizes.tolist()

@@ -114,7 +114,7 @@ class PooledBatches:
         if self._epochs is None or not self._source.is_static:
             raise TypeError("The number of batches is known only for static data, with epochs=.")
         if self._is_indexed:
-            count = len(self._share(int(self._source.sizes(self._source.all_positions()).sum())))
+            count = len(self._share(self._source.num_examples))
         else:
             count = int(self._source.sizes(self._own_clients()).sum())
         count *= self._epochs
@@ -183,8 +183,9 @@ class PooledBatches:
                 chunks = self._at_random(copy, key, range)
             total = 0
             for find, count in chunks:
+                is_slow = source.is_remote or count * self._row_bytes >= prefetch.WORTH_A_THREAD
+                yield find, is_slow and bool(total or epoch)  # The caller waits for the first.
                 total += count
-                yield find, source.is_remote or count * self._row_bytes >= prefetch.WORTH_A_THREAD
             if not total:
                 return
 
@@ -192,29 +193,8 @@ class PooledBatches:
         self, source: Source, key: int | None, share: Callable[[int], range]
     ) -> Iterator[tuple[Finder, int]]:
         """Yields the chunks of a share of all examples, in the key's order or else in their own."""
-        sizes = source.sizes(source.all_positions())
-        offsets, wanted = offsets_of(sizes), source.gatherer.everything
-        total, listed = offsets.item(-1), None
-        if key is not None and total <= _LISTED_ROWS:
-            # Each word is a client's position and then an example's index, in 32 bits each.
-            listed = ranges(np.arange(len(sizes)) << 32, sizes)
-            seeds.generator(key).shuffle(listed)
-
-        def find(start: int, stop: int) -> Columns:
-            if key is None:
-                first, last = offsets.searchsorted([start + 1, stop]).tolist()
-                begins = offsets[first - 1 : last]
-                counts = np.diff(offsets[first - 1 : last + 1].clip(start, stop))
-                rows = Rows(counts, ranges(np.maximum(start - begins, 0), counts))
-                return source.take(np.arange(first - 1, last), rows, wanted)
-            if listed is not None:
-                words = listed[start:stop]
-                return source.take(words >> 32, Rows(None, words & 0xFFFFFFFF), wanted)
-            numbers = orders.window(key, total, start, stop)
-            positions = offsets.searchsorted(numbers, "right") - 1
-            return source.take(positions, Rows(None, numbers - offsets.take(positions)), wanted)
-
-        own = share(total)
+        find = _in_order(source) if key is None else _shuffled(source, key)
+        own = share(source.num_examples)
         for start in own[:: self._chunk_rows]:
             stop = min(start + self._chunk_rows, own.stop)
             yield functools.partial(find, start, stop), stop - start
@@ -265,6 +245,43 @@ class PooledBatches:
                 missing -= count - bounds[-1]
         if held and not self._drop_remainder:
             yield from joined()
+
+
+def _in_order(source: Source) -> Callable[[int, int], Columns]:
+    """Returns what finds a range of all examples, which come client after client."""
+    offsets = offsets_of(source.sizes(source.all_positions()))
+
+    def find(start: int, stop: int) -> Columns:
+        first, last = offsets.searchsorted([start + 1, stop]).tolist()
+        begins = offsets[first - 1 : last]
+        counts = np.diff(offsets[first - 1 : last + 1].clip(start, stop))
+        rows = Rows(counts, ranges(np.maximum(start - begins, 0), counts))
+        return source.take(np.arange(first - 1, last), rows, source.gatherer.everything)
+
+    return find
+
+
+def _shuffled(source: Source, key: int) -> Callable[[int, int], Columns]:
+    """Returns what finds a range of all examples, in the order that the key gives them."""
+    total = source.num_examples
+    order = orders.permutation(key, total) if total <= _LISTED_ROWS else None
+    if order is not None and (finder := source.row_finder):
+        return lambda start, stop: finder.find(order[start:stop])
+    sizes = source.sizes(source.all_positions())
+    offsets = offsets_of(sizes)
+    # Looking up an example's client is several times faster than searching for it.
+    clients = None if order is None else np.arange(len(sizes), dtype=np.int32).repeat(sizes)
+
+    def find(start: int, stop: int) -> Columns:
+        if order is None or clients is None:
+            numbers = orders.window(key, total, start, stop)
+            positions = offsets.searchsorted(numbers, "right") - 1
+        else:
+            positions = clients.take(numbers := order[start:stop]).astype(np.int64)
+        rows = Rows(None, numbers - offsets.take(positions))
+        return source.take(positions, rows, source.gatherer.everything)
+
+    return find
 
 
 def _same(found: Columns) -> Columns:

@@ -12,12 +12,13 @@ import numpy as np
 from tff_clientdata.base.cached import Cached
 from tff_clientdata.base.spans import cuts, within
 from tff_clientdata.sources.ids import Ids
-from tff_clientdata.store import Attributes, Columns, Gatherer, Wanted
+from tff_clientdata.store import Attributes, Columns, Gatherer, RowFinder, Wanted
 
 SCAN_BYTES = 8 << 20
 """About how much of the examples a scan yields at a time."""
 
 _INDEX_BYTES = 24  # What it takes to find a row, beside the row itself.
+_SMALL_BYTES = 64 << 20
 
 
 class Rows(NamedTuple):
@@ -133,7 +134,12 @@ class Source(Cached, abc.ABC):
     @property
     def known_total(self) -> int | None:
         """The number of examples, if it is known without reading any."""
-        return int(self.sizes(self.all_positions()).sum()) if self.has_index else None
+        return self.num_examples if self.has_index else None
+
+    @functools.cached_property
+    def num_examples(self) -> int:
+        """The number of examples of a static source, which may have to read them to tell."""
+        return int(self.sizes(self.all_positions()).sum())
 
     @property
     def identity(self) -> int:
@@ -193,6 +199,14 @@ class Source(Cached, abc.ABC):
         if self.has_index:
             return self.take(self.all_positions(), None, self.gatherer.everything)
         return Columns.joined([chunk.columns for chunk in self.chunks()])
+
+    @functools.cached_property
+    def row_finder(self) -> RowFinder | None:
+        """Finds rows of `everything`, if that is small enough to be found once and kept."""
+        if self.is_remote or not (self.has_index and self.is_static):
+            return None
+        size = self.num_examples * (self.row_bytes + _INDEX_BYTES)
+        return RowFinder(self.everything()) if size <= _SMALL_BYTES else None
 
     def head(self, position: int, count: int) -> Columns:
         """Returns a client's first `count` examples or, where only a read can tell, them all."""

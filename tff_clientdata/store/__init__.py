@@ -1,7 +1,7 @@
 """The on-disk format: sorting, writing, opening, indexing and verifying. It needs no TensorFlow."""
 
 from tff_clientdata.store.block import Block
-from tff_clientdata.store.columns import Columns, Wanted
+from tff_clientdata.store.columns import Columns, RowFinder, Wanted
 from tff_clientdata.store.decode import to_arrays
 from tff_clientdata.store.encode import to_batch, to_column
 from tff_clientdata.store.feature import Feature
@@ -20,6 +20,7 @@ __all__ = [
     "Feature",
     "Gatherer",
     "RaggedValue",
+    "RowFinder",
     "SparseValue",
     "Store",
     "Target",

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tff_clientdata.base.spans import as_slice
+from tff_clientdata.base.spans import as_indices, as_slice, groups
 from tff_clientdata.store.block import Block
 from tff_clientdata.store.feature import Feature
 
@@ -78,3 +78,43 @@ class Columns(NamedTuple):
             places = slice(start, start := start + table.num_rows)
             pieces += [piece.moved(places) for piece in table.pieces]
         return cls(start, pieces)
+
+
+class RowFinder:
+    """Finds any rows of a table by their numbers, at one cost however many views made the table."""
+
+    def __init__(self, table: Columns) -> None:
+        by_columns: dict[tuple[int, ...], list[Piece]] = {}  # The parts of a zip fill their own.
+        for piece in table.pieces:
+            by_columns.setdefault(tuple(piece.wanted), []).append(piece)
+        self._layers = [_Layer(table.num_rows, pieces) for pieces in by_columns.values()]
+
+    def find(self, numbers: np.ndarray) -> Columns:
+        """Returns the rows with these numbers."""
+        return Columns(len(numbers), [own for layer in self._layers for own in layer.find(numbers)])
+
+
+class _Layer:
+    """The block, and the row in it, of each of a table's rows, for pieces that fill one column."""
+
+    def __init__(self, num_rows: int, pieces: list[Piece]) -> None:
+        self._rows = np.zeros(num_rows, np.int64)
+        # For each row, the number of its block in `_blocks`, or 0 if no piece here fills it.
+        self._owners = np.zeros(num_rows, np.min_scalar_type(len(pieces)))
+        numbers: dict[tuple[Block, tuple[int, ...]], int] = {}
+        for block, wanted, rows, places in pieces:
+            key = block, tuple(wanted.values())
+            self._owners[places] = numbers.setdefault(key, len(numbers) + 1)
+            self._rows[places] = as_indices(rows)
+        self._blocks = {
+            number: (block, dict(zip(pieces[0].wanted, columns, strict=True)))
+            for (block, columns), number in numbers.items()
+        }
+        self._has_one_block = len(numbers) == 1 and self._owners.all()
+
+    def find(self, numbers: np.ndarray) -> list[Piece]:
+        rows = self._rows.take(numbers)
+        if self._has_one_block:
+            return [Piece(*self._blocks[1], rows, slice(0, len(rows)))]
+        owned = groups(self._owners.take(numbers))
+        return [Piece(*self._blocks[own], rows[places], places) for own, places in owned if own]
