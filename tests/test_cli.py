@@ -5,6 +5,7 @@ import pathlib
 import shlex
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import pyarrow.parquet
@@ -42,6 +43,15 @@ def test_import_by_column(run):
     record = run("import t.csv new --client-column user --columns y,x --dtype x=float32 --json")
     assert record == run("info new --json")
     assert record["features"] == {"y": "string", "x": "float32"}
+    assert cd.load("new").client_ids == ["007", "7", "b"]
+
+
+def test_import_from_a_url_with_storage_options(run):
+    with zipfile.ZipFile("all.zip", "w") as archive:
+        archive.write("t.csv")
+    line = "import zip://t.csv new --client-column user --storage-options "
+    assert "JSON object" in run(line + "fo=all.zip", 1)
+    run(line + """'{"fo": "all.zip"}'""")
     assert cd.load("new").client_ids == ["007", "7", "b"]
 
 

@@ -212,7 +212,7 @@ def test_a_killed_loader_blocks_nobody_and_its_files_are_removed(cache, mirror):
     assert not [*cache.rglob("*.partial"), *cache.rglob("*.lock")]
 
 
-def test_four_loaders_cause_one_download_and_only_one_imports_tensorflow(cache, mirror):
+def test_four_loaders_cause_one_download_and_none_imports_tensorflow(cache, mirror):
     mirror.gate.clear()
     loaders = [start_loader(cache) for _ in range(4)]
     for loader in loaders:
@@ -220,7 +220,7 @@ def test_four_loaders_cause_one_download_and_only_one_imports_tensorflow(cache, 
     mirror.gate.set()
     outputs = [loader.communicate(timeout=300) for loader in loaders]
     labels = [int(example["label"]) for example in SPLITS["digits_only_train"]["9"]]
-    assert sorted(out for out, _ in outputs) == [f"{labels} False\n"] * 3 + [f"{labels} True\n"]
+    assert [out for out, _ in outputs] == [f"{labels} False\n"] * 4
     assert mirror.requests == [NAME]
 
 

@@ -30,6 +30,7 @@ _CONVERTERS: dict[str, Any] = {
     "element_spec": parsing.element_spec,
     "delimiter": lambda written: written.replace(r"\t", "\t"),
     "missing": list,
+    "storage_options": parsing.storage_options,
 }
 
 _Text = str | None
@@ -90,6 +91,9 @@ def import_source(
     escape: Annotated[_Text, option("Table: what guards a quote in a cell.", "TEXT")] = None,
     encoding: Annotated[_Text, option("Table: UTF-8 by default.", "NAME")] = None,
     sheet: Annotated[_Text, option("Table: the workbook's sheet.", "NAME")] = None,
+    storage_options: Annotated[
+        _Text, option('Table at a URL: for fsspec, as {"anon": true}.', "JSON")
+    ] = None,
     layout: Annotated[
         _Text, option("Images: client, class, client/class or class/client.", "FOLDERS")
     ] = None,

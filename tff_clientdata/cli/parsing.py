@@ -22,6 +22,14 @@ def pairs(option: str, items: list[str]) -> dict[str, str]:
     return dict(item.rpartition("=")[::2] for item in items)
 
 
+def storage_options(written: str) -> dict[str, Any]:
+    """Returns a JSON object. The error does not quote it, as it may hold a secret."""
+    with contextlib.suppress(ValueError):
+        if isinstance(found := json.loads(written), dict):
+            return found
+    raise InputError("""--storage-options takes a JSON object, such as '{"anon": true}'.""")
+
+
 def element_spec(items: list[str]) -> dict[str, Any]:
     """Returns items such as `x=float32[28,28]` as tensor specs."""
     specs = {}
