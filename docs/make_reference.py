@@ -22,7 +22,9 @@ INTERNAL = {"LabelCounts.of", "Published.check", "Spread.of"}
 HEAD = """# Reference
 
 Every public name, with `cd` for `tff_clientdata`. Parameters after a `*` are passed by keyword.
-`make reference` generates this page from the source."""
+`make reference` generates this page from the source.
+
+<!-- fmt:off -->"""
 
 
 class Found(NamedTuple):
