@@ -93,8 +93,7 @@ def _write(
     def readable(rows: list[Listed]) -> Iterator[tuple[list[Listed], pa.Array]]:
         """Yields the rows that have a sound image, with their column, and counts the others."""
         try:
-            paths = [files[row.image_id] for row in rows]
-            column = image_format.column((pathlib.Path(p).read_bytes() for p in paths), paths)
+            column = image_format.column(images.read_file(files[row.image_id]) for row in rows)
         except (KeyError, InputError):
             if len(rows) == 1:
                 missing.append(rows[0].image_id)

@@ -20,9 +20,8 @@ from tff_clientdata.ingest.tables import (
     json_text,
     paths,
 )
-from tff_clientdata.ingest.tables.chunk import Chunk, Keep
+from tff_clientdata.ingest.tables.chunk import Chunk, Keep, Reader
 from tff_clientdata.ingest.tables.options import Options
-from tff_clientdata.ingest.tables.scan import Reader
 
 
 def of_table(source: Any, options: Options) -> Reader:
@@ -94,10 +93,7 @@ def _in_memory(source: Any, options: Options) -> Reader:
             raise InputError("column_names= is for files and tuples, not for a table with names.")
         return reader
     if isinstance(source, tuple):
-        columns = indexed.named(source, options.column_names)
-        return _with_names(columns, options) or functools.partial(
-            arrays.read, columns, options=options
-        )
+        return functools.partial(arrays.read, indexed.named(source, options.column_names), options)
     if indexed.is_indexed(source):
         return functools.partial(indexed.read, source, options)
     raise TypeError(
@@ -111,15 +107,15 @@ def _with_names(source: Any, options: Options) -> Reader | None:
     """Returns the reader of a table in memory whose columns have names, if this is one."""
     if _is(source, "datasets", "DatasetDict", "IterableDatasetDict"):
         raise InputError(f"source has the splits {list(source)}. Pass one, as source['train'].")
-    as_json = options.json_columns
 
     def typed(reader: Callable[..., Iterator[Chunk]], *given: Any) -> Reader:
+        """Adds the dtype `"json"` to a reader whose columns have types of their own."""
         return lambda keep: json_text.in_chunks(reader(*given, keep), options)
 
     if _is(source, "datasets", "Dataset", "IterableDataset"):
         return typed(hugging_face.read, source, options)
     if _is(source, "pandas", "DataFrame"):
-        return functools.partial(frames.read_pandas, source, as_json)
+        return functools.partial(frames.read_pandas, source, options)
     if sys.modules.get("tensorflow") and isinstance(source, sys.modules["tensorflow"].data.Dataset):
         return typed(_read_dataset, source)
     if _is(source, "polars", "LazyFrame"):
@@ -131,10 +127,9 @@ def _with_names(source: Any, options: Options) -> Reader | None:
     if isinstance(source, np.ndarray) and source.dtype.names:
         source = {name: source[name] for name in source.dtype.names}
     if isinstance(source, Mapping):
-        columns = json_text.in_columns(source, as_json)
-        return functools.partial(arrays.read, columns, options=options)
+        return functools.partial(arrays.read, source, options)
     if isinstance(source, list) and source and all(isinstance(row, Mapping) for row in source):
-        return functools.partial(arrays.read_records, json_text.in_record(source, as_json), options)
+        return functools.partial(arrays.read_records, source, options)
     return None
 
 

@@ -16,7 +16,7 @@ from tff_clientdata.clientdata.base import ArrowClientData
 from tff_clientdata.importers import readers
 from tff_clientdata.importers.attributes import ClientColumns
 from tff_clientdata.ingest.tables import paths
-from tff_clientdata.ingest.tables.chunk import Chunk, Keep
+from tff_clientdata.ingest.tables.chunk import Chunk
 from tff_clientdata.ingest.tables.downloaded import with_local_paths
 from tff_clientdata.ingest.tables.image_files import with_images
 from tff_clientdata.ingest.tables.keys import Keys, without_missing
@@ -95,10 +95,10 @@ def from_table(
             float dtype may round. A number dtype reads `$5` and `5 kg` as 5, and `(5)` as -5.
             `"image"` reads the image files that a column names, relative to the table's folder,
             or whose bytes or Pillow images it holds.
-        float_dtype: The dtype, such as `"float32"`, of every float column that `dtypes` omits.
             `"category"` numbers a column's values in sorted order, with -1 for a missing one, and
             keeps their names in `class_names`; a list of names gives the order. Files that stand
             side by side, such as `train.csv` and `test.csv`, get the same numbers.
+        float_dtype: The dtype, such as `"float32"`, of every float column that `dtypes` omits.
         missing: Cells of text that mean a missing number, besides `NA`, `?` and the like.
         decimal: The decimal mark, `"."` or `","`.
         day_first: Whether `01/02/2024` is in February.
@@ -167,9 +167,6 @@ def from_table(
         memory=target.memory,
     )
 
-    def with_ids(keep: Keep) -> Iterator[Chunk]:
-        return without_missing(read(keep), named[0]) if drop_missing_ids else read(keep)
-
     def by_column(element: Any, aside: Any, rows: Iterator[ScannedRows]) -> ArrowClientData:
         described = ClientColumns(aside)
 
@@ -197,11 +194,12 @@ def from_table(
             options, local, lambda own, keep: readers.of_table(own, options)(keep)
         )
         options = options.with_classes(splitter.class_names if splitter else {})
-        read = readers.of_table(local, options)
+        reader = readers.of_table(local, options)
+        reader = without_missing(reader, named[0]) if drop_missing_ids else reader
         given = _given(options) | {"client_column": client_column, "columns": features}
         given |= {"drop_missing_ids": drop_missing_ids or None, "client_attributes": facts or None}
         target.origin.update(origins.started("table", local, given | known) | known)
-        reader = with_images(with_ids, options)
+        reader = with_images(reader, options)
         if splitter is None:
             return Scan(reader, options, features, named[0], attributes=facts).run(by_column)
         return Scan(reader, options, features, aside=named).run(by_partitioner)

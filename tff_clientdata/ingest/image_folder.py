@@ -19,7 +19,7 @@ from tff_clientdata.ingest import images, splits
 from tff_clientdata.store.ids import as_text
 
 LAYOUTS = ("client", "class", "client/class", "class/client")
-# The second row cannot be read. It is listed so that such images are refused and not passed over.
+# HEIC, AVIF and the like cannot be read. They are listed so that they are refused, not skipped.
 _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif", ".avif", ".jp2", ".jxl"),
@@ -44,6 +44,7 @@ class ImageFolder:
         if layout not in (None, *LAYOUTS):
             raise InputError(f"layout must be one of {LAYOUTS}, not {layout!r}.")
         folders, self._files = self._list()
+        self._paths = list(map(self._path, self._files))
         self._levels = layout.split("/") if layout else self._infer_levels(partitioned)
         if "client" not in self._levels and not partitioned:
             raise InputError(
@@ -63,42 +64,36 @@ class ImageFolder:
         self.client_ids, self.class_names = names.get("client", []), names.get("class")
         if class_names is not None:
             given = list(class_names)
-            if (
-                not self.class_names
-                or len(set(given)) < len(given)
-                or {*self.class_names} - {*given}
-            ):
+            found = set(self.class_names or ())
+            if not found or not found <= set(given) or len(set(given)) < len(given):
                 raise InputError(
                     f"class_names must list each class's folder once, but it is {given}, and the "
                     f"classes in {root} are {self.class_names}."
                 )
             self.class_names = given
         elif self.class_names:
-            self.class_names = _shared_classes(
-                self._root, self.class_names, self._levels.index("class")
-            )
+            depth = self._levels.index("class")
+            self.class_names = _shared_classes(self._root, self.class_names, depth)
 
     def element(self, channels: int | None) -> dict[str, store.Feature]:
         """Returns what an example holds, from a pass over the images."""
-        names = list(map(self._path, self._files))
-        with progress.bar(names, label="Checking", unit=" images") as counted:
-            self._format = images.format_of(map(_read, counted), names, channels)
+        with progress.bar(self._paths, label="Checking", unit=" images") as counted:
+            self._format = images.format_of(map(images.read_file, counted), channels)
         classes = self.class_names or []
         label = {"label": store.Feature("int64").with_classes(classes)} if classes else {}
         return collections.OrderedDict(image=self._format.feature, **label)
 
     def rows(self, budget: int) -> Iterator[tuple[Any, pa.RecordBatch]]:
         """After `element`, yields each batch of about `budget` bytes with its clients, if any."""
-        names = list(map(self._path, self._files))
         labels = {name: label for label, name in enumerate(self.class_names or ())}
-        with progress.bar(label="Reading", unit=" images", total=len(names)) as bar:
-            for start, stop in cuts(np.array(list(map(os.path.getsize, names))), budget):
-                own = names[start:stop]
+        with progress.bar(label="Reading", unit=" images", total=len(self._paths)) as bar:
+            for start, stop in cuts(np.array(list(map(os.path.getsize, self._paths))), budget):
+                own = self._paths[start:stop]
                 folders = {
                     level: [parts[depth] for parts in self._files[start:stop]]
                     for depth, level in enumerate(self._levels)
                 }
-                columns = {"image": self._format.column(map(_read, own), own)}
+                columns = {"image": self._format.column(map(images.read_file, own))}
                 if labels:
                     columns["label"] = pa.array([labels[name] for name in folders["class"]])
                 yield as_text(folders.get("client", [])), pa.record_batch(columns)
@@ -184,9 +179,3 @@ def _shared_classes(root: str, own: list[str], depth: int) -> list[str]:
 
 def _is_folder(path: pathlib.Path, top: pathlib.Path) -> bool:
     return path.is_dir() and not any(map(is_clutter, path.relative_to(top).parts))
-
-
-def _read(path: str) -> bytes:
-    if not os.path.isfile(path):
-        raise MissingFileError(f"{path} is a broken link, or no regular file. Remove it.")
-    return pathlib.Path(path).read_bytes()

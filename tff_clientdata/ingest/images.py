@@ -8,6 +8,7 @@ masks, whose palette indices or bits become grey levels.
 
 import contextlib
 import io
+import os
 import re
 import struct
 import zlib
@@ -19,7 +20,7 @@ import pyarrow as pa
 
 from tff_clientdata import store
 from tff_clientdata.base import limits, threads
-from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.errors import InputError, MissingFileError
 from tff_clientdata.base.lazy import require
 from tff_clientdata.store.images import MODES
 
@@ -27,6 +28,10 @@ from tff_clientdata.store.images import MODES
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
 _EXIF_ORIENTATION, _TIFF_BITS = 274, 258
 _THREADED_FROM_BYTES = 8 << 10  # Smaller files spend their time in Python, not in the codec.
+
+
+ImageFile = tuple[bytes, str]
+"""An image file's bytes, and what an error calls it."""
 
 
 class ImageFormat(NamedTuple):
@@ -40,15 +45,15 @@ class ImageFormat(NamedTuple):
     feature: store.Feature
     masks: bool
 
-    def column(self, files: Iterable[bytes], names: Iterable[str]) -> pa.Array:
+    def column(self, files: Iterable[ImageFile]) -> pa.Array:
         """Returns the column of some of the images, after checking that each decodes to its end.
 
         Raises:
             InputError: If a file is corrupt or cut short, or does not have the feature's shape.
         """
-        named = list(_named(files, names))
+        named = list(files)
 
-        def storable(pair: tuple[bytes, str]) -> bytes:
+        def storable(pair: ImageFile) -> bytes:
             return _storable(*pair, self.feature.shape, self.masks)
 
         if sum(len(file) for file, _ in named) <= _THREADED_FROM_BYTES * len(named):
@@ -57,13 +62,12 @@ class ImageFormat(NamedTuple):
 
 
 def format_of(
-    files: Iterable[bytes], names: Iterable[str], channels: int | None, may_be_masks: bool = False
+    files: Iterable[ImageFile], channels: int | None, may_be_masks: bool = False
 ) -> ImageFormat:
     """Returns the format that holds all these images, from one pass over their headers.
 
     Args:
-        files: Each image file's bytes.
-        names: What an error calls each file.
+        files: The images.
         channels: 1, 3 or 4. By default 1 if all images are grey, 4 if some pixel of one is
             transparent, and otherwise 3.
         may_be_masks: Whether images that all have one number a pixel are read as those numbers,
@@ -75,7 +79,7 @@ def format_of(
     if channels not in (None, *MODES):
         raise InputError(f"channels must be 1 (grey), 3 (RGB) or 4 (RGBA), not {channels!r}.")
     sizes, modes, needed = set(), set(), 1
-    for file, name in _named(files, names):
+    for file, name in files:
         with _opened(file, name) as image:
             sizes.add(image.size if _orientation(image) < 5 else _upright(image).size)
             modes.add(image.mode)
@@ -86,13 +90,6 @@ def format_of(
     masks = may_be_masks and channels is None and modes <= {"1", "L", "P"} and modes != {"L"}
     channels = 1 if masks else channels or needed
     return ImageFormat(store.Feature("uint8", (*shape, channels), kind="image"), masks)
-
-
-def _named(files: Iterable[bytes], names: Iterable[str]) -> Iterator[tuple[bytes, str]]:
-    for file, name in zip(files, names, strict=False):
-        if file is None:
-            raise InputError(f"{name} is missing; give the row an image, or remove it.")
-        yield file, name
 
 
 @contextlib.contextmanager
@@ -211,3 +208,11 @@ def _has_all_scans(file: bytes, components: int) -> bool:
         if precision & 15 == 0 and (first, last) != (0, 63):  # That one is a thumbnail's.
             refined += count * (last - first + 1)
     return refined == 64 * components
+
+
+def read_file(path: str) -> ImageFile:
+    """Returns the image at a path, or raises `MissingFileError`."""
+    if not os.path.isfile(path):
+        raise MissingFileError(f"{path} is a broken link, or no regular file. Remove it.")
+    with open(path, "rb") as file:
+        return file.read(), path

@@ -1,10 +1,12 @@
 """The sources that people who train models have: datasets, tuples, `.npz` and lists of images."""
 
 import io
+import json
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
@@ -181,3 +183,42 @@ def test_an_id_with_other_leading_zeros_is_suggested(asked, meant):
     data = cd.from_table({"user": ["03", "7", "000"], "y": [1, 2, 3]}, "user")
     with pytest.raises(cd.UnknownClientError, match=f"Did you mean '{meant}'"):
         data.arrays(asked)
+
+
+def declaring_images(path, users, images, mode=None):
+    """Saves a Parquet file whose metadata calls `image` an image, as Hugging Face's does."""
+    declared = {"info": {"features": {"image": {"_type": "Image", "mode": mode}}}}
+    kind = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+    table = pa.table({"user": users, "image": pa.array(images, kind)})
+    pq.write_table(table.replace_schema_metadata({"huggingface": json.dumps(declared)}), path)
+    return path
+
+
+def png(pixels):
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
+    return {"bytes": file.getvalue()}
+
+
+def test_a_row_that_is_left_out_needs_no_image(tmp_path):
+    path = declaring_images(tmp_path / "a.parquet", ["a", None], [png(PIXELS[0]), None])
+    found = cd.from_table(path, "user", drop_missing_ids=True).arrays("a")
+    np.testing.assert_array_equal(found["image"], PIXELS[:1])
+
+
+def test_colour_images_are_not_made_grey_by_the_mode_of_an_earlier_file(tmp_path):
+    declaring_images(tmp_path / "1.parquet", ["a"], [png(PIXELS[0, ..., 0])], "L")
+    declaring_images(tmp_path / "2.parquet", ["b"], [png(PIXELS[1])], "RGB")
+    with pytest.raises(cd.InputError, match=r"\[6,5,3\] in row 1 of .*2.parquet"):
+        cd.from_table(tmp_path, "user")
+
+
+def test_the_path_of_an_image_that_a_file_declares_is_not_followed(tmp_path):
+    Image.fromarray(PIXELS[0]).save(other := tmp_path / "other.png")
+    path = declaring_images(tmp_path / "a.parquet", ["a"], [{"path": str(other)}])
+    with pytest.raises(cd.InputError, match=r"'image' in row 1 of .* is missing"):
+        cd.from_table(path, "user")
+
+
+def test_a_data_frame_may_hold_pillow_images():
+    frame = pd.DataFrame({"image": pd.Series([*map(Image.fromarray, PIXELS[:2])], dtype=object)})
+    np.testing.assert_array_equal(whole(frame, dtypes={"image": "image"})["image"], PIXELS[:2])

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tff_clientdata import store
 from tff_clientdata.base import nested
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.ingest.tables import columns, image_files, objects
+from tff_clientdata.ingest.tables import columns, image_files, json_text, objects
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, Ready, Span, check_depth, needed
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.store import values as forms
@@ -19,11 +19,12 @@ SOURCE = "the table"
 
 
 def read(
-    source: Mapping[Any, Any] | tuple[Any, ...], keep: Keep, options: Options | None = None
+    source: Mapping[Any, Any] | tuple[Any, ...], options: Options, keep: Keep
 ) -> Iterator[Chunk]:
     """Yields the arrays as one chunk, which shares the memory of contiguous numeric ones."""
     names, given, like = _top_level(source)
-    for name in given.keys() & set(options.image_columns if options else ()):
+    given = json_text.in_columns(given, options.json_columns)
+    for name in given.keys() & set(options.image_columns):
         if given[name] is not None and not hasattr(given[name], "to_pylist"):
             given[name] = [*map(image_files.as_file, given[name])]
     kept = {name: column(name, given[name]) for name in needed(SOURCE, names, keep)}
@@ -40,10 +41,8 @@ def read_records(
 ) -> Iterator[Chunk]:
     """Yields a list of dicts, one for each row. A key that a row lacks is a missing value."""
     keys = dict.fromkeys(key for record in records for key in record)
-    kept = objects.keys_of("", records, keep)
-    yield from read(
-        keys | {key: [record.get(key) for record in records] for key in kept}, keep, options
-    )
+    kept = {key: [row.get(key) for row in records] for key in objects.keys_of("", records, keep)}
+    yield from read(keys | kept, options, keep)
 
 
 def read_examples(element: Any, chunks: Iterable[Any], keep: Keep) -> Iterator[Chunk]:

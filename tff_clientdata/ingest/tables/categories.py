@@ -1,16 +1,15 @@
 """Columns whose values stand for classes: the dtype `"category"`, and Hugging Face's ClassLabel."""
 
-import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tff_clientdata.base import limits, nested
+from tff_clientdata.base import limits
 from tff_clientdata.ingest.tables import spellings
-from tff_clientdata.ingest.tables.chunk import CELLS, Classes
+from tff_clientdata.ingest.tables.chunk import CELLS
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.ingest.tables.scalars import Rule, Scalars, Where, plain
 
@@ -95,28 +94,3 @@ class Categories(Scalars):
     def learn(self, knowledge: list[Any]) -> None:
         self._ordered.update(dict.fromkeys(knowledge[0]))
         self._found.update(knowledge[1])
-
-
-def declared(schema: pa.Schema) -> Classes:
-    """Returns the classes of the columns that Hugging Face's metadata calls `ClassLabel`."""
-    try:
-        return of_features(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
-    except (TypeError, LookupError, ValueError, RecursionError):  # No such metadata.
-        return {}
-
-
-def of_features(features: Any) -> Classes:
-    """Returns the classes in a Hugging Face dataset's features, given as plain data."""
-
-    def walk(node: Any, path: nested.Path) -> Iterator[tuple[str, tuple[str, ...]]]:
-        if isinstance(node, list):
-            yield from walk(node[0], path)
-        elif isinstance(node, dict) and not isinstance(node.get("_type"), str):
-            for key, child in node.items():
-                yield from walk(child, (*path, key))
-        elif node["_type"] == "ClassLabel":
-            yield nested.path_name(path), tuple(map(str, node["names"]))
-        elif "feature" in node:
-            yield from walk(node["feature"], path)
-
-    return dict(walk(features, ()))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import difflib
-import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +14,8 @@ from tff_clientdata.base.errors import InputError
 
 CELLS = pa.opaque(pa.string(), "cells", "tff_clientdata")
 """The type of text that has no declared type, and may spell numbers, booleans or dates."""
+
+BINARY = (pa.binary(), pa.large_binary())
 
 Keep = Callable[[str], bool]
 """Tells whether a column is needed."""
@@ -32,6 +34,9 @@ class Ready:
 
     def __len__(self) -> int:
         return len(self.array)
+
+    def __getitem__(self, rows: slice) -> "Ready":
+        return Ready(self.feature, self.array[rows])
 
 
 class Span(NamedTuple):
@@ -72,16 +77,12 @@ class Chunk:
     def pieces(self, rows: int) -> Iterator["Chunk"]:
         """Yields the same rows, at most so many at a time."""
 
-        def cut(column: Any, part: slice) -> Any:
-            is_ready = isinstance(column, Ready)
-            return Ready(column.feature, column.array[part]) if is_ready else column[part]
-
         done = 0
         for source, first, size in self.spans:
             for start in range(0, size, rows):
                 span = Span(source, first + start, min(rows, size - start))
-                own = functools.partial(cut, part=slice(done, done := done + span.size))
-                columns = nested.map_leaves(own, self.columns)
+                cut = operator.itemgetter(slice(done, done := done + span.size))
+                columns = nested.map_leaves(cut, self.columns)
                 yield dataclasses.replace(self, columns=columns, spans=[span])
 
     def where(self, row: int) -> str:
@@ -91,6 +92,10 @@ class Chunk:
                 break
             row -= span.size
         return f"row {span.start + row + 1} of {span.source} (its first row of data is row 1)"
+
+
+Reader = Callable[[Keep], Iterator[Chunk]]
+"""Starts reading a table. It may be called several times."""
 
 
 def from_batches(

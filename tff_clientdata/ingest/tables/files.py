@@ -3,7 +3,6 @@
 import concurrent.futures
 import dataclasses
 import importlib
-import itertools
 import lzma
 import zipfile
 import zlib
@@ -12,15 +11,14 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 
 from tff_clientdata.base.errors import InputError, MissingFileError
-from tff_clientdata.ingest import images
-from tff_clientdata.ingest.tables import json_text, pictures, small_files
-from tff_clientdata.ingest.tables.chunk import CELLS, Chunk, Keep, Ready
+from tff_clientdata.ingest.tables import json_text, small_files
+from tff_clientdata.ingest.tables.chunk import CELLS, Chunk, Keep
 from tff_clientdata.ingest.tables.options import Options, folded
 from tff_clientdata.ingest.tables.paths import Files
 from tff_clientdata.ingest.tables.streams import File
 
 _MODULES = {"csv": "delimited", "json": "json_lines", "arrow": "ipc"}
-_TEXT_FORMATS = ("csv", "excel", "json")
+_ARROW_FORMATS = ("arrow", "parquet")  # The other readers apply the dtype "json" themselves.
 _DAMAGE = (pa.ArrowException, OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 
 Part = tuple[str, dict[str, str | None], Iterable[Chunk]]
@@ -30,39 +28,12 @@ Part = tuple[str, dict[str, str | None], Iterable[Chunk]]
 def read(files: Files, options: Options, keep: Keep) -> Iterator[Chunk]:
     """Yields the rows of the files in order. Columns are matched by name."""
     chunks = gathered(alike(_parts(files, options, keep), keep), options.block_bytes)
-    chunks = _with_images(chunks, files, options)
     chunk = next(chunks, None)
     with concurrent.futures.ThreadPoolExecutor(1) as thread:  # Parses while the caller converts.
         while chunk is not None:
             following = thread.submit(next, chunks, None)
             yield chunk
             chunk = following.result()
-
-
-def _with_images(chunks: Iterator[Chunk], files: Files, options: Options) -> Iterator[Chunk]:
-    """Makes features of image columns, whose shapes take a pass of their own over all files."""
-    formats: dict[str, images.ImageFormat] = {}
-    for chunk in chunks:
-        for name in chunk.images.keys() & chunk.columns.keys():
-            if name not in formats:
-                formats[name] = _image_format(files, options, name, chunk.images[name])
-            own, labels = pictures.files(chunk, name), pictures.labels(chunk, name)
-            chunk.columns[name] = Ready(formats[name].feature, formats[name].column(own, labels))
-        yield chunk
-
-
-def _image_format(
-    files: Files, options: Options, name: str, channels: int | None
-) -> images.ImageFormat:
-    own, labels = itertools.tee(
-        pair
-        for chunk in alike(_parts(files, options, name.__eq__), name.__eq__)
-        if len(chunk) and name in chunk.images
-        for pair in zip(pictures.files(chunk, name), pictures.labels(chunk, name), strict=True)
-    )
-    return images.format_of(
-        (p[0] for p in own), (p[1] for p in labels), channels, may_be_masks=True
-    )
 
 
 def _parts(files: Files, options: Options, keep: Keep) -> Iterator[Part]:
@@ -139,7 +110,7 @@ def _read_one(path: str, options: Options, keep: Keep) -> Iterator[Chunk]:
         name = options.format or file.format(options.encoding)
         reader = importlib.import_module(f"{__package__}.{_MODULES.get(name, name)}")
         chunks = reader.read(file, options, keep)
-        yield from chunks if name in _TEXT_FORMATS else json_text.in_chunks(chunks, options)
+        yield from json_text.in_chunks(chunks, options) if name in _ARROW_FORMATS else chunks
     except UnicodeError as error:
         raise InputError(
             f"{path} is not {options.encoding or 'UTF-8'} text ({error}). Pass its encoding=, such "

@@ -1,15 +1,16 @@
 """Data frames: pandas, Polars, and whatever else can give an Arrow table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
 
-from tff_clientdata.ingest.tables import arrays, categories, json_text
+from tff_clientdata.ingest.tables import arrays, hugging_face
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, from_batches, needed
+from tff_clientdata.ingest.tables.options import Options
 
 
-def read_pandas(frame: Any, json_columns: Sequence[str], keep: Keep) -> Iterator[Chunk]:
+def read_pandas(frame: Any, options: Options, keep: Keep) -> Iterator[Chunk]:
     """Yields a `DataFrame`. The levels of its index that have names count as columns."""
     names = ["/".join(map(str, c)) if isinstance(c, tuple) else str(c) for c in frame.columns]
     levels = {
@@ -19,7 +20,7 @@ def read_pandas(frame: Any, json_columns: Sequence[str], keep: Keep) -> Iterator
     }
     needed(arrays.SOURCE, names, keep)
     series = {name: frame.iloc[:, at] if keep(name) else None for at, name in enumerate(names)}
-    yield from arrays.read(json_text.in_columns(levels | series, json_columns), keep)
+    yield from arrays.read(levels | series, options, keep)
 
 
 def read_polars(frame: Any, keep: Keep) -> Iterator[Chunk]:
@@ -30,7 +31,7 @@ def read_polars(frame: Any, keep: Keep) -> Iterator[Chunk]:
 
 def read_arrow(table: pa.Table, keep: Keep) -> Iterator[Chunk]:
     """Yields an Arrow table, batch by batch."""
-    names, classes = column_names(table.schema), categories.declared(table.schema)
+    names, classes = column_names(table.schema), hugging_face.declared_classes(table.schema)
     yield from from_batches(arrays.SOURCE, names, table.to_batches(), keep, classes=classes)
 
 

@@ -1,48 +1,53 @@
-"""The dtype `"image"`: a column that names image files, or that holds their bytes."""
+"""Columns of images: those that the source declares, and those with the dtype `"image"`."""
 
 import dataclasses
+import functools
 import io
-import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
 
 from tff_clientdata.base.errors import InputError, MissingFileError
 from tff_clientdata.ingest import images
-from tff_clientdata.ingest.tables import columns, pictures
-from tff_clientdata.ingest.tables.chunk import CELLS, Chunk, Keep, Ready
+from tff_clientdata.ingest.tables import columns
+from tff_clientdata.ingest.tables.chunk import BINARY, CELLS, Chunk, Keep, Reader, Ready
 from tff_clientdata.ingest.tables.options import Options
 
-_Reader = Callable[[Keep], Iterator[Chunk]]
-_ROWS = 128  # A row of a few bytes may name a file of megabytes.
+_PATHS_AT_ONCE = 128  # A row of a few bytes may name a file of megabytes.
 
 
-def with_images(reader: _Reader, options: Options) -> _Reader:
-    """Returns a reader whose columns of that dtype are features. Their shapes take a pass."""
-    formats: dict[str, images.ImageFormat] = {}
+def with_images(reader: Reader, options: Options) -> Reader:
+    """Returns a reader that makes features of the columns of images.
 
-    def format_of(name: str, keep: Keep) -> images.ImageFormat:
-        if name not in formats:
-            files, labels = itertools.tee(p for c in reader(keep) for p in _labelled(c, name))
-            formats[name] = images.format_of(
-                (p[0] for p in files), (p[1] for p in labels), None, may_be_masks=True
-            )
-        return formats[name]
+    A feature's shape must fit all of its images, so each such column is first read on its own.
+    """
 
-    def converted(chunk: Chunk, name: str, keep: Keep) -> Ready:
-        stored = format_of(name, keep)
-        return Ready(stored.feature, stored.column(*zip(*_labelled(chunk, name), strict=True)))
+    def unread(chunk: Chunk) -> dict[str, int | None]:
+        """Returns a chunk's columns of images, with their channels if those are declared."""
+        named = dict.fromkeys(options.image_columns) | chunk.images if len(chunk) else {}
+        return {n: own for n, own in named.items() if isinstance(chunk.columns.get(n), pa.Array)}
+
+    @functools.cache
+    def format_of(name: str, channels: int | None) -> images.ImageFormat:
+        chunks = (own for own in reader(name.__eq__) if (name, channels) in unread(own).items())
+        files = (file for chunk in chunks for file in _files(chunk, name))
+        return images.format_of(files, channels, may_be_masks=True)
+
+    def converted(chunk: Chunk) -> Chunk:
+        ready = {}
+        for name, channels in unread(chunk).items():
+            stored = format_of(name, channels)
+            ready[name] = Ready(stored.feature, stored.column(_files(chunk, name)))
+        return dataclasses.replace(chunk, columns=chunk.columns | ready) if ready else chunk
 
     def read(keep: Keep) -> Iterator[Chunk]:
-        for whole in reader(keep):
-            names = [name for name in options.image_columns if _is_unread(whole, name)]
-            for chunk in whole.pieces(_ROWS) if names and len(whole) else [whole]:
-                own = {name: converted(chunk, name, keep) for name in names if len(chunk)}
-                yield dataclasses.replace(chunk, columns=chunk.columns | own)
+        for chunk in reader(keep):
+            has_paths = any(chunk.columns[name].type not in BINARY for name in unread(chunk))
+            yield from map(converted, chunk.pieces(_PATHS_AT_ONCE) if has_paths else [chunk])
 
-    return read if options.image_columns else reader
+    return read
 
 
 def as_file(value: Any) -> Any:
@@ -53,27 +58,22 @@ def as_file(value: Any) -> Any:
     return file.getvalue()
 
 
-def _is_unread(chunk: Chunk, name: str) -> bool:
-    return isinstance(chunk.columns.get(name), pa.Array)
-
-
-def _labelled(chunk: Chunk, name: str) -> Iterator[tuple[Any, str]]:
-    """Yields each row's file, or `None` if it has none, and what to call it in a message."""
-    if not _is_unread(chunk, name):
-        return
+def _files(chunk: Chunk, name: str) -> Iterator[images.ImageFile]:
+    """Yields the image of each row, which holds a file's bytes or its path."""
     column = columns.decoded(chunk.columns[name])
-    column = column.storage if column.type == CELLS else column
-    sources = (span.source for span in chunk.spans for _ in range(span.size))
-    rows = zip(column.to_pylist(), pictures.labels(chunk, name), sources, strict=True)
-    for value, label, source in rows:
+    values = (column.storage if column.type == CELLS else column).to_pylist()
+    places = ((source, start + at) for source, start, size in chunk.spans for at in range(size))
+    for value, (source, row) in zip(values, places, strict=True):
+        label = f"The image {name!r} in row {row + 1} of {source}"
         if isinstance(value, dict):  # As Hugging Face holds an image.
             value = value.get("bytes") or value.get("path")
-        if isinstance(value, str) and value.strip():
+        if isinstance(value, bytes):
+            yield value, label
+        elif isinstance(value, str) and value.strip():
             path = _found(value, os.path.dirname(source) if os.path.isfile(source) else "", label)
-            with open(path, "rb") as file:
-                yield file.read(), f"{label} ({path})"
-        elif isinstance(value, bytes | str | None):
-            yield value if isinstance(value, bytes) else None, label
+            yield images.read_file(path)[0], f"{label} ({path})"
+        elif isinstance(value, str | None):
+            raise InputError(f"{label} is missing; give the row an image, or remove it.")
         else:
             raise InputError(f"{label} must be a file's path or its bytes, not {value!r:.80}.")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tff_clientdata.base import nested
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.ingest.tables import arrays, json_text
+from tff_clientdata.ingest.tables import arrays
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, Ready, Span
 from tff_clientdata.ingest.tables.options import Options
 
@@ -35,12 +35,9 @@ def read(dataset: Any, options: Options, keep: Keep) -> Iterator[Chunk]:
                     f"Item {index} of {_SOURCE} has the parts {sorted(map(str, _keys(row)))}, but "
                     f"item 0 has {sorted(map(str, keys))}. Give every item the same parts."
                 )
-        table = named(_transposed(rows), options.column_names)
-        (chunk,) = arrays.read(json_text.in_columns(table, options.json_columns), keep, options)
+        (chunk,) = arrays.read(named(_transposed(rows), options.column_names), options, keep)
         yield dataclasses.replace(chunk, spans=[Span(_SOURCE, start, len(rows))])
-        held = (
-            own.array if isinstance(own, Ready) else own for own in nested.leaves(chunk.columns)
-        )
+        held = (c.array if isinstance(c, Ready) else c for c in nested.leaves(chunk.columns))
         row_bytes = sum(column.nbytes for column in held) // len(rows) + 128 * len(keys)
         start, size = start + len(rows), max(1, 4 * options.block_bytes // max(row_bytes, 1))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from tff_clientdata.ingest.tables import categories, frames, pictures
+from tff_clientdata.ingest.tables import frames, hugging_face
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, from_batches
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.ingest.tables.streams import File
@@ -19,12 +19,8 @@ def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
         else:
             reader = batches = pa.ipc.open_stream(source)
         pieces = (piece for batch in batches for piece in _cut(batch, 4 * options.block_bytes))
-        names, images = (
-            frames.column_names(reader.schema),
-            pictures.declared(reader.schema, options),
-        )
-        classes = categories.declared(reader.schema)
-        yield from from_batches(file.path, names, pieces, keep, images=images, classes=classes)
+        chunks = from_batches(file.path, frames.column_names(reader.schema), pieces, keep)
+        yield from hugging_face.as_declared(chunks, reader.schema, options)
 
 
 def _cut(batch: pa.RecordBatch, budget: int) -> Iterator[pa.RecordBatch]:

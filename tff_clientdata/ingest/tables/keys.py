@@ -1,7 +1,7 @@
 """The client column: each row's id, which is its key's own text."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,16 @@ from absl import logging
 from tff_clientdata.base import nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest.tables import scalars, spellings, strays
-from tff_clientdata.ingest.tables.chunk import CELLS, Chunk, Ready, Span, no_column
+from tff_clientdata.ingest.tables.chunk import (
+    BINARY,
+    CELLS,
+    Chunk,
+    Keep,
+    Reader,
+    Ready,
+    Span,
+    no_column,
+)
 from tff_clientdata.ingest.tables.columns import decoded, fields
 from tff_clientdata.ingest.tables.options import Options
 
@@ -21,13 +30,17 @@ _ROUNDED = r"^-?\d(?:[.,]\d+)?[eE]\+\d\d$"
 _ZEROS = r"[.,](?:00?|0000+)"  # Three zeros may be thousands.
 
 
-def without_missing(chunks: Iterable[Chunk], name: str) -> Iterator[Chunk]:
-    """Yields the chunks without their rows that have no id in the column `name`."""
-    for chunk in chunks:
-        has_id = np.zeros(len(chunk), bool)
-        if len(chunk) and (_find(chunk.columns, name) is not None or not chunk.is_open):
-            has_id = ~np.asarray(_is_missing(_column(chunk, name)))
-        yield chunk if has_id.all() else _filtered(chunk, has_id)
+def without_missing(reader: Reader, name: str) -> Reader:
+    """Returns a reader that leaves out the rows that have no id in the column `name`."""
+
+    def read(keep: Keep) -> Iterator[Chunk]:
+        for chunk in reader(lambda own: keep(own) or f"{name}/".startswith(f"{own}/")):
+            has_id = np.zeros(len(chunk), bool)
+            if len(chunk) and (_find(chunk.columns, name) is not None or not chunk.is_open):
+                has_id = ~np.asarray(_is_missing(_column(chunk, name)))
+            yield chunk if has_id.all() else _filtered(chunk, has_id)
+
+    return read
 
 
 class Keys:
@@ -163,7 +176,7 @@ def _is_missing(keys: pa.Array) -> pa.Array:
     is_cells = keys.type == CELLS
     keys = keys.storage if is_cells else keys
     missing = keys.is_null(nan_is_null=True)
-    if scalars.is_text(keys.type) or keys.type in (pa.binary(), pa.large_binary()):
+    if scalars.is_text(keys.type) or keys.type in BINARY:
         missing = pc.or_kleene(missing, pc.invert(pc.binary_length(keys).cast(pa.bool_())))
     return pc.or_kleene(missing, pc.utf8_is_space(keys)) if is_cells else missing
 

@@ -17,7 +17,7 @@ def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
     try:
         with np.load(file.path) as archive:
             table = {name: archive[name] if keep(name) else None for name in archive.files}
-        (chunk,) = arrays.read(table, keep, options)
+        (chunk,) = arrays.read(table, options, keep)
     except InputError as error:
         raise InputError(f"{file.path} is not a table. {error}") from error
     except ValueError as error:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tff_clientdata.ingest.tables import categories, dates, frames, pictures
+from tff_clientdata.ingest.tables import dates, frames, hugging_face
 from tff_clientdata.ingest.tables.chunk import Chunk, Keep, from_batches, needed
 from tff_clientdata.ingest.tables.options import Options
 from tff_clientdata.ingest.tables.streams import File
@@ -29,9 +29,8 @@ def read(file: File, options: Options, keep: Keep) -> Iterator[Chunk]:
             batches = (_exact(*pair, legacy) for pair in zip(batches, nanoseconds, strict=True))
         for name, rows in index.items():
             batches = _numbered(batches, name, rows)
-        images = pictures.declared(reader.schema_arrow, options)
-        declared = {"images": images, "classes": categories.declared(reader.schema_arrow)}
-        yield from from_batches(file.path, [*index, *names], batches, keep, **declared)
+        chunks = from_batches(file.path, [*index, *names], batches, keep)
+        yield from hugging_face.as_declared(chunks, reader.schema_arrow, options)
 
 
 def _range_index(reader: pq.ParquetFile) -> dict[str, range]:

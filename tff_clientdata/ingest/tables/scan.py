@@ -15,11 +15,10 @@ import pyarrow as pa
 from tff_clientdata import store
 from tff_clientdata.base import nested, progress
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.ingest.tables.chunk import Chunk, Keep, needed, no_column
+from tff_clientdata.ingest.tables.chunk import Chunk, Reader, needed, no_column
 from tff_clientdata.ingest.tables.columns import ColumnSurvey, Leaf
 from tff_clientdata.ingest.tables.options import Options
 
-Reader = Callable[[Keep], Iterator[Chunk]]
 T = TypeVar("T")
 
 
