@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from tff_clientdata import store
 from tff_clientdata.analysis.features import by_name, only
 from tff_clientdata.analysis.tally import Tally, counted
-from tff_clientdata.base import arguments, limits
+from tff_clientdata.base import arguments, arrow, limits
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import cuts, offsets_of
 from tff_clientdata.sources import bulk, stored
@@ -194,11 +194,7 @@ class Levels:
         """Does what `Moments.add` does."""
         if pa.types.is_floating(values.type):
             values = pc.add(values.cast(pa.float64()), 0.0)  # Arrow would tell -0.0 from 0.0.
-            is_known = ~np.isnan(values.to_numpy())
-        elif values.type in (pa.large_string(), pa.large_binary()):
-            is_known = pc.binary_length(values).to_numpy() > 0
-        else:
-            is_known = np.ones(len(values), bool)
+        is_known = ~arrow.is_missing(values)
         if self._is_pooled:
             clients, bounds = np.zeros(1, np.int64), bounds[[0, -1]]
         counts = np.diff(offsets_of(is_known)[bounds])

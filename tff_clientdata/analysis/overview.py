@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from tff_clientdata import store
 from tff_clientdata.analysis import features, text
+from tff_clientdata.base import arrow
 from tff_clientdata.sources.source import source_of
 from tff_clientdata.store.flat import flatten
 
@@ -40,23 +41,15 @@ def missing_values(data: ClientData, num_examples: int, max_bytes: float) -> dic
     for chunk in source.chunks():
         columns = gatherer.batch(chunk.columns).columns
         for (name, feature), column in zip(readable.items(), columns, strict=True):
-            counts[name] += int(_is_missing(flatten(feature, column)["values"].values).sum())
+            counts[name] += int(arrow.is_missing(flatten(feature, column)["values"].values).sum())
     return {name: count for name, count in counts.items() if count}
-
-
-def _is_missing(values: pa.Array) -> np.ndarray:
-    if pa.types.is_floating(values.type):
-        return np.isnan(values.to_numpy())
-    if values.type in (pa.large_string(), pa.large_binary()):
-        return pc.binary_length(values).to_numpy() == 0
-    return np.zeros(len(values), bool)
 
 
 def describe_attribute(column: pa.Array) -> str:
     """Returns an attribute's range or its commonest values, and how many clients lack it."""
     if pa.types.is_nested(column.type):
         return f"arrays of shape {np.shape(column[0].as_py())}"
-    is_missing = _is_missing(column)
+    is_missing = arrow.is_missing(column)
     known, described = column.filter(~is_missing), []
     if len(known) and (pa.types.is_temporal(column.type) or _is_number(column.type)):
         values = known.to_numpy(zero_copy_only=False)

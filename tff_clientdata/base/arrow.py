@@ -10,7 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from tff_clientdata.base import lazy
 from tff_clientdata.base.spans import offsets_of
+
+pc = lazy.module("pyarrow.compute")
 
 
 def from_numpy(values: np.ndarray) -> pa.Array:
@@ -50,3 +53,12 @@ def to_numpy(array: pa.Array) -> np.ndarray:
     values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
     values.flags.writeable = False
     return values
+
+
+def is_missing(values: pa.Array) -> np.ndarray:
+    """Tells which of a store's flat values stand for a missing one: NaN, or an empty string."""
+    if pa.types.is_floating(values.type):
+        return np.isnan(to_numpy(values))
+    if values.type in (pa.large_string(), pa.large_binary()):
+        return to_numpy(pc.binary_length(values)) == 0
+    return np.zeros(len(values), bool)

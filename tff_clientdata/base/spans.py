@@ -1,10 +1,12 @@
 """Arithmetic on consecutive runs of items, such as each client's rows, in NumPy."""
 
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
+
+T = TypeVar("T")
 
 
 def offsets_of(lengths: Any) -> np.ndarray:
@@ -42,6 +44,29 @@ def cuts(weights: np.ndarray, budget: int) -> list[tuple[int, int]]:
         stop = int(offsets.searchsorted(offsets[start] + budget, "right")) - 1
         bounds.append(max(stop, start + 1))
     return list(itertools.pairwise(bounds))
+
+
+def batched(
+    items: Iterable[T],
+    weight: Callable[[T], float],
+    budget: int,
+    key: Callable[[T], object] = lambda item: None,
+) -> Iterator[list[T]]:
+    """Does `cuts` for a stream: yields lists of neighbouring items, whose `key`s are equal."""
+    held: list[T] = []
+    held_key, size = None, 0.0
+    for item in items:
+        own_key, own = key(item), weight(item)
+        if held and (own_key != held_key or size + own > budget):
+            yield held
+            held, size = [], 0
+        held.append(item)
+        held_key, size = own_key, size + own
+        if size > budget:  # Nothing can join it, so the next item need not be read first.
+            yield held
+            held, size = [], 0
+    if held:
+        yield held
 
 
 def groups(numbers: np.ndarray) -> Iterator[tuple[int, slice | np.ndarray]]:

@@ -1,43 +1,47 @@
 """Columns of a table that hold one value for each client, gathered as its attributes."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tff_clientdata import store
+from tff_clientdata.base import arrow
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.ingest.tables.chunk import Chunk
 from tff_clientdata.ingest.tables.scan import ScannedRows
 from tff_clientdata.sources import attributes
 from tff_clientdata.store.flat import flatten
 from tff_clientdata.store.ids import as_text
 
 
-class ClientColumns:
-    """Collects these features' values by client. A row in which one is missing says nothing."""
+def write(
+    element: Any,
+    features: Mapping[str, store.Feature],
+    rows: Iterable[tuple[pa.Array, ScannedRows]],
+    target: store.Target,
+    clients: Sequence[str] = (),
+) -> store.Store:
+    """Does `store.write_rows` for rows with their ids, and makes attributes of these `features`."""
+    columns = {name: _ClientColumn(name, feature) for name, feature in features.items()}
 
-    def __init__(self, features: Mapping[str, store.Feature]) -> None:
-        self._columns = {name: _ClientColumn(name, feature) for name, feature in features.items()}
-
-    def keyed(
-        self, rows: Iterable[ScannedRows], ids_of: Callable[[Chunk], pa.Array]
-    ) -> Iterator[tuple[pa.Array, pa.RecordBatch]]:
-        """Yields the rows as `store.write_rows` takes them, and notes their clients' values."""
-        for chunk, batch, aside in rows:
-            ids = ids_of(chunk)
-            for name, column in self._columns.items():
+    def keyed() -> Iterator[tuple[pa.Array, pa.RecordBatch]]:
+        for ids, (_, batch, aside) in rows:
+            for name, column in columns.items():
                 column.add(ids, aside[name])
             yield ids, batch
 
-    def attributes(self, ids: pa.Array) -> store.Attributes:
-        """Returns the values of these clients, once all rows are in."""
-        return {name: column.of(ids) for name, column in self._columns.items()}
+    def collected(ids: pa.Array) -> store.Attributes:
+        return {name: column.of(ids) for name, column in columns.items()}
+
+    target = dataclasses.replace(target, attributes=collected)
+    return store.write_rows(element, keyed(), target, clients)
 
 
 class _ClientColumn:
+    """Collects one feature's value for each client. A row in which it is missing is ignored."""
+
     def __init__(self, name: str, feature: store.Feature) -> None:
         if not (feature.is_fixed and feature.kind == "dense") or "complex" in feature.dtype:
             raise InputError(
@@ -49,13 +53,9 @@ class _ClientColumn:
 
     def add(self, ids: pa.Array, column: pa.Array) -> None:
         values = flatten(self._feature, column)["values"].values
-        is_known: Any = np.ones(len(values), bool)
         if names := self._feature.class_names:
             values = pa.array(["", *names], pa.large_string()).take(values.to_numpy().clip(-1) + 1)
-        if values.type in (pa.large_string(), pa.large_binary()):
-            is_known = pc.binary_length(values).to_numpy() > 0
-        elif pa.types.is_floating(values.type):
-            is_known = ~np.isnan(values.to_numpy())
+        is_known: Any = ~arrow.is_missing(values)
         for size in reversed(self._feature.shape or ()):
             values = pa.FixedSizeListArray.from_arrays(values, size)
         is_known = is_known.reshape(len(ids), -1).any(axis=1)

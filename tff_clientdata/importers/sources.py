@@ -4,7 +4,7 @@ import collections
 import functools
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -147,10 +147,8 @@ def from_hdf5(
     """
     origin = origins.started("hdf5", source, {"group": group})
     target = store.Target(path, overwrite, memory_limit, origin)
-    files, budget = _files(source), by_client.chunk_bytes(target)
-    return ArrowClientData(
-        by_client.write_inferred(lambda: hdf5.read(files, group, budget), target)
-    )
+    budget = by_client.chunk_bytes(target)
+    return _from_arrays(source, lambda file: hdf5.read(file, group, budget), target)
 
 
 def from_fedjax(
@@ -177,10 +175,17 @@ def from_fedjax(
     """
     origin = origins.started("fedjax", source, {"hex_ids": bool(hex_ids)})
     target = store.Target(path, overwrite, memory_limit, origin)
+    return _from_arrays(source, lambda file: fedjax.read(file, hex_ids), target)
+
+
+def _from_arrays(source: Any, read: Callable[[str], Any], target: store.Target) -> ArrowClientData:
+    """Imports the files of a source, given what yields the `ClientArrays` of one."""
     files, budget = _files(source), by_client.chunk_bytes(target)
-    return ArrowClientData(
-        by_client.write_inferred(lambda: fedjax.read(files, hex_ids, budget), target)
-    )
+
+    def groups() -> Iterator[by_client.Group]:
+        return by_client.gather((piece for file in files for piece in read(file)), budget)
+
+    return ArrowClientData(by_client.write_inferred(groups, target, Options()))
 
 
 def from_dataset_grouper(

@@ -1,6 +1,5 @@
 """`from_table` and `from_table_per_client`: a table's rows as clients."""
 
-import dataclasses
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,8 +12,7 @@ from tff_clientdata import partition, store
 from tff_clientdata.base import arguments
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.clientdata.base import ArrowClientData
-from tff_clientdata.importers import readers
-from tff_clientdata.importers.attributes import ClientColumns
+from tff_clientdata.importers import attributes, readers
 from tff_clientdata.ingest.tables import paths
 from tff_clientdata.ingest.tables.chunk import Chunk
 from tff_clientdata.ingest.tables.downloaded import with_local_paths
@@ -168,15 +166,12 @@ def from_table(
     )
 
     def by_column(element: Any, aside: Any, rows: Iterator[ScannedRows]) -> ArrowClientData:
-        described = ClientColumns(aside)
-
-        def keyed() -> Iterator[tuple[pa.Array, pa.RecordBatch]]:
+        def keyed() -> Iterator[tuple[pa.Array, ScannedRows]]:
             keys = Keys(named[0], options)
-            yield from described.keyed(rows, keys.of)
+            yield from ((keys.of(own.chunk), own) for own in rows)
             keys.check_spellings()
 
-        own = dataclasses.replace(target, attributes=described.attributes)
-        return ArrowClientData(store.write_rows(element, keyed(), own))
+        return ArrowClientData(attributes.write(element, aside, keyed(), target))
 
     def by_partitioner(element: Any, aside: Any, rows: Iterator[ScannedRows]) -> ArrowClientData:
         outside: Any = {name: (feature, []) for name, feature in aside.items()}
@@ -258,9 +253,8 @@ def from_table_per_client(
         return own.take(np.repeat(np.arange(len(own)), [span.size for span in chunk.spans]))
 
     def write(element: Any, aside: Any, rows: Iterator[ScannedRows]) -> ArrowClientData:
-        described = ClientColumns(aside)
-        own = dataclasses.replace(target, attributes=described.attributes)
-        return ArrowClientData(store.write_rows(element, described.keyed(rows, ids), own, clients))
+        keyed = ((ids(own.chunk), own) for own in rows)
+        return ArrowClientData(attributes.write(element, aside, keyed, target, clients))
 
     with with_local_paths(source, storage_options, by_client=True) as local:
         options = with_shared_classes(

@@ -12,7 +12,7 @@ import pyarrow as pa
 from tff_clientdata import store
 from tff_clientdata.base import nested
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.base.spans import offsets_of
+from tff_clientdata.base.spans import batched, offsets_of
 from tff_clientdata.ingest.tables import arrays, columns
 from tff_clientdata.ingest.tables.chunk import Chunk, Ready, Span
 from tff_clientdata.ingest.tables.options import Options
@@ -42,11 +42,12 @@ Group = tuple[ClientSizes, Mapping[nested.Path, Any]]
 
 
 class ClientArrays(NamedTuple):
-    """One client's arrays by path or, if `continued`, more of them."""
+    """A client's arrays by path, each with `size` examples; if `continued`, more of them."""
 
     file: str
     client_id: str
     arrays: Mapping[nested.Path, np.ndarray]
+    size: int
     continued: bool = False
 
 
@@ -81,32 +82,25 @@ def num_examples(lengths: Mapping[nested.Path, int | None], file: str, client_id
 
 def gather(pieces: Iterable[ClientArrays], budget: int) -> Iterator[Group]:
     """Joins neighbours with the same dtypes and ranks into groups of about `budget` bytes."""
-    held: list[ClientArrays] = []
-    sizes: list[int] = []
-    layout, size = None, 0
-    for piece in pieces:
-        given = piece.arrays
-        lengths = {path: len(a) if a.ndim else None for path, a in given.items()}
-        count = num_examples(lengths, piece.file, piece.client_id)
-        own = {
-            p: a.shape[1:] if a.dtype.kind in "OSU" else (a.dtype, a.ndim) for p, a in given.items()
-        }
-        if held and (own != layout or size > budget or piece.continued):
-            yield _joined(held, sizes)
-            held, sizes, size = [], [], 0
-        held.append(piece)
-        sizes.append(count)
-        layout, size = own, size + sum(map(_weight, given.values()))
-    if held:
-        yield _joined(held, sizes)
+    return map(_joined, batched(pieces, _weight, budget, _form))
 
 
-def _weight(array: np.ndarray) -> int:
-    return _OVERHEAD + array.nbytes + (sum(map(len, array.flat)) if array.dtype.hasobject else 0)
+def _form(piece: ClientArrays) -> Any:
+    """Returns what a piece must share with its neighbours. One that is `continued` stays alone."""
+    arrays = piece.arrays.items()
+    kinds = {p: a.shape[1:] if a.dtype.kind in "OSU" else (a.dtype, a.ndim) for p, a in arrays}
+    return object() if piece.continued else (piece.file, kinds)
 
 
-def _joined(held: list[ClientArrays], sizes: list[int]) -> Group:
-    first = held[0]
+def _weight(piece: ClientArrays) -> int:
+    return sum(
+        _OVERHEAD + array.nbytes + (sum(map(len, array.flat)) if array.dtype.hasobject else 0)
+        for array in piece.arrays.values()
+    )
+
+
+def _joined(held: list[ClientArrays]) -> Group:
+    first, sizes = held[0], [piece.size for piece in held]
     filled = [piece.arrays for piece in itertools.compress(held, sizes)]
     joined = {
         path: _column(nested.path_name(path), [own[path] for own in filled])
@@ -167,9 +161,7 @@ def chunks(groups: Iterable[Group], empty: list[str]) -> Iterator[Chunk]:
 
 
 def write_inferred(
-    read: Callable[[], Iterable[Group]],
-    target: store.Target,
-    options: Options | None = None,
+    read: Callable[[], Iterable[Group]], target: store.Target, options: Options
 ) -> store.Store:
     """Writes what `read` yields, with the types that a table of all its rows would get.
 
@@ -186,7 +178,7 @@ def write_inferred(
 
         return write(element, groups(), target)
 
-    return Scan(lambda _: chunks(read(), empty), options or Options(), None).run(write_rows)
+    return Scan(lambda _: chunks(read(), empty), options, None).run(write_rows)
 
 
 def write(

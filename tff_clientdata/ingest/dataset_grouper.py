@@ -16,7 +16,7 @@ from tff_clientdata import store
 from tff_clientdata.base import nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.lazy import tf
-from tff_clientdata.base.spans import cuts, offsets_of, within
+from tff_clientdata.base.spans import batched, cuts, offsets_of, within
 from tff_clientdata.ingest import by_client
 
 _LIST = "serialized_bytes"
@@ -40,8 +40,10 @@ def read(
         budget: About how many bytes to decode at a time.
     """
     for file in files:
+        compression = _COMPRESSION.get(file.rpartition(".")[2], "")
         try:
-            for records in _records(file, budget):
+            stream = tf.data.TFRecordDataset(file, compression).as_numpy_iterator()
+            for records in batched(stream, len, budget):
                 yield from _groups(file, records, element, decode, id_feature, budget)
         except (tf.errors.OpError, UnicodeDecodeError) as error:
             raise InputError(
@@ -60,19 +62,6 @@ def check_shards(files: Sequence[str]) -> None:
                     f"The shard {shard} is missing, and its clients with it. Fetch it or, to "
                     "import only some shards, pass a list of their files."
                 )
-
-
-def _records(file: str, budget: int) -> Iterator[list[bytes]]:
-    held, size = [], 0
-    compression = _COMPRESSION.get(file.rpartition(".")[2], "")
-    for record in tf.data.TFRecordDataset(file, compression).as_numpy_iterator():
-        held.append(record)
-        size += len(record)
-        if size > budget:
-            yield held
-            held, size = [], 0
-    if held:
-        yield held
 
 
 def _groups(

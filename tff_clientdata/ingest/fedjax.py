@@ -4,7 +4,7 @@ import contextlib
 import functools
 import sqlite3
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,16 +19,11 @@ from tff_clientdata.store.values import objects
 
 _NUMBERS, _BYTES = 1, 4  # The msgpack extension types of arrays.
 _STEP = 64 << 20
-_MEASURED_BYTES = 1 << 10  # They unpack to about a megabyte at most, which stays in the cache.
+_MEASURED_BYTES = 1 << 10  # So many packed bytes give at most a megabyte, which fits the cache.
 
 
-def read(files: Sequence[str], hex_ids: bool, budget: int) -> Iterator[by_client.Group]:
-    """Yields the clients of the files, in groups of about `budget` bytes."""
-    for file in files:
-        yield from by_client.gather(_pieces(file, hex_ids), budget)
-
-
-def _pieces(file: str, hex_ids: bool) -> Iterator[by_client.ClientArrays]:
+def read(file: str, hex_ids: bool) -> Iterator[by_client.ClientArrays]:
+    """Yields the clients of a file."""
     unpack = require("msgpack").unpackb
     hook = functools.partial(_array, unpack)
     for key, blob, count in _rows(file):
@@ -53,7 +48,7 @@ def _pieces(file: str, hex_ids: bool) -> Iterator[by_client.ClientArrays]:
                 f"The data of {by_client.where(file, client_id)} is damaged, or was not written by "
                 f"FedJAX's default serializer: {error}."
             ) from error
-        yield by_client.ClientArrays(file, client_id, arrays)
+        yield by_client.ClientArrays(file, client_id, arrays, int(count or 0))
 
 
 def _rows(file: str) -> Iterator[tuple[bytes, bytes, int]]:

@@ -1,28 +1,25 @@
 """The HDF5 files of TFF and FedML: `/examples/<client id>/<feature>`, with axis 0 as examples."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from tff_clientdata.base import limits, nested
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.base.lazy import require
+from tff_clientdata.base.lazy import module, require
 from tff_clientdata.ingest import by_client
+
+h5py = module("h5py")
 
 _GROUPS = ("examples", "examples.md")  # One revision of FedML spells it the second way.
 _STRING_BYTES = 1024  # A guess at a value of variable length, to size the reads of a large client.
 
 
-def read(files: Sequence[str], group: str | None, budget: int) -> Iterator[by_client.Group]:
-    """Yields the clients of the files, in groups of about `budget` bytes."""
-    for file in files:
-        yield from by_client.gather(_pieces(file, group, budget), budget)
-
-
-def _pieces(file: str, group: str | None, budget: int) -> Iterator[by_client.ClientArrays]:
-    h5py = require("h5py")
+def read(file: str, group: str | None, budget: int) -> Iterator[by_client.ClientArrays]:
+    """Yields the clients of a file. One over about `budget` bytes comes in several parts."""
+    require("h5py")
     try:
         with h5py.File(file, "r") as opened:
             root = opened.id
@@ -33,19 +30,19 @@ def _pieces(file: str, group: str | None, budget: int) -> Iterator[by_client.Cli
                         f"{file} has no group {name!r}; its top level has {list(opened)[:10]}. "
                         "Pass the group that holds a group per client as group=."
                     )
-                root = _child(h5py, root, key, file)
+                root = _child(root, key, file)
             # The low-level interface opens small arrays several times faster.
-            for key in _names(h5py, root, f"{name} in {file}"):
-                client_id, client = key.decode(), _child(h5py, root, key, file)
-                arrays = dict(_arrays(h5py, client, (), by_client.where(file, client_id), set()))
-                yield from _slices(h5py, file, client_id, arrays, budget)
+            for key in _names(root, f"{name} in {file}"):
+                client_id, client = key.decode(), _child(root, key, file)
+                arrays = dict(_arrays(client, (), by_client.where(file, client_id), set()))
+                yield from _slices(file, client_id, arrays, budget)
     except (OSError, KeyError, RuntimeError, TypeError, UnicodeError) as error:
         raise InputError(
             f"{file} cannot be read as HDF5 ({error}). If it is an archive, unpack it first."
         ) from error
 
 
-def _names(h5py: Any, group: Any, where: str) -> list[bytes]:
+def _names(group: Any, where: str) -> list[bytes]:
     if not isinstance(group, h5py.h5g.GroupID):
         raise InputError(
             f"Expected a group, but {where} is an array. The layout is "
@@ -56,7 +53,7 @@ def _names(h5py: Any, group: Any, where: str) -> list[bytes]:
     return names
 
 
-def _child(h5py: Any, group: Any, name: bytes, where: str) -> Any:
+def _child(group: Any, name: bytes, where: str) -> Any:
     if group.links.get_info(name).type != h5py.h5l.TYPE_HARD:
         raise _elsewhere(name.decode(), where)
     return h5py.h5o.open(group, name)
@@ -69,11 +66,10 @@ def _elsewhere(name: str, where: str) -> InputError:
     )
 
 
-def _arrays(
-    h5py: Any, group: Any, path: nested.Path, where: str, seen: set[Any]
-) -> Iterator[tuple[nested.Path, Any]]:
-    for name in _names(h5py, group, where):
-        node, own = _child(h5py, group, name, where), (*path, name.decode())
+def _arrays(group: Any, path: nested.Path, where: str, seen: set[Any]) -> Iterator[Any]:
+    """Yields the path and the unread node of each array under a group."""
+    for name in _names(group, where):
+        node, own = _child(group, name, where), (*path, name.decode())
         if isinstance(node, h5py.h5d.DatasetID):
             options = node.get_create_plist()
             if options.get_external_count() or options.get_layout() == h5py.h5d.VIRTUAL:
@@ -83,11 +79,11 @@ def _arrays(
             raise InputError(f"The groups of {where} repeat, or are nested too deep.")
         else:
             seen.add(node)
-            yield from _arrays(h5py, node, own, where, seen)
+            yield from _arrays(node, own, where, seen)
 
 
 def _slices(
-    h5py: Any, file: str, client_id: str, nodes: dict[nested.Path, Any], budget: int
+    file: str, client_id: str, nodes: dict[nested.Path, Any], budget: int
 ) -> Iterator[by_client.ClientArrays]:
     forms = {path: (node.shape, node.dtype) for path, node in nodes.items()}
     lengths = {path: shape[0] if shape else None for path, (shape, _) in forms.items()}
@@ -117,7 +113,7 @@ def _slices(
                 array = np.empty(shape, dtype)
                 node.read(h5py.h5s.ALL, h5py.h5s.ALL, array)
             arrays.update(_fields(path, array))
-        yield by_client.ClientArrays(file, client_id, arrays, start > 0)
+        yield by_client.ClientArrays(file, client_id, arrays, min(step, count - start), start > 0)
 
 
 def _fields(path: nested.Path, array: np.ndarray) -> Iterator[tuple[nested.Path, np.ndarray]]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tff_clientdata.base import limits, nested
 from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.spans import batched
 from tff_clientdata.ingest import by_client
 from tff_clientdata.ingest.json_stream import JsonStream
 
@@ -26,9 +27,8 @@ def read(
     for file in files:
         try:
             with open(file, encoding="utf-8-sig") as text:
-                header = yield from _file(
-                    JsonStream(text, budget), file, homes, types, budget, facts
-                )
+                stream = JsonStream(text, budget)
+                header = yield from _file(stream, file, homes, types, budget, facts)
         except InputError:
             raise
         except (ValueError, RecursionError) as error:
@@ -49,35 +49,29 @@ def _listed(header: dict[str, Any], key: str) -> list[Any]:
 def _file(
     stream: JsonStream, file: str, homes: dict[str, str], types: _Types, budget: int, facts: Facts
 ) -> Generator[by_client.Group, None, dict[str, Any]]:
+    """Yields a file's users, and returns its other entries."""
     header: dict[str, Any] = {}
     for key in stream.keys():  # noqa: SIM118
         header[key] = None if key == "user_data" else stream.value()
         if key == "user_data":
-            for users in _batches(stream, file, homes, budget // _OBJECT_BYTES_PER_CHARACTER):
-                lists = [(user, _lists(file, user, data, facts)) for user, data in users]
+            for users in batched(_users(stream, file, homes), lambda user: user[2], budget):
+                lists = [(user, _lists(file, user, data, facts)) for user, data, _ in users]
                 yield from _groups(file, lists, types)
     if stream.peek():
         raise ValueError(f"More follows the object: character {stream.position:,}")
     return header
 
 
-def _batches(
-    stream: JsonStream, file: str, homes: dict[str, str], characters: int
-) -> Iterator[list[tuple[str, Any]]]:
-    users, start = [], stream.position
+def _users(stream: JsonStream, file: str, homes: dict[str, str]) -> Iterator[tuple[str, Any, int]]:
+    """Yields each user, its entries, and about their bytes. `homes` notes each user's file."""
     for user in stream.keys():  # noqa: SIM118
         if user in homes:
             raise InputError(
                 f"The user {user!r} is in {homes[user]} and again in {file}. Import one split "
                 "at a time, or give each user its own id."
             )
-        homes[user] = file
-        users.append((user, stream.value()))
-        if stream.position - start > characters:
-            yield users
-            users, start = [], stream.position
-    if users:
-        yield users
+        homes[user], start = file, stream.position
+        yield user, stream.value(), (stream.position - start) * _OBJECT_BYTES_PER_CHARACTER
 
 
 def _groups(file: str, users: list[tuple[str, Any]], types: _Types) -> Iterator[by_client.Group]:

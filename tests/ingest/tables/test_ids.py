@@ -102,3 +102,12 @@ def test_rows_keep_their_numbers_in_messages_when_others_are_left_out(tmp_path):
     path = saved(tmp_path, "u,x\na,1\n,2\n,3\nb,4\nb,5\nc,oops\n")
     with pytest.raises(cd.InputError, match="'oops' in row 6 "):
         cd.from_table(path, "u", drop_missing_ids=True)
+
+
+@pytest.mark.parametrize("other", ["NORTH", " North "])
+def test_json_ids_that_look_alike_stay_apart_and_are_named(tmp_path, caplog, other):
+    path = written(tmp_path, "json", ["North", other])
+    assert set(cd.from_table(path, "u").client_ids) == {"North", other}
+    assert f"'North' and {other!r}" in caplog.text
+    caplog.clear()
+    assert len(cd.from_table(path, "u", dtypes={"u": "string"})) == 2 and not caplog.text

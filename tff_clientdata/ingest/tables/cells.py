@@ -70,14 +70,14 @@ class CellSurvey:
 
     Attributes:
         seen: The evidence. After a `word`, which makes the column text, no more is gathered.
-        tally: How many of the values are numbers.
+        tally: How many of the values are numbers, and how many are not.
         stray: The first value that is no plain number, and its position in its batch.
         units: Those that were dropped from numbers, as they are if `drops_units` is set.
     """
 
     def __init__(self, missing: Sequence[str] | None, drops_units: bool = False) -> None:
         self.seen: Evidence = {}
-        self.tally = strays.Tally()
+        self.tally = strays.NumberTally()
         self.stray: tuple[str, int] | None = None
         self.units: set[str] = set()
         self._drops_units = drops_units
@@ -115,11 +115,9 @@ class CellSurvey:
         """Returns the cells without spaces around them, and with nulls for missing values."""
         cells = pc.utf8_trim_whitespace(cells)
         is_missing = pc.is_in(cells, self._markers)
-        return (
-            pc.if_else(is_missing, pa.nulls(1, cells.type)[0], cells)
-            if is_missing.true_count
-            else cells
-        )
+        if not is_missing.true_count:
+            return cells
+        return pc.if_else(is_missing, pa.nulls(1, cells.type)[0], cells)
 
     def numbers(self, cells: pa.Array, decimal: str, kind: pa.DataType) -> pa.Array:
         """Returns cells that all spell numbers, or are missing, as `kind`."""

@@ -94,9 +94,8 @@ class ColumnSurvey:
             self._scalars: Scalars = Categories(self._name, str(key), options)
         else:
             self._scalars = Scalars(self._name, self._dtype, options)
-        self._declared: dict[
-            str, tuple[str, ...]
-        ] = {}  # All columns of a table share the one dict.
+        # The classes that the current chunk declares. All columns of a table share this dict.
+        self._declared: dict[str, tuple[str, ...]] = {}
         self._form: str | None = None
         self._rows = 0
         self._parts: dict[Any, ColumnSurvey] = {}

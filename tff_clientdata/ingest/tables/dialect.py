@@ -42,10 +42,8 @@ class Dialect(NamedTuple):
         csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_ROW_BYTES))
         delimiter = self.delimiter
         if len(delimiter) > 1:
-            lines, delimiter = (
-                (line.replace(self.delimiter, _STAND_IN) for line in lines),
-                _STAND_IN,
-            )
+            lines = (line.replace(self.delimiter, _STAND_IN) for line in lines)
+            delimiter = _STAND_IN  # Python's reader takes only one character.
         elif delimiter == " " and self.spaced:
             lines = (line.strip() + "\n" for line in lines)
         reader = csv.reader(
@@ -131,14 +129,10 @@ def row_ending(rows: Sequence[list[str]], dialect: Dialect, options: Options) ->
         ending = f"{mark} "
         ended = [row[-1].rstrip(ending) for row in rows if row[-1].rstrip().endswith(mark)]
         if ended and len(ended) * 2 >= len(rows):
-            words = sum(
-                headers.kind(cell.strip(), options) == "word" for cell in ended[1:] or ended
-            )
-            top = rows[0]
+            below, top = ended[1:] or ended, rows[0]
+            words = sum(headers.kind(cell.strip(), options) == "word" for cell in below)
             is_header = headers.is_named(top, options) or headers.against(top, rows[1:], options)[0]
-            if words * 2 < len(ended[1:] or ended) or (
-                is_header and top[-1].rstrip().endswith(mark)
-            ):
+            if words * 2 < len(below) or (is_header and top[-1].rstrip().endswith(mark)):
                 return ending
     return ""
 

@@ -4,13 +4,16 @@ import concurrent.futures
 import dataclasses
 import importlib
 import lzma
+import math
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import pyarrow as pa
 
 from tff_clientdata.base.errors import InputError, MissingFileError
+from tff_clientdata.base.spans import batched
 from tff_clientdata.ingest.tables import json_text, small_files
 from tff_clientdata.ingest.tables.chunk import CELLS, Chunk, Keep
 from tff_clientdata.ingest.tables.options import Options, folded
@@ -131,31 +134,22 @@ def _read_one(path: str, options: Options, keep: Keep) -> Iterator[Chunk]:
 
 def gathered(chunks: Iterable[Chunk], budget: int) -> Iterator[Chunk]:
     """Joins small chunks, so that a folder of small files costs little more than one file."""
-    held: list[Chunk] = []
-    held_form, size = None, 0
-    for chunk in chunks:
-        if not all(isinstance(column, pa.Array) for column in chunk.columns.values()):
-            yield from [_joined(held), chunk] if held else [chunk]
-            held, size = [], 0
-            continue
-        types = [(name, column.type) for name, column in chunk.columns.items()]
-        form = (
-            list(chunk.names),
-            types,
-            chunk.is_open,
-            chunk.semicolons,
-            chunk.images,
-            chunk.classes,
-            chunk.like is None,
-        )
-        own = sum(column.get_total_buffer_size() + 256 for column in chunk.columns.values())
-        if held and (form != held_form or size + own > budget):
-            yield _joined(held)
-            held, size = [], 0
-        held.append(chunk)
-        held_form, size = form, size + own
-    if held:
-        yield _joined(held)
+    return map(_joined, batched(chunks, _weight, budget, _form))
+
+
+def _weight(chunk: Chunk) -> float:
+    """Returns about a chunk's bytes, or infinity if it has columns that Arrow cannot join."""
+    return sum(
+        column.get_total_buffer_size() + 256 if isinstance(column, pa.Array) else math.inf
+        for column in chunk.columns.values()
+    )
+
+
+def _form(chunk: Chunk) -> tuple[Any, ...]:
+    """Returns all that two chunks must have in common to be joined."""
+    types = [(name, getattr(column, "type", None)) for name, column in chunk.columns.items()]
+    flags = chunk.is_open, chunk.semicolons, chunk.like is None
+    return list(chunk.names), types, flags, chunk.images, chunk.classes
 
 
 def _joined(chunks: list[Chunk]) -> Chunk:

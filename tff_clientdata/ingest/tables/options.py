@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tff_clientdata.base import limits
+from tff_clientdata.base import arguments, limits
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.ingest.tables.chunk import Classes
 
@@ -56,7 +56,7 @@ class Options:
     def __post_init__(self) -> None:
         def check(name: str, wanted: str, is_valid: Any) -> None:
             if (value := getattr(self, name)) is not None and not is_valid(value):
-                raise InputError(f"{name} must be {wanted}, not {value!r}.")
+                raise arguments.refusal(name, wanted, value)
 
         check("format", f"one of {FORMATS}", lambda v: v in FORMATS)
         check("decimal", "'.' or ','", lambda v: v in (".", ","))

@@ -104,10 +104,6 @@ class Scalars:
             remedy = f"Pass dtypes={{{self._name!r}: 'category'}} to number them anew, by name"
             self.classes = tuple(common_classes(self._name, [self.classes, classes], remedy))
 
-    def note_missing(self) -> None:
-        """Notes that some rows have no value."""
-        self._seen.setdefault("missing", "")
-
     def observe(self, given: pa.Array, where: Where) -> None:
         """Adds the evidence of a batch, and holds the batch for `convert`."""
         try:
@@ -116,7 +112,7 @@ class Scalars:
             raise self._refusal(f"is out of range ({error})", "Convert it to numbers") from error
         kind = array.type
         if array.null_count:
-            self.note_missing()
+            self._seen.setdefault("missing", "")
         if kind == CELLS or is_text(kind):
             self._types.add("cells" if kind == CELLS else "text")
             array = array.storage if kind == CELLS else array

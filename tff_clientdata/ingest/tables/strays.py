@@ -53,7 +53,7 @@ def is_readable(cell: str) -> bool:
     return without_units(pa.array([cell]))[0][0].as_py() != cell
 
 
-class Tally:
+class NumberTally:
     """Counts a column's numbers and its other values.
 
     Attributes:

@@ -32,11 +32,8 @@ def join(a: store.Feature, b: store.Feature) -> store.Feature | None:
 def widen(name: str, ready: Ready, feature: store.Feature) -> pa.Array:
     """Returns some rows as the column of a feature that `join` found to hold them."""
     if ready.feature == feature or feature.kind == "image":
-        return (
-            ready.array
-            if ready.feature.text == feature.text
-            else ready.array.cast(feature.arrow_type)
-        )
+        is_same = ready.feature.text == feature.text
+        return ready.array if is_same else ready.array.cast(feature.arrow_type)
     rows = store.to_arrays(ready.feature, pa.record_batch({"values": ready.array}))
     if ready.feature.is_fixed:
         return store.to_column(feature, cast(name, rows, feature))
