@@ -40,6 +40,11 @@ def test_an_image_is_shown_among_many_features():
     assert "img" in Page(stored(columns, [1])).tags
 
 
+def test_long_floats_are_rounded_without_losing_their_size():
+    page = Page(stored({"x": np.array([100 / 3, 1700000000.5, 2.0, 1e-9, np.nan])}, [5]))
+    assert {"33.333333", "1700000000.5", "2.0", "1e-09", "nan"} <= set(page.texts)
+
+
 def test_text_stays_text():
     values = np.array([name.encode() for name in AWKWARD], object)
     page = Page(stored(dict.fromkeys(AWKWARD, values), [1] * 5, AWKWARD[1:] + AWKWARD[:1]))

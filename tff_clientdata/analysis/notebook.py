@@ -52,7 +52,8 @@ def to_html(data: ClientData) -> str:
             parts.append(_note("Missing values are counted by stats.summarize(data)."))
     panels = [_features(named, missing), _clients(data, sizes)]
     if facts_of_clients := source_of(data).attributes:
-        panels.append(_attributes(facts_of_clients))
+        # Below the features, since a fourth panel would not fit beside the others.
+        panels[0] += f'<div style="margin-top:8px">{_attributes(facts_of_clients)}</div>'
     if sizes is not None:
         panels.append(_histogram(sizes))
     parts.append(
@@ -121,7 +122,8 @@ def _clients(data: ClientData, sizes: np.ndarray | None) -> str:
 
 def _histogram(sizes: np.ndarray) -> str:
     log = bins.is_long_tailed(sizes)
-    counts = np.histogram(sizes, bins.edges(sizes, 30, log))[0]
+    num_bins = min(30, max(10, len(sizes) // 4))  # With few clients, most of 30 would be empty.
+    counts = np.histogram(sizes, bins.edges(sizes, num_bins, log))[0]
     bars = "".join(
         f'<div style="flex:1;max-width:24px;background:#4c8fd6;height:{height}px"></div>'
         for height in np.ceil(counts / counts.max() * 72).astype(int)
@@ -146,7 +148,7 @@ def _examples(data: ClientData, position: int, named: dict[str, store.Feature]) 
         [
             _thumbnail(value)
             if can_draw and pixels.is_image(named[name]) and value.size
-            else _escape(text.cell(value))
+            else _escape(_cell(value))
             for value in values
         ]
         for name, values in features.first_examples(data, position, _EXAMPLES, names).items()
@@ -156,6 +158,13 @@ def _examples(data: ClientData, position: int, named: dict[str, store.Feature]) 
     return _note(f"First examples of client {client}") + _table(
         [_escape(n, 24) for n in names], rows
     )
+
+
+def _cell(value: Any) -> str:
+    """Returns a value as text. A computed float is cut to six decimals, from up to seventeen."""
+    if isinstance(value, np.floating | float) and 1e-3 <= abs(float(value)) < 1e15:
+        return np.format_float_positional(value, precision=6, trim="0")
+    return text.cell(value)
 
 
 def _thumbnail(image: np.ndarray) -> str:
