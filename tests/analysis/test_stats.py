@@ -225,3 +225,11 @@ def test_percentiles_of_scores():
     ]:
         with pytest.raises(ValueError, match=message):
             cd.stats.score_percentiles(data, bad)
+
+
+def test_binary_labels_of_packed_rows_are_not_taken_for_multi_hot():
+    packed = cd.prepare.windows(stored({"y": np.array([0, 1, 1, 1, 0, 0, 0, 1, 0])}, [6, 3]), 3, 3)
+    labels, counts = cd.stats.label_counts(packed, "y")
+    assert (labels.tolist(), counts.tolist()) == ([0, 1], [[3, 3], [2, 1]])
+    with pytest.raises(cd.InputError, match="before the rows are packed"):
+        cd.stats.label_counts(packed.with_features(lambda batch: {"y": 1 - batch["y"]}), "y")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -54,16 +54,21 @@ class LabelCounter:
         if not is_dense or feature.shape is None or feature.shape[1:] or "complex" in feature.dtype:
             raise self._refusal()
         self.has_several = feature.shape not in ((), (1,))
+        steps = origins.steps(source_of(data).origin)
         if self.has_several:  # A batch of 0 and 1 would pass for one multi-hot example.
-            origins.check_unbatched(origins.steps(source_of(data).origin), "Counting labels")
+            origins.check_unbatched(steps, "Counting labels")
         self.source = stored.static(features.only(data, [self.name]))
         self._width = self._multi_hot_width() if self.has_several else None
+        if self._width and not feature.class_names and self._is_packed(steps):
+            self._width = None
         if self.has_several and not self._width and "float" in feature.dtype:
             raise self._refusal()
         self._scalar = store.Feature("int64" if self._width else feature.dtype)
         found = [(np.empty(0, self._scalar.numpy_dtype), np.empty(0, np.int64))]
         waiting = 0
-        self._only: list[tuple[np.ndarray, ...]] = []  # The batch, if there is just one.
+        self._only: list[
+            tuple[np.ndarray, ...]
+        ] = []  # A lone batch is kept, to spare a second read.
         for number, (owners, values, codes) in enumerate(self._encoded()):
             self._only = [] if number else [(owners, values, codes)]
             found.append((values, np.bincount(codes)))
@@ -93,11 +98,23 @@ class LabelCounter:
                 return None
         width = max(widths, default=0)
         is_named = len(self._feature.class_names) in (0, width)  # Else the values have the names.
-        return (
-            width
-            if width > 1 and is_named and (has_one or "float" not in self._feature.dtype)
-            else None
-        )
+        could_be_flags = has_one or "float" not in self._feature.dtype
+        return width if width > 1 and is_named and could_be_flags else None
+
+    def _is_packed(self, steps: list[dict[str, Any]]) -> bool:
+        """Tells whether a vector of 0 and 1 is the labels of consecutive rows, not multi-hot."""
+        is_changed = False
+        for step in reversed([*origins.all_steps(steps)]):
+            if step["step"] in ("pack", "windows"):
+                if not is_changed:
+                    return True
+                raise InputError(
+                    f"{self.name!r} holds 0 and 1, and a function ran after rows were packed, so "
+                    "it may be the labels of those rows or a multi-hot vector. Count labels "
+                    "before the rows are packed, or give the feature as lists of classes."
+                )
+            is_changed |= "function" in step
+        return False
 
     def _labels(self, owners: np.ndarray, column: pa.Array) -> tuple[np.ndarray, pa.Array]:
         """Returns every label of some examples, and the client of each."""
@@ -135,7 +152,7 @@ class LabelCounter:
     def cells(self) -> Iterator[LabelCells]:
         """Yields the counts of every client that has labels."""
         width = len(self.labels)
-        last = (np.empty(0, np.int64),) * 2  # The last client's cells: it may go on.
+        last = (np.empty(0, np.int64),) * 2  # Held back: the next batch may add to the last client.
         for owners, values, codes in self._only or self._encoded():
             rows = owners * width + self.labels.searchsorted(values)[codes]
             keys, counts = _merged([last, _counted(rows)])

@@ -167,12 +167,11 @@ def _label_summary(counter: LabelCounter, sizes: np.ndarray) -> LabelSummary:
 
 def _measure(data: ClientData, sizes: np.ndarray | None) -> tuple[np.ndarray, int]:
     """Returns the clients' sizes and their examples' bytes, reading them only if it must."""
-    listed = by_name(data).values()
-    if all(f.is_fixed and f.parts[0].dtype != "string" for f in listed):
+    source = source_of(data)
+    if source.gatherer.is_plain:
         sizes = data.client_sizes() if sizes is None else sizes
-        each = sum(math.prod(f.parts[0].inner) * f.numpy_dtype.itemsize for f in listed)
-        return sizes, int(sizes.sum()) * each
-    if isinstance(source := source_of(data), stored.StoreSource):
+        return sizes, int(sizes.sum()) * source.gatherer.plain_bytes
+    if isinstance(source, stored.StoreSource):
         return data.client_sizes(), source.store.num_bytes
     found, num_bytes, seen = np.zeros(len(data), np.int64), 0, 0
     for columns, counts, continued in source.chunks():

@@ -43,9 +43,8 @@ class TableForm:
 
     def columns(self, batch: pa.RecordBatch) -> list[pa.Array]:
         """Returns a column for each of `names`."""
-        leaves = nested.pack(
-            self._element, map(natural, nested.leaves(self._element), batch.columns)
-        )
+        columns = map(natural, nested.leaves(self._element), batch.columns)
+        leaves = nested.pack(self._element, columns)
         return [structs.joined(part, nested.at(leaves, path)) for path, part in self._parts.items()]
 
 

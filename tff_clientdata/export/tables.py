@@ -44,7 +44,6 @@ def to_arrow(data: ClientData, client_column: str = "client_id") -> pa.Table:
         data: Any `ClientData`.
         client_column: The name of the first column, which holds each row's client id as text.
     """
-    source_of(data)
     batches = list(_batches(data, client_column))
     return pa.Table.from_batches(batches[1:] or batches)
 

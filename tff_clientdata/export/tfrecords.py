@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import itertools
 import json
+import operator
 import os
 import pathlib
 import urllib.parse
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tff_clientdata.base import arguments
 from tff_clientdata.base.errors import InputError, MissingFileError
 from tff_clientdata.base.lazy import tf
-from tff_clientdata.base.spans import cuts
-from tff_clientdata.export import examples
 from tff_clientdata.files import staging
+from tff_clientdata.formats import example_records
 from tff_clientdata.sources import bulk, stored
 from tff_clientdata.sources.source import Source, source_of
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 _INDEX = ".clients.json"
 _ATTRIBUTES = ".attributes.parquet"
+_REMEDY = "Change it with preprocess, leave it out with select, or use to_parquet or save."
 _MAX_STEM = 120  # Some disks allow names of only 143 bytes.
 _ENCODED_BYTES = 1 << 20  # Encoding takes many times the memory of its rows.
 
@@ -55,7 +57,7 @@ def to_tfrecords(
         InputError: If float32 or int64 would change a value, or a feature is sparse, complex, or
             dense with several unknown dimensions.
     """
-    examples.check(source_of(data).features)
+    _check_features(source_of(data))
     source = stored.with_known_text(source_of(data))
     ids = source.ids.text().to_pylist()
     names = list(map(_file_name, ids))
@@ -65,10 +67,7 @@ def to_tfrecords(
         _write(source, [os.path.join(new, name) for name in names])
         pathlib.Path(new, _INDEX).write_text(json.dumps(dict(zip(ids, names, strict=True))))
         if source.attributes:
-            table = pa.table(
-                [source.ids.text(), *source.attributes.values()],
-                [_id_column(source), *source.attributes],
-            )
+            table = pa.table({_id_column(source): source.ids.text(), **source.attributes})
             pq.write_table(table, os.path.join(new, _ATTRIBUTES))
     return tfrecord_files(folder)
 
@@ -85,6 +84,25 @@ def tfrecord_files(folder: str | os.PathLike[str]) -> dict[str, str]:
             "without its hidden file."
         ) from error
     return {client_id: os.path.join(root, _file_name(client_id)) for client_id in ids}
+
+
+def _check_features(source: Source) -> None:
+    """Raises `InputError` for a feature that could not be read back from an `Example`."""
+    for name, feature in zip(source.gatherer.schema.names, source.gatherer.features, strict=True):
+        dims = feature.shape
+        if feature.kind == "image":
+            continue
+        if feature.kind == "sparse" or feature.dtype.startswith("complex") or dims is None:
+            readable = False
+        elif rank := feature.ragged_rank:
+            readable = all(dims[rank + 1 :])
+        else:
+            readable = dims.count(None) + (0 in dims and None in dims) <= 1
+        if not readable:
+            raise InputError(
+                f"The feature {name!r} is {feature}, but a tf.train.Example holds only flat lists "
+                f"of real numbers or strings, with no shapes or indices. {_REMEDY}"
+            )
 
 
 def _id_column(source: Source) -> str:
@@ -120,24 +138,22 @@ def _check_free(overwrite: bool, folder: str) -> None:
 
 
 def _write(source: Source, paths: list[str]) -> None:
-    writer, current = tf.io.TFRecordWriter(paths[0]), 0
+    for position, records in itertools.groupby(_records(source), operator.itemgetter(0)):
+        with tf.io.TFRecordWriter(paths[position]) as writer:
+            for _, record in records:
+                writer.write(record)
+    for path in paths:  # Empty clients have no file yet.
+        pathlib.Path(path).touch()
 
-    def advance(position: int) -> None:
-        nonlocal writer, current
-        while current < position:
-            writer.close()
-            current += 1
-            writer = tf.io.TFRecordWriter(paths[current])
 
-    try:
-        for owners, batch in bulk.batches(source, "Exporting"):
-            weights = np.full(len(batch), batch.nbytes // len(batch) + 1)
-            for start, stop in cuts(weights, _ENCODED_BYTES):
-                records = examples.serialize(source.features, batch[start:stop]).to_pylist()
-                for owner, record in zip(owners[start:stop].tolist(), records, strict=True):
-                    if owner != current:
-                        advance(owner)
-                    writer.write(record)
-        advance(len(paths) - 1)
-    finally:
-        writer.close()
+def _records(source: Source) -> Iterator[tuple[int, bytes]]:
+    """Yields each example's client, as its position, and its record."""
+    element, names = source.features, source.gatherer.schema.names
+    for owners, batch in bulk.batches(source, "Exporting"):
+        step = max(1, _ENCODED_BYTES // (batch.nbytes // len(batch) + 1))
+        for at in range(0, len(batch), step):
+            try:
+                records = example_records.serialize(element, batch[at : at + step], names)
+            except example_records.ChangedValueError as error:
+                raise InputError(f"{error} {_REMEDY}") from None
+            yield from zip(owners[at : at + step].tolist(), records.to_pylist(), strict=True)

@@ -123,10 +123,8 @@ def _convert(
     ids = split.client_ids()
 
     def rows(element: Element) -> Iterator[tuple[pa.Array, pa.RecordBatch]]:
-        for keys, records in progress.bar(
-            split.rows(), label=f"Reading {split_name}", unit=" batches"
-        ):
-            yield keys, example_parsing.parse(element, records)
+        batches = progress.bar(split.rows(), label=f"Reading {split_name}", unit=" batches")
+        return ((keys, example_parsing.parse(element, records)) for keys, records in batches)
 
     origin = {"hosted": archive.name, "split": split_name}
     target = store.Target(path, overwrite=True, origin=origin)

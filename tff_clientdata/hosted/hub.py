@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import os
 import pathlib
@@ -109,14 +110,12 @@ def from_hub(
                 "a split out, and label= to match the splits by another column."
             ) from error
 
-    loaded: dict[str, ArrowClientData] = {}
-
+    @functools.cache
     def load(split: str) -> ArrowClientData:
-        if split not in loaded:
-            path = folder and folder / f"{_key(split)}.clients"
-            built = load_or_build(path, lambda: convert(split, path)) if path else None
-            loaded[split] = convert(split, None) if built is None else built
-        return loaded[split]
+        if folder is None:
+            return convert(split, None)
+        path = folder / f"{_key(split)}.clients"
+        return load_or_build(path, lambda: convert(split, path))
 
     available = hub.split_names()
     wanted = available if splits is None else splits

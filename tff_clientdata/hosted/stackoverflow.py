@@ -4,7 +4,8 @@ import collections
 import itertools
 import json
 import numbers
-from collections.abc import Iterable
+import tarfile
+from collections.abc import Callable
 from typing import IO, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.clientdata.in_memory import TestClientData
-from tff_clientdata.hosted import database, download, member
+from tff_clientdata.hosted import database, download
 from tff_clientdata.store import Feature
 
 _ARCHIVE = download.Archive("stackoverflow.sqlite.lzma", None, max_bytes=1 << 40)
@@ -97,7 +98,7 @@ def load_word_counts(cache_dir: download.CacheDir = None, vocab_size: int | None
         pairs = (line.rsplit(maxsplit=1) for line in itertools.islice(file, vocab_size))
         return collections.OrderedDict((word.decode(), int(count)) for word, count in pairs)
 
-    return member.read(_WORDS, cache_dir, parse)
+    return _read_member(_WORDS, cache_dir, parse)
 
 
 def load_tag_counts(cache_dir: download.CacheDir = None) -> Counts:
@@ -106,7 +107,7 @@ def load_tag_counts(cache_dir: download.CacheDir = None) -> Counts:
     Args:
         cache_dir: Where files are kept; by default `~/.tff`.
     """
-    counts = collections.Counter(member.read(_TAGS, cache_dir, json.load))
+    counts = collections.Counter(_read_member(_TAGS, cache_dir, json.load))
     return collections.OrderedDict(counts.most_common())
 
 
@@ -142,11 +143,30 @@ def get_synthetic_tag_counts() -> Counts:
 
 
 def _count_authors(feature: str, separator: bytes) -> Counts:
-    def distinct(texts: Iterable[bytes]) -> list[bytes]:
-        return sorted(set(separator.join(texts).split(separator)))
-
-    clients = create_synthetic_data_dictionary().values()
-    counts = collections.Counter(
-        w.decode() for client in clients for w in distinct(client[feature])
-    )
+    counts: collections.Counter[str] = collections.Counter()
+    for client in create_synthetic_data_dictionary().values():
+        words = set(separator.join(client[feature]).split(separator))
+        counts.update(word.decode() for word in sorted(words))
     return collections.OrderedDict(counts.most_common())
+
+
+def _read_member(
+    archive: download.Archive, cache_dir: download.CacheDir, parse: Callable[[IO[bytes]], Any]
+) -> Any:
+    """Parses the one text file in a hosted `.tar.bz2`, without unpacking it to disk."""
+    # TFF fetches these through Keras, and so keeps them in another place than its databases.
+    path = download.cache_root(cache_dir, "~/.keras") / "datasets" / archive.name
+    own = download.own_folder(cache_dir, archive.name)
+    if not path.is_file() or archive.find_fault(path):
+        path = download.fetch(archive, own)
+    name = archive.name.removesuffix(".tar.bz2")
+    try:
+        with tarfile.open(path, "r:bz2") as members:
+            for member in members:
+                if member.offset_data + member.size > archive.max_bytes:
+                    raise archive.too_large()
+                if member.isfile() and member.name.removeprefix("./") == name:
+                    return parse(members.extractfile(member))  # type: ignore[arg-type]
+        raise ValueError(f"it has no file named {name}")
+    except (tarfile.TarError, EOFError, ValueError) as error:
+        raise download.discard(own / archive.name, error) from error

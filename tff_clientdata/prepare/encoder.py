@@ -58,10 +58,8 @@ class Encoder:
             categorical: Features with one text, number or boolean in each example.
             output: The name of the vector.
         """
-        numbers, categories = (
-            _names(train, numeric, "numeric"),
-            _names(train, categorical, "categorical"),
-        )
+        numbers = _names(train, numeric, "numeric")
+        categories = _names(train, categorical, "categorical")
         if not (names := numbers + categories) or len(set(names)) < len(names):
             raise InputError(f"numeric and categorical must name features, each once, not {names}.")
         if not isinstance(output, str):
@@ -230,13 +228,10 @@ def _codes(values: np.ndarray, feature: store.Feature, levels: Sequence[Level]) 
     if feature.dtype == "string":
         text = pa.array(values, pa.large_binary())
         return pc.index_in(text, pa.array(levels, text.type)).fill_null(-1).to_numpy()
-    distinct, places = np.unique(
-        values.astype(float) if values.dtype.kind in "fV" else values, return_inverse=True
-    )
+    values = values.astype(float) if values.dtype.kind in "fV" else values
+    distinct, places = np.unique(values, return_inverse=True)
+    keys = distinct.tolist()
+    if feature.class_names:
+        keys = map(dict(enumerate(feature.class_names)).get, keys)
     positions: dict[Any, int] = {level: at for at, level in enumerate(levels)}
-    keys = (
-        map(dict(enumerate(feature.class_names)).get, distinct.tolist())
-        if feature.class_names
-        else distinct.tolist()
-    )
     return np.array([positions.get(key, -1) for key in keys], np.int64)[places]

@@ -1,6 +1,7 @@
 """Cutting each client's sequences into examples of one length, a batch at a time."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -180,10 +181,8 @@ def windows(
         memory_limit: Bytes of examples to hold at a time; 1 GiB by default.
     """
     size = arguments.integer("size", size, maximum=2**31 - 1)
-    stride, target = (
-        arguments.integer("stride", stride),
-        store.Target(path, overwrite, memory_limit),
-    )
+    stride = arguments.integer("stride", stride)
+    target = store.Target(path, overwrite, memory_limit)
     reader = inputs.Reader(source_of(data), target.memory)
     source = reader.source
     features = [_windowed(key, own, size) for key, own in nested.items(source.features)]
@@ -208,7 +207,7 @@ def _windowed(path: nested.Path, feature: Feature, size: int) -> Feature:
 def _windows(
     reader: inputs.Reader, features: list[Feature], size: int, stride: int
 ) -> Iterator[_Appended]:
-    source = reader.source
+    source, stacked = reader.source, functools.partial(_stacked, size=size)
     offsets = offsets_of(np.maximum(0, (source.sizes(source.all_positions()) - size) // stride + 1))
     total, step = offsets.item(-1), max(1, reader.budget // (size * (reader.row_bytes + 24)))
     for start in range(0, total or 1, step):
@@ -216,12 +215,7 @@ def _windows(
         indices = (span.rows.indices[:, None] * stride + np.arange(size * bool(total))).reshape(-1)
         rows = Rows(span.sizes * size, indices)
         batch = source.gatherer.batch(source.take(span.positions, rows, source.gatherer.everything))
-        columns = [
-            _stacked(old, new, column, size)
-            for old, new, column in zip(
-                source.gatherer.features, features, batch.columns, strict=True
-            )
-        ]
+        columns = [*map(stacked, source.gatherer.features, features, batch.columns)]
         yield pa.record_batch(columns, batch.schema.names), span.sizes, span.continued
 
 

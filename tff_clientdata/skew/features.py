@@ -129,7 +129,7 @@ def _apply(
                         alike[...] = _rounded(change(alike, level, rng), alike.dtype)
             writer.append(store.to_batch(element, {name: examples}), sizes, continued)
         new = stored.StoreSource(writer.commit(source.ids.text()), source.ids)
-    return levels.changed(levels.with_levels(source, attribute, values), new, step)
+    return levels.changed(source, new, attribute, values, step)
 
 
 def _rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:

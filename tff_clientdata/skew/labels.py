@@ -85,8 +85,7 @@ def label_noise(
     chosen = tuple(source.ids.text(rates.nonzero()[0]).to_pylist())
     step |= {"clients": None if clients is None else as_json(chosen)}
     step |= {"mapping": mapping and text.plain([*map(list, mapping.items())])}
-    source = levels.with_levels(source, f"{label}_noise", rates)
-    return levels.changed(source, noisy, step | {"seed": seed})
+    return levels.changed(source, noisy, f"{label}_noise", rates, step | {"seed": seed})
 
 
 def _rates(source: Source, rate: Any, clients: Iterable[Any] | None) -> np.ndarray:

@@ -40,11 +40,9 @@ def recorded(value: Any, levels: np.ndarray) -> Any:
     return float(value) if np.isscalar(value) else as_json(levels)  # type: ignore[arg-type]
 
 
-def with_levels(source: Source, attribute: str, levels: np.ndarray) -> Source:
-    """Returns a source whose clients have their levels as an attribute."""
-    return Selection(source, None, added={attribute: attributes.settled(attribute, levels)})
-
-
-def changed(source: Source, new: Source, step: dict[str, Any]) -> ClientData:
-    """Returns the data with the features of `new` in place of, or beside, its own."""
+def changed(
+    source: Source, new: Source, attribute: str, levels: np.ndarray, step: dict[str, Any]
+) -> ClientData:
+    """Returns the data with the features of `new`, and each client's level as an attribute."""
+    source = Selection(source, None, added={attribute: attributes.settled(attribute, levels)})
     return ClientDataView(rows.extended(source, new, step))

@@ -139,9 +139,8 @@ def _key(frame: Any, names: list[str], client_column: str) -> tuple[Any, Any]:
     fields = dict(zip(names, frame.schema, strict=True))
     key, kind, rest = frame, None, client_column
     while rest:
-        name = (
-            rest if rest in fields else next((n for n in fields if rest.startswith(f"{n}/")), None)
-        )
+        heads = [name for name in fields if rest.startswith(f"{name}/")]
+        name = rest if rest in fields else next(iter(heads), None)
         if name is None:
             raise no_column("client_column", rest, list(fields))
         key, kind, rest = key[fields[name].name], fields[name].dataType, rest[len(name) + 1 :]
