@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 _MAX_CLASSES, _MAX_CELLS = 1 << 10, 1 << 25
-_CHUNK_ROWS = 1 << 16  # Their cells stay in the processor's cache.
+_CHUNK_ROWS = 1 << 16  # So many labels are counted within the processor's cache.
 _gatherer = functools.cache(store.Gatherer)
 
 
@@ -97,7 +97,8 @@ class LabelCounter:
             if len(widths) > 1 or ((flags != 0) & (flags != 1)).any():
                 return None
         width = max(widths, default=0)
-        is_named = len(self._feature.class_names) in (0, width)  # Else the values have the names.
+        # Class names of another number than the columns name the values, which are then classes.
+        is_named = len(self._feature.class_names) in (0, width)
         could_be_flags = has_one or "float" not in self._feature.dtype
         return width if width > 1 and is_named and could_be_flags else None
 
@@ -174,7 +175,7 @@ class LabelCounter:
 
 
 def small_integers(source: Source, label: str | int) -> tuple[np.ndarray, np.ndarray] | None:
-    """Returns the labels and each client's counts, if they are class numbers, which need no search.
+    """Returns the labels and each client's counts, quickly, if the labels are small integers.
 
     For any other label, or data that must be read to be sized, it returns `None`.
     """

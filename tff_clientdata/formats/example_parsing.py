@@ -110,7 +110,7 @@ def _integers(packed: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """Returns the varints that end at these places, reading each from its highest digit down."""
     sizes = np.diff(ends, prepend=-1)
     longest = min(int(sizes.max()), 10)
-    values = packed.take(ends).astype(np.int16 if longest <= 2 else np.int64)
+    values: np.ndarray = packed.take(ends).astype(np.int16 if longest <= 2 else np.int64)
     for place in range(1, longest):
         digits = packed.take(ends - place, mode="clip") & 127
         values += (sizes > place) * (values * 127 + digits)

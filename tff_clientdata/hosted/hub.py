@@ -142,7 +142,7 @@ class _Repository:
             raise InputError(f"{name} is a local folder, which has no revisions. Remove revision=.")
         else:
             version, last = _files_of(self._name), os.path.basename(self._name)
-            self._commit = last if _COMMIT.fullmatch(last) else None  # A snapshot of the hub's.
+            self._commit = last if _COMMIT.fullmatch(last) else None  # The hub's cache names it so.
         self.folder = root / _key([self._name, version, config])
 
     def split_names(self) -> list[str]:
@@ -214,7 +214,7 @@ def _commit_of(name: str, revision: str | None, folder: pathlib.Path) -> str:
     api, last = require("huggingface_hub", "hub").HfApi(), folder / _key([name, revision])
     try:
         if os.environ.get("HF_DATASETS_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
-            raise ConnectionError("HF_DATASETS_OFFLINE is set")  # Only `datasets` heeds it.
+            raise ConnectionError("HF_DATASETS_OFFLINE is set")  # `HfApi` would ignore it.
         commit = api.dataset_info(name, revision=revision).sha
     except Exception as error:  # Its HTTP client has exceptions of its own.
         if not last.is_file():

@@ -142,7 +142,8 @@ def _keep(file: Any, wanted: Collection[str], folder: str) -> list[str]:
     kept = []
     with tarfile.open(fileobj=file, mode="r|", bufsize=1 << 16) as members:
         while member := members.next():
-            members.members.clear()  # type: ignore[attr-defined]  # It would list them all.
+            # tarfile remembers every member, which would fill the memory.
+            members.members.clear()  # type: ignore[attr-defined]
             name = os.path.basename(member.name)
             image_id = name.removesuffix(_SUFFIX)
             if member.isfile() and image_id != name and image_id in wanted:

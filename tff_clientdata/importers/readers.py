@@ -82,7 +82,7 @@ def _is_files(source: Any) -> bool:
 
 
 def _is(source: Any, module: str, *classes: str) -> bool:
-    """Checks a type without importing its library, which the caller has if the type is its."""
+    """Checks a type without importing its library: a value of that type has imported it."""
     library = sys.modules.get(module)
     return any(isinstance(source, getattr(library, name, ())) for name in classes)
 

@@ -28,7 +28,7 @@ class ClientSizes(NamedTuple):
         where: What an error calls them.
         ids: The clients that start here, or `None` to number them.
         sizes: How many of the rows each client has.
-        continued: Whether the first size is of more rows of the client before.
+        continued: Whether the first rows belong to the last client of the group before.
     """
 
     where: str

@@ -54,7 +54,7 @@ def read(file: str, hex_ids: bool) -> Iterator[by_client.ClientArrays]:
 def _rows(file: str) -> Iterator[tuple[bytes, bytes, int]]:
     try:
         with contextlib.closing(sqlite3.connect(read_only_uri(file), uri=True)) as database:
-            query = "SELECT name FROM sqlite_master WHERE type = 'table'"  # A view would be run.
+            query = "SELECT name FROM sqlite_master WHERE type = 'table'"  # Views can run code.
             tables = [name for (name,) in database.execute(query)]
             if "federated_data" not in tables:
                 raise InputError(

@@ -205,7 +205,7 @@ def _has_all_scans(file: bytes, components: int) -> bool:
     for scan in re.finditer(rb"\xff\xda\x00[\x08\x0a\x0c]([\x01-\x03])", file):
         count = scan[1][0]
         first, last, precision = struct.unpack_from("3B", file, scan.end() + 2 * count)
-        if precision & 15 == 0 and (first, last) != (0, 63):  # That one is a thumbnail's.
+        if precision & 15 == 0 and (first, last) != (0, 63):  # A scan of 0 to 63 is a thumbnail's.
             refined += count * (last - first + 1)
     return refined == 64 * components
 

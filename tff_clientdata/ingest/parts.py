@@ -55,7 +55,7 @@ class Part:
         self.needed = self._scan.declare(source, names)
 
     def survey(self) -> str:
-        """Reads the part, which has rows, checks its ids, and returns what bears on the types."""
+        """Reads the part, which has rows, checks its ids, and returns the evidence of its types."""
         for chunk in self._scan.chunks():
             self._keys.of(chunk)
         return self.knowledge()

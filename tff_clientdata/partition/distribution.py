@@ -132,7 +132,7 @@ class Distribution(ByColumn):
                 f"labels are {reprlib.repr(list(self.labels))}. Spell the labels alike in both, "
                 "or pass drop_remainder=True to leave out labels that no client has."
             )
-        for label, column in columns.items():  # These have no rows, so no exact count is met.
+        for label, column in columns.items():  # The labels that no row has.
             if not self.rescale:
                 request = f"For label {label!r} of {self.by!r}, the table"
                 checks.uses_all(request, int(weights[:, column].sum()), 0, self.drop_remainder)

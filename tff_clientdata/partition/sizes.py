@@ -111,7 +111,9 @@ class Sizes(Seeded):
     def _weights(self, count: int, rng: np.random.Generator) -> np.ndarray:
         if callable(self.sizes):
             weights = [self.sizes(i) for i in range(1, count + 1)]
-            floats = [float(w) if isinstance(w, int) else w for w in weights]  # 2 ** i is large.
+            floats = [
+                float(w) if isinstance(w, int) else w for w in weights
+            ]  # They may pass int64.
             return arguments.amounts("The results of sizes", floats, 1, "numbers")
         rank = np.arange(1.0, count + 1)
         if self.sizes == "log-normal":

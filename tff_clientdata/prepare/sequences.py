@@ -193,7 +193,7 @@ def windows(
 
 def _windowed(path: nested.Path, feature: Feature, size: int) -> Feature:
     shape: Any = feature.shape
-    feature = dataclasses.replace(feature, struct_axes=())  # Those count from the first axis.
+    feature = dataclasses.replace(feature, struct_axes=())  # The new first axis is no struct's.
     if feature.is_fixed:
         return dataclasses.replace(feature, shape=(size, *shape), kind="dense")
     if feature.kind == "dense" and len(feature.parts) == 1:

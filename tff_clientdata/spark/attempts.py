@@ -36,7 +36,7 @@ def check_session(spark: Any) -> None:
 
 @contextlib.contextmanager
 def scratch_of(transaction: Transaction) -> Iterator[str]:
-    """Gives a folder for attempts. Those that still run afterwards have nowhere to write."""
+    """Gives a folder for attempts, and renames it afterwards so that late ones cannot write."""
     scratch = transaction.scratch()
     try:
         yield scratch

@@ -47,7 +47,7 @@ def read(spark: SparkSession, data: ClientData, client_column: str = "client_id"
     """
     attempts.check_session(spark)
     source = inputs.Reader(source_of(data), limits.DEFAULT_MEMORY_LIMIT).source
-    # Any DataFrame made from the result may read a temporary store, for as long as the session.
+    # This keeps a temporary store alive as long as the session, in which DataFrames may read it.
     weakref.finalize(spark, id, source)
     pickled, offsets = dumps(source), _offsets(source)
     first = _table(source, offsets, 0, min(1, offsets[-1]), client_column)

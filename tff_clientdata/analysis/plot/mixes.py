@@ -104,7 +104,7 @@ def compare(
         if own and number % columns and not drawing.horizontal:
             ax.set_ylabel("")
             ax.tick_params(labelleft=False)
-    if legend:  # It goes beside the last one given, which must end a row.
+    if legend:  # The key goes beside the last axes listed, so that must be one that ends a row.
         drawing.add_key(used[columns:] + used[:columns] if own else used)
     return used[0].figure
 

@@ -42,7 +42,7 @@ def client_sizes(
     if kind == "bars" or (kind == "auto" and len(sizes) <= _MAX_BARS):
         if len(sizes) <= 10 * _MAX_BARS:
             ax.bar(np.arange(len(sizes)), sizes, color=canvas.BLUE)
-        else:  # An artist for each would take minutes.
+        else:  # Drawing a separate bar for each client would take minutes.
             ax.fill_between(np.arange(len(sizes)), sizes, step="mid", color=canvas.BLUE)
         canvas.name_ticks(ax.xaxis, data.client_ids)
         ax.set(xlabel="Client", ylabel="Examples", ylim=(0, None))

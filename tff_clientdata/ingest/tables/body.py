@@ -22,7 +22,7 @@ def read(
     keep: Keep,
     options: Options,
 ) -> Iterator[pa.RecordBatch]:
-    """Yields the rows of data, `as_cells`, among the text that each call of `batches` reads."""
+    """Yields the rows of data as cells. `batches` reads the text, and may be called again."""
 
     def rows() -> Iterator[pa.RecordBatch]:
         return (data_rows(source, batch, layout) for batch in batches())
@@ -77,6 +77,7 @@ def as_cells(
 
 
 def _without(batch: pa.RecordBatch, row: Row) -> pa.RecordBatch:
+    """Returns a batch without the rows that equal `row`."""
     same = None
     for at, cell in enumerate(row[: batch.num_columns]):
         if cell:

@@ -29,7 +29,7 @@ class Categories(Scalars):
         """`key` is the name in `dtypes`: the column's own, or that of a struct around it."""
         super().__init__(name, "string", options)
         self._listed = options.classes.get(key)
-        # Those whose order is given, by the source or by a training set, come first.
+        # Classes whose order is given, by the source or by a training set, are numbered first.
         self._ordered = dict.fromkeys(options.first_classes.get(name, ()))
         self._found: set[str] = set()
 

@@ -54,7 +54,7 @@ def kind(cell: str) -> str:
 
 
 def note_integers(seen: Evidence, low: int, high: int) -> None:
-    """Notes what the extremes of some integers rule out."""
+    """Notes the evidence that the least and the greatest of some integers give about a dtype."""
     for kind, value, holds in (
         ("negative", low, low < 0),
         ("inexact", max(low, high, key=abs), max(-low, high) > EXACT),
@@ -72,7 +72,7 @@ class CellSurvey:
         seen: The evidence. After a `word`, which makes the column text, no more is gathered.
         tally: How many of the values are numbers, and how many are not.
         stray: The first value that is no plain number, and its position in its batch.
-        units: Those that were dropped from numbers, as they are if `drops_units` is set.
+        units: With `drops_units`, the units that were removed from numbers, such as `kg`.
     """
 
     def __init__(self, missing: Sequence[str] | None, drops_units: bool = False) -> None:
@@ -86,9 +86,10 @@ class CellSurvey:
         self._is_new, self._has_adorned = True, False
 
     def survey(self, cells: pa.Array, is_declared: bool = False) -> pa.Array | None:
-        """Adds the evidence of some cells, and returns their numbers if those came for free.
+        """Adds the evidence of some cells, and returns them as numbers if a fast cast reads them.
 
-        Beside a word, cells whose type `is_declared` to be text are not counted as numbers.
+        `is_declared` says that the source types them as text. In a column that has a word, such
+        cells then do not count as numbers.
         """
         if not len(cells):
             return None
@@ -227,7 +228,7 @@ class CellSurvey:
 
 
 _MARKERS = arrow.from_texts(MISSING).cast(pa.string())
-# In a column without numbers, these are text.
+# These mean a missing value among numbers, but are ordinary words in a column that has none.
 _WORDS_TOO = arrow.from_texts(["none", "NONE", "Na", "Nan"]).cast(pa.string())
 
 

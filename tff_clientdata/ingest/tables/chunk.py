@@ -57,7 +57,7 @@ class Chunk:
         spans: Where the rows come from.
         is_open: Whether other rows may have other columns, as in JSON.
         semicolons: Whether semicolons separate the cells, as they do where decimals have commas.
-        like: The tuple that the columns came in, if they have positions and no names.
+        like: If the columns came in a tuple, that tuple, whose type the element then gets.
         images: The columns that hold image files, with their channels if those are declared.
         classes: The class names that the source declares.
     """

@@ -73,7 +73,7 @@ class ColumnSurvey:
     """What the batches of one column, or of a whole table, have held so far.
 
     Attributes:
-        like: The tuple that the parts came in, if they did.
+        like: If the column's parts came in a tuple, that tuple, whose type the element gets.
     """
 
     def __init__(
@@ -101,7 +101,7 @@ class ColumnSurvey:
         self._parts: dict[Any, ColumnSurvey] = {}
         self._sizes: set[int] = set()
         self._held: Any = None
-        self._feature: Any = None  # Holds all the `Ready` arrays so far.
+        self._feature: Any = None  # The feature that fits all the `Ready` arrays so far.
         self._widenings = 0
         self.like: Any = None
 
@@ -163,7 +163,7 @@ class ColumnSurvey:
         return as_lists(store.to_arrays(feature, pa.record_batch({"values": ready.array})))
 
     def _see_arrays_as_values(self) -> None:
-        """Restates the evidence of NumPy's arrays, when other tables hold the column otherwise."""
+        """Turns the evidence of `Ready` arrays into that of Arrow values, which later rows are."""
         feature, rows = self._feature, self._rows
         self._form, self._feature, self._rows = None, None, 0
         blank = np.full((1, *feature.shape), b"" if feature.dtype == "string" else 0)

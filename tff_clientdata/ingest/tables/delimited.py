@@ -52,7 +52,7 @@ class Table:
         self._file, self._options = file, options
         self.lines_above = self._bytes_above = 0
         self.ending = ""
-        self._rows: list[list[str]] | None = None  # All of them, if the sample held them all.
+        self._rows: list[list[str]] | None = None  # Every row, if the sample was the whole file.
         self._is_checked = False
 
     def find_layout(self) -> bool:
@@ -188,7 +188,8 @@ class Table:
         """Returns the rows before `stop`, or `None` if one is malformed or does not end there."""
         dialect, names = self.dialect, list(map(str, range(self.layout.width)))
         blank = f' \t"{dialect.delimiter}'
-        last_row = f"\n{_END}{dialect.delimiter * (len(names) - 1)}\n"  # An open quote hides it.
+        # A marker row goes last. If the block ends inside a quote, the marker does not come out.
+        last_row = f"\n{_END}{dialect.delimiter * (len(names) - 1)}\n"
         block = b"".join([b"\n", memoryview(data)[:stop], last_row.encode()])
         try:
             table = pyarrow.csv.read_csv(

@@ -23,7 +23,7 @@ class Dialect(NamedTuple):
     Attributes:
         delimiter: What separates them.
         quote: What may enclose one, or `""`.
-        escape: What takes the meaning from a quote, or `""` if quotes are doubled.
+        escape: What stands before a quote that is plain text, or `""` if quotes are doubled.
         spaced: Whether spaces follow each delimiter.
     """
 
@@ -173,6 +173,7 @@ def _is_spaced(lines: Sequence[str], dialect: Dialect) -> bool:
 
 
 def _strict_lines(lines: Sequence[str], dialect: Dialect) -> int:
+    """Returns how many lines a dialect reads before it meets a misplaced quote."""
     try:
         return max((done for done, _ in dialect.rows(lines)), default=0)
     except QuoteError as error:
@@ -180,6 +181,7 @@ def _strict_lines(lines: Sequence[str], dialect: Dialect) -> int:
 
 
 def _score(lines: Sequence[str], dialect: Dialect, options: Options) -> tuple[bool, float, float]:
+    """Ranks a dialect: by finding the caller's names, by even rows, then by well-split cells."""
     rows = [row for row in _sample(lines, dialect) if any(row)]
     width, count = layout.common_width(rows)
     table = [[cell.strip() for cell in row] for row in rows if len(row) == width]

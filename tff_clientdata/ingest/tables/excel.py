@@ -73,7 +73,7 @@ def _refuse_formulas(file: File, formulas: Iterable[tuple[int, int]], kept: set[
 
 
 def _load(workbook: Any, name: str, merged: bool) -> Any:
-    """Loads a sheet. The last reader for Python 3.10 always looks for its merged cells too."""
+    """Loads a sheet. Only newer python-calamine, not for Python 3.10, can skip merged cells."""
     can_choose = hasattr(require("python_calamine"), "MergedCellsNotLoaded")
     return workbook.get_sheet_by_name(name, **({"load_merged_cells": merged} if can_choose else {}))
 

@@ -78,7 +78,7 @@ def alike(parts: Iterable[Part], keep: Keep) -> Iterator[Chunk]:
     known: set[str] = set()
     for path, constants, chunks in parts:
         for number, chunk in enumerate(chunks):
-            if not number and chunk.names:  # Rows of JSON may lack any key, but hardly all.
+            if not number and chunk.names:  # Even JSON files must share at least one key.
                 if known and known.isdisjoint(chunk.names):
                     raise InputError(
                         f"{path} has none of the columns of the files before it, but "

@@ -35,7 +35,10 @@ def typed_columns(rows: Sequence[Row], options: Options) -> set[int]:
 
 
 def against(row: Row, body: Sequence[Row], options: Options) -> tuple[int, int]:
-    """Counts a row's words, and its typed cells, that stand above typed columns."""
+    """Counts the signs that a row is a header, and the signs that it is data.
+
+    They are its words, and its numbers, booleans and dates, that stand above columns of such types.
+    """
     kinds = {at: found for at, cell in enumerate(row) if (found := kind(cell, options))}
     if "word" not in kinds.values():
         return 0, len(kinds)
@@ -65,7 +68,7 @@ def is_header(source: str, top: Row, body: Sequence[Row], options: Options) -> b
         is_unnamed = all(top) and any(re.fullmatch(r"column\d+", n) for n in options.expected)
         if is_unnamed or not _may_be_numbered(top, body, options):
             return False
-    elif not words and not _recurs(top, body):  # Text over text; numbers have nothing above.
+    elif not words and not _recurs(top, body):  # No word stands above a typed column.
         numbers = typed_columns(body, options)
         if not numbers or (numbers == {0} and not top[0]):  # As pandas writes its index.
             return True

@@ -93,7 +93,7 @@ class Keys:
         )
         if not self._is_from_json:
             raise InputError(message)
-        logging.warning("%s", message)  # A program wrote it, and JSON declares its text exact.
+        logging.warning("%s", message)  # JSON ids are exact text: `aB` and `Ab` may be two.
 
     def _from_floats(self, keys: pa.Array) -> pa.Array:
         values = keys.to_numpy()

@@ -68,7 +68,7 @@ def find(source: str, sample: Sequence[Row], options: Options) -> SheetLayout:
             )
     used = max(map(_used, [top, *(row for row in body if len(row) == width)]))
     header = (sample[positions[first]] if options.strip is False else top) if has_header else ()
-    if has_header and used > width:  # The rows are at fault, not the header.
+    if has_header and used > width:  # Keep the header's width, so short rows are named.
         width = len(top)
     elif has_header and body and used <= len(body[0]):  # Either may end with a separator.
         width = common_width(body)[0] if width > 1 else 1

@@ -22,12 +22,12 @@ class Options:
     """What the caller said about a table; `None` leaves it to the table. See `from_table`.
 
     Attributes:
-        expected: Names that the caller used, which point to the header.
+        expected: The column names in the caller's arguments. A row that has them is the header.
         memory: The memory limit, in bytes.
         json_columns: The columns whose dtype is `"json"`. Readers make text of those.
-        image_columns: Those whose dtype is `"image"`. See `image_files`.
-        classes: For those whose dtype is a list of names, and so `"category"`, that list.
-        first_classes: For other categories, the classes that come before any that the table adds.
+        image_columns: The columns whose dtype is `"image"`. See `image_files`.
+        classes: For each column whose dtype was a list of names, that list.
+        first_classes: For other `"category"` columns, classes to number before the table's own.
     """
 
     column_names: Sequence[str] | None = None

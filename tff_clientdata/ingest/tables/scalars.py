@@ -71,7 +71,7 @@ class Scalars:
 
     def __init__(self, name: str, dtype: str | None, options: Options) -> None:
         self._name, self._options = name, options
-        self._dtype = "string" if dtype == "json" else dtype  # Readers have made it text.
+        self._dtype = "string" if dtype == "json" else dtype  # Readers make JSON into text.
         self._cells = cells.CellSurvey(
             options.missing, (dtype or "").startswith(("float", "int", "uint"))
         )
@@ -160,7 +160,8 @@ class Scalars:
         """Returns how to read the values seen so far.
 
         Args:
-            conventions: Those of all columns, and `"semicolons"` if these separate the cells.
+            conventions: The `conventions` of all columns, and `"semicolons"` if that is the
+                delimiter.
 
         Raises:
             InputError: If they are ambiguous, or no dtype holds them all.

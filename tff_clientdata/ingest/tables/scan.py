@@ -105,7 +105,7 @@ class Scan:
                 return write(element, aside, rows)
             except WidenedError:
                 collections.deque(chunks, maxlen=0)
-                self.table.refuse_strays(self._plan())  # Or what else is left unsettled.
+                self.table.refuse_strays(self._plan())  # Planning raises if a type is in doubt.
             finally:
                 chunks.close()
         raise InputError("The source changed while it was read. Import it once it is complete.")

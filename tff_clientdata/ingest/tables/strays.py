@@ -34,7 +34,7 @@ def raw(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def first_bytes(cells: pa.Array) -> np.ndarray:
-    """Returns each cell's first byte, or any if it is empty."""
+    """Returns each cell's first byte. That of an empty cell is arbitrary."""
     bounds, text = raw(cells)
     return text.take(bounds[:-1], mode="clip")
 

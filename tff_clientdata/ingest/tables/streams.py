@@ -109,7 +109,7 @@ class File:
             return found
         text = self.head.decode(encoding or "utf-8", "replace").lstrip("\ufeff")
         is_json = re.match(r'\s*((\[\s*)?\{\s*["}]|\[\s*(\[|[-\d.]+,|"[^"]*",))', text)
-        if self.path.lower().endswith(".json"):  # So that a comment on top is named as the fault.
+        if self.path.lower().endswith(".json"):  # Read as JSON, a comment on top is reported.
             is_json = is_json or re.search(r'\{\s*"', text)
         return "json" if is_json or self.is_named_json_lines else "csv"
 

@@ -1,4 +1,4 @@
-"""A row of totals at the end of a table. Its numbers tell it; a label only says where to look."""
+"""Finding a row of totals at a table's end. Its numbers must add up: a label is not enough."""
 
 import contextlib
 import math
@@ -109,14 +109,14 @@ class _Sums:
     def fit_label(self, label: str) -> bool:
         """Tells whether a third of the numbers are sums or means. Others may be ids or ratios."""
         fits = np.abs(self._own - self._plain / self._count.clip(1)) <= self._rounding
-        fits &= bool(re.search(_MEAN, label.lower())) | (self._own % 1 != 0)  # Or a mean rate.
+        fits &= bool(re.search(_MEAN, label.lower())) | (self._own % 1 != 0)  # Or a fraction.
         for sums in (self._every, self._plain, self._section):
             fits |= self._equal(sums) | (np.abs(self._own - sums) <= self._rounding)
         telling = self._nonzero > 0
         return 0 < 3 * fits[telling].sum() >= telling.sum()
 
     def beat_chance(self, has_gaps: bool) -> bool:
-        """Tells whether all numbers are sums, by more signs than chance would give."""
+        """Tells whether an unlabelled row's numbers are all sums, too many to be so by chance."""
         telling = self._nonzero[(self._nonzero > 1) & (np.abs(self._own) > self._largest)]
         if not len(telling) or not self._equal(self._every).all():
             return False
