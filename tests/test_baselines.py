@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import tff_clientdata as cd
-from tff_clientdata import tfdata
+from tff_clientdata.tfdata.purity import fingerprint
 
 B = cd.baselines
 IN_ORDER = B.ClientSpec(1, 100, shuffle_buffer_size=1)
@@ -50,7 +50,7 @@ def test_a_tasks_conversion_is_pure_so_that_clients_share_its_trace(create):
     dataset = mock.Mock()
     dataset.batch.return_value = dataset
     create(IN_ORDER, use_synthetic_data=True).datasets.train_preprocess_fn(dataset)
-    assert tfdata.is_pure(dataset.map.call_args.args[0])
+    assert fingerprint(dataset.map.call_args.args[0], is_strict=True) is not None
 
 
 def test_max_elements_counts_over_all_epochs_and_batches_run_across_them():

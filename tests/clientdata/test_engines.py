@@ -4,11 +4,11 @@ import os
 import random
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
 import tff_clientdata as cd
 from tests.contract.model import examples
@@ -116,6 +116,14 @@ def test_a_seeded_pool_has_one_snapshot(path, engine, tmp_path):
     assert len(os.listdir(tmp_path)) == 3
 
 
+def test_a_snapshot_tells_apart_the_files_that_its_steps_read(path, engine, tmp_path):
+    pool = cd.load(path).create_tf_dataset_from_all_clients(seed=1).map(lambda e: e["y"]).take(0)
+    for value in 1, 2:
+        other = cd.from_table({"c": [0], "y": [value]}, "c", path=tmp_path / str(value))
+        rows = other.create_tf_dataset_from_all_clients(seed=1).map(lambda e: e["y"])
+        assert examples(pool.concatenate(rows).snapshot(str(tmp_path / "kept"))) == examples(rows)
+
+
 def module_of(fn):
     module = tf.Module()
     module.read = tf.function(fn, input_signature=[tf.TensorSpec([], tf.string)])
@@ -136,18 +144,22 @@ def test_a_saved_model_needs_a_store_that_lasts(engine, pooled, tmp_path):
     assert len(list(tf.saved_model.load(tmp_path / "model").read("0"))) == 300
 
 
-def test_counting_a_client_is_not_fused_into_a_huge_parallel_batch(engine):
+def test_counting_a_client_is_not_fused_into_a_huge_parallel_batch(engine, tmp_path):
     def preprocess(dataset):
         words = dataset.map(tf.strings.split).unbatch()
         return words.batch(5, drop_remainder=True).map(lambda row: (row[:-1], row[1:]))
 
     view = cd.TestClientData({"a": ["a b c d"] * 10}).preprocess(preprocess)
 
-    def work(fn):
-        assert fn() == 8
-        start = time.process_time()
-        fn()
-        return time.process_time() - start
+    def events(name, fn):
+        """Counts the ops and the calls of iterators that TensorFlow's profiler sees."""
+        assert fn() == 8  # What is done only once is not counted.
+        with tf.profiler.experimental.Profile(str(tmp_path / name)):
+            fn()
+        (file,) = (tmp_path / name).rglob("*.xplane.pb")
+        planes = xplane_pb2.XSpace.FromString(file.read_bytes()).planes
+        return sum(len(line.events) for plane in planes for line in plane.lines)
 
-    reading = work(lambda: len(list(view.create_tf_dataset_for_client("a"))))
-    assert work(lambda: view.num_examples("a")) < reading + 0.3
+    reading = events("reading", lambda: len(list(view.create_tf_dataset_for_client("a"))))
+    # A fused batch would ask its input once for each of its 65,536 places.
+    assert 0 < events("counting", lambda: view.num_examples("a")) < reading + 1000

@@ -225,6 +225,14 @@ def test_zipped_features_of_one_view_stay_together(pairs, fn):
         cd.zip((view.select(["x"]), view.preprocess(lambda d: d.map(lambda e: e["y"]))))
 
 
+def test_zipped_features_of_one_view_keep_their_attributes(pairs):
+    view = pairs.with_attributes({"old": [1, 2]}).preprocess(lambda d: d.shuffle(100))
+    view = view.with_attributes({"old": None, "site": ["north", "south"]}).subset(["1"])
+    both = cd.zip((view.select(["x"]), view.select(["y"]).with_attributes({"age": [7]})))
+    found = {name: column.tolist() for name, column in both.attributes.items()}
+    assert found == {"site": ["south"], "age": [7]}
+
+
 @pytest.mark.parametrize(
     "fn",
     [

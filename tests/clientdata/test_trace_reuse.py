@@ -12,6 +12,7 @@ import pytest
 import tensorflow as tf
 
 import tff_clientdata as cd
+from tff_clientdata.tfdata.purity import fingerprint
 
 SCALE = 1
 SETTINGS = types.ModuleType("settings")
@@ -138,11 +139,15 @@ def counter():
 
 
 def test_purity():
-    from tff_clientdata.tfdata import is_pure
+    def is_pure(fn, argument=1):
+        if (before := fingerprint(fn, is_strict=True)) is not None:
+            fn(argument)
+        return before is not None and before == fingerprint(fn, is_strict=True)
 
     variable, numpy = tf.Variable(1), [np]
-    assert all(map(is_pure, pure_pipelines().values()))
-    assert is_pure(lambda d: d.shuffle(9).map(lambda y: y * SCALE))
+    dataset = tf.data.Dataset.range(3)
+    assert all(is_pure(fn, dataset) for fn in pure_pipelines().values())
+    assert is_pure(lambda d: d.shuffle(9).map(lambda y: y * SCALE), dataset)
     impure = [
         lambda y: y * random.random(),
         lambda y: y * np.random.rand(),

@@ -109,17 +109,8 @@ class ClientData(Cached, abc.ABC):
             num_shards: How many hosts share the clients, each reading only its own.
             shard_index: Which of them this is.
         """
-        seeds.check_numpy_random_seed(seed)
-        if not 0 <= shard_index < num_shards <= len(self):
-            raise InputError(
-                f"shard_index={shard_index} must be below num_shards={num_shards}, and that at "
-                f"most the {len(self):,} clients."
-            )
-        if num_shards == 1:
-            return tfdata.pooled(self.__client_source__, self._dataset_reader, seed)
-        positions = np.arange(shard_index, len(self), num_shards)
-        own = selection.Selection(self.__client_source__, None, positions)
-        return tfdata.pooled(own, tfdata.reader_of(own), seed, is_shard=True)
+        source, reader = self.__client_source__, self._dataset_reader
+        return tfdata.pooled(source, reader, seed, num_shards, shard_index)
 
     def datasets(
         self, limit_count: int | None = None, seed: seeds.LegacySeed = None

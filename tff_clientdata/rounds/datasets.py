@@ -28,7 +28,7 @@ def to_datasets(
     bounds = offsets_of(sizes).tolist()
 
     def batched(first: int, last: int) -> tf.data.Dataset:
-        own = tfdata.from_batches(features, layout, [rows[bounds[first] : bounds[last]]])
+        own = tfdata.from_batch(features, layout, rows[bounds[first] : bounds[last]])
         size = fixed_size or (bounds[first + 1] - bounds[first] if last > first else 1)
         return (own.ragged_batch if examples.is_ragged else own.batch)(size, bool(fixed_size))
 

@@ -143,12 +143,12 @@ def _aligned(source: Source, like: Source) -> Source:
 
 def _check_same_examples(parts: Sequence[Source]) -> None:
     """Refuses parts whose examples were chosen in different ways, and so do not belong together."""
-    choices: dict[tuple[str, ...], set[int]] = {}
+    choices: dict[tuple[str, ...], set[int]] = {}  # For each choice, the backends it was made of.
     for part in parts:
         steps = origins.all_steps(origins.steps(part.origin))
         of_rows = (s for s in steps if s["step"] in _ROW_STEPS or s.get("over") == "examples")
         choice = tuple(dict.fromkeys(map(str, of_rows)))
-        choices.setdefault(choice, set()).update(map(id, _roots(part)))
+        choices.setdefault(choice, set()).update(id(own) for own in part.walk() if not own.inputs)
     # A part with no such step may have come in that order, unless another was sorted from it.
     sorted_roots = (roots for own, roots in choices.items() if "'sort_examples'" in "".join(own))
     if choices.get((), set()).isdisjoint(itertools.chain(*sorted_roots)):
@@ -159,16 +159,6 @@ def _check_same_examples(parts: Sequence[Source]) -> None:
             "zip would pair examples that do not belong together, since its parts chose theirs "
             f"differently: {one} against {other}. Zip first, and split, filter or sort the result."
         )
-
-
-def _roots(source: Source) -> Iterator[Source]:
-    """Yields the sources that a view reads from in the end."""
-    if isinstance(source, _Combined):
-        yield from (root for part in source.parts for root in _roots(part))
-    elif isinstance(parent := getattr(source, "parent", None), Source):
-        yield from _roots(parent)
-    else:
-        yield source
 
 
 class Concatenation(_Combined):

@@ -161,6 +161,12 @@ class Source(Cached, abc.ABC):
         """The sources that this one reads, which a view has as `parent` or as `parts`."""
         return getattr(self, "parts", None) or ([self.parent] if hasattr(self, "parent") else [])
 
+    def walk(self) -> Iterator[Source]:
+        """Yields this source, and all that it reads, directly or not."""
+        yield self
+        for source in self.inputs:
+            yield from source.walk()
+
     def check_order(self, harm: str, remedy: str) -> None:
         """Raises, with these words, if a client's examples or their order differ between reads."""
         for source in () if self.is_static else self.inputs:

@@ -63,8 +63,7 @@ def _examples(source: DatasetSource, positions: np.ndarray) -> ClientDataset | N
     def read(position: tf.Tensor) -> Any:
         dataset = source.graph_dataset(position)
         ends = tf.not_equal(dataset.cardinality(), tf.data.INFINITE_CARDINALITY)
-        with tf.control_dependencies([tf.raw_ops.Assert(condition=ends, data=[position])]):
-            owner = tf.data.Dataset.from_tensors(tf.identity(position)).repeat()
+        owner = tf.data.Dataset.from_tensors(checks.guarded(position, ends, position)).repeat()
         return tf.data.Dataset.zip((owner, dataset))
 
     are_distinct = len(np.unique(positions)) == len(positions)

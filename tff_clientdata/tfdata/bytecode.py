@@ -13,10 +13,6 @@ Path = tuple[str, ...]
 _READ_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 # Any other instruction that names something outside the function imports, stores or deletes it.
 _READS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_CLOSURE", *_READ_ATTRIBUTE)
-_CHANGING_METHODS = frozenset(
-    """add append clear difference_update discard extend insert intersection_update move_to_end pop
-    popitem remove reverse setdefault sort symmetric_difference_update update""".split()  # noqa: SIM905
-)
 
 
 class Uses(NamedTuple):
@@ -26,13 +22,11 @@ class Uses(NamedTuple):
         global_paths: The dotted names that start at a global or a builtin, as `("tf", "abs")`.
         free_paths: The dotted names that start at a variable of an enclosing function.
         attributes: The attributes read of any other value.
-        may_change_container: Whether it has a statement that could change a list, dict or array.
     """
 
     global_paths: tuple[Path, ...]
     free_paths: tuple[Path, ...]
     attributes: frozenset[str]
-    may_change_container: bool
 
 
 @functools.lru_cache(1024)
@@ -41,7 +35,7 @@ def uses(code: types.CodeType) -> Uses | None:
     global_paths: list[list[str]] = []
     cell_paths: list[list[str]] = []
     attributes: list[str] = []
-    path, changes = attributes, False
+    path = attributes  # Where the next attribute that is read goes.
     for step in dis.get_instructions(code):
         is_free = step.opcode in dis.hasfree and step.argval in code.co_freevars
         if (is_free or step.opcode in dis.hasname) and step.opname not in _READS:
@@ -53,17 +47,15 @@ def uses(code: types.CodeType) -> Uses | None:
             (global_paths if step.opname == "LOAD_GLOBAL" else cell_paths).append(path)
         elif step.opname in _READ_ATTRIBUTE:
             path.append(step.argval)
-        changes |= _may_change_container(step)
     for inner in (uses(c) for c in code.co_consts if isinstance(c, types.CodeType)):
         if inner is None:
             return None
         global_paths += map(list, inner.global_paths)
         cell_paths += map(list, inner.free_paths)
         attributes += inner.attributes
-        changes |= inner.may_change_container
     free_paths = [path for path in cell_paths if path[0] in code.co_freevars]
     attributes += itertools.chain(*(path[1:] for path in cell_paths if path not in free_paths))
-    return Uses(_distinct(global_paths), _distinct(free_paths), frozenset(attributes), changes)
+    return Uses(_distinct(global_paths), _distinct(free_paths), frozenset(attributes))
 
 
 def is_generated(method: types.FunctionType) -> bool:
@@ -72,13 +64,6 @@ def is_generated(method: types.FunctionType) -> bool:
     if code.co_filename == "<string>":  # A program given to `python -c` has that name too.
         return getattr(code, "co_qualname", "<lambda>").startswith(("__create_fn__", "<lambda>"))
     return code.co_filename in (dataclasses.__file__, collections.__file__)
-
-
-def _may_change_container(step: dis.Instruction) -> bool:
-    if step.opname in _READ_ATTRIBUTE:
-        return step.argval in _CHANGING_METHODS
-    is_in_place = step.opname == "BINARY_OP" and step.argrepr.endswith("=")
-    return is_in_place or step.opname.startswith(("INPLACE", "STORE_S", "DELETE_S"))
 
 
 def _distinct(paths: list[list[str]]) -> tuple[Path, ...]:

@@ -9,8 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tff_clientdata.base.autograph import unconverted
 from tff_clientdata.base.errors import InputError
+from tff_clientdata.tfdata.serving import concrete
 
 _TABLE_KEYS = (tf.string, tf.int64, tf.int32)
 _TABLE_VALUES = (*_TABLE_KEYS, tf.float32, tf.float64, tf.bool)
@@ -24,23 +24,21 @@ def call(fn: Callable[..., Any], arguments: list[tf.Tensor], traces: list[Any]) 
     """
     if tf.compat.v1.executing_eagerly_outside_functions():
         return fn(*arguments)
-
-    def concrete(body: Callable[..., Any]) -> Any:
-        specs = [tf.TensorSpec([], argument.dtype) for argument in arguments]
-        return tf.function(unconverted(lambda *a: body(*a))).get_concrete_function(*specs)
+    specs = [tf.TensorSpec([], argument.dtype) for argument in arguments]
 
     def self_contained(*own: tf.Tensor) -> Any:
         # TensorFlow makes a lookup table outside of any function, where the graph cannot reach it.
-        function = concrete(fn)
+        function = concrete(fn, *specs)
         function.set_external_captures([_copy(value) for value in function.captured_inputs])
         return function(*own)
 
     with concurrent.futures.ThreadPoolExecutor(1) as thread:
-        traces.append(traced := thread.submit(concrete, self_contained).result())
+        traces.append(traced := thread.submit(concrete, self_contained, *specs).result())
     return traced(*arguments)
 
 
 def _copy(value: tf.Tensor) -> tf.Tensor:
+    """Rebuilds a captured tensor, dataset or lookup table inside the function being traced."""
     if tf.is_symbolic_tensor(value):  # It is the graph's own.
         return value
     if value.dtype == tf.variant:  # A dataset.

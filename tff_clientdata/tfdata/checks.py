@@ -32,7 +32,7 @@ def checked(dataset: Any, declared: SpecLayout, client_id: Any) -> ClientDataset
             if dataset.cardinality() == 0:  # An empty list has no dtype or shape of its own.
                 return empty(declared)
         elif _first_difference(actual, declared, False) is None:
-            return wrap(wrap(dataset).map(_ShapeCheck(declared)), declared)
+            return wrap(wrap(dataset).map(_shape_check(declared)), declared)
         check_fits(actual, declared, client_id)
     return wrap(dataset, declared)
 
@@ -54,17 +54,16 @@ def _check_is_dataset(dataset: Any) -> None:
         )
 
 
-class _ShapeCheck:
-    def __init__(self, declared: SpecLayout) -> None:
-        self._layout, self._spec = declared, declared.spec
+def _shape_check(declared: SpecLayout) -> Any:
+    """Returns a function for `map` that fails on an example without the declared shapes."""
 
-    @unconverted
-    def __call__(self, *args: Any) -> Any:
-        def check(spec: Any, value: Any) -> Any:
-            return tf.ensure_shape(value, spec.shape) if isinstance(spec, tf.TensorSpec) else value
+    def ensure(spec: Any, value: Any) -> Any:
+        return tf.ensure_shape(value, spec.shape) if isinstance(spec, tf.TensorSpec) else value
 
-        example = args if type(self._spec) is tuple else args[0]
-        return self._layout.flatten(nested.map_leaves(check, self._spec, example))
+    def check(*args: Any) -> Any:
+        return declared.flatten(nested.map_leaves(ensure, declared.spec, declared.element(args)))
+
+    return unconverted(check)
 
 
 @functools.lru_cache(1024)
@@ -82,6 +81,12 @@ def _fits(actual: Any, declared: Any, strict: bool) -> bool:
         return actual.is_subtype_of(declared)
     fits = actual.shape.is_subtype_of if strict else actual.shape.is_compatible_with
     return actual.dtype == declared.dtype and fits(declared.shape)
+
+
+def guarded(value: Any, condition: tf.Tensor, *message: Any) -> Any:
+    """Returns some tensors, in a graph that first fails with the message unless `condition`."""
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=message)]):
+        return tf.nest.map_structure(tf.identity, value)
 
 
 def empty(layout: SpecLayout) -> ClientDataset:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -107,12 +107,8 @@ def from_runs(
     return made.decode(engine().slices(made.components(runs), made.sliced, count))
 
 
-def from_batches(
-    features: tuple[Feature, ...], layout: SpecLayout, batches: Iterable[pa.RecordBatch]
-) -> ClientDataset:
-    """Returns the dataset of the examples in batches of the store's layout."""
-    listed = list(batches)
-    batch = listed[0] if len(listed) == 1 else pa.concat_batches(listed)
+def from_batch(features: tuple[Feature, ...], layout: SpecLayout, batch: pa.RecordBatch) -> Any:
+    """Returns the dataset of the examples in a batch of the store's layout."""
     readers = map(ColumnReader.of_column, features, batch.columns)
     runs = [run for reader in readers for run in reader.runs(0, len(batch))]
     return from_runs(features, layout, runs, len(batch))
@@ -154,17 +150,9 @@ def _rows(batch: Any) -> np.ndarray:
 
 
 def _chunks_of_examples(dataset: Any, element: Any) -> Iterator[Any]:
-    def stacked() -> Any:
-        return nested.map_leaves(lambda feature, *values: _stack(feature, values), element, *held)
-
-    held: list[Any] = []
-    for example in wrap(dataset):
-        held.append(nested.map_leaves(_to_numpy, element, example))
-        if len(held) == _VARYING_EXAMPLES:
-            yield stacked()
-            held = []
-    if held:
-        yield stacked()
+    examples = (nested.map_leaves(_to_numpy, element, example) for example in wrap(dataset))
+    while held := list(itertools.islice(examples, _VARYING_EXAMPLES)):
+        yield nested.map_leaves(lambda feature, *values: _stack(feature, values), element, *held)
 
 
 def _to_numpy(feature: Feature, value: Any) -> Any:

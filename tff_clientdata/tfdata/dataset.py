@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 import types
 import weakref
 from collections.abc import Callable
@@ -12,7 +11,7 @@ import tensorflow as tf
 
 from tff_clientdata.base.autograph import unconverted
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.tfdata import snapshots
+from tff_clientdata.tfdata.definitions import Definition
 from tff_clientdata.tfdata.specs import SpecLayout, layout_of
 
 OTHER_POOL = "This iterator was restored from a checkpoint of other data, function or seed."
@@ -142,7 +141,8 @@ class ClientDataset(tf.data.Dataset):
         result = self._run_step(step, *args, **kwargs)
         if step == "apply" and isinstance(result, ClientDataset):
             return result  # The function's own steps have passed the pool on.
-        result = self.of(result, self.layout if _same_spec(result, self) else None)
+        is_same = not isinstance(result, ClientDataset) and result.element_spec is self.element_spec
+        result = self.of(result, self.layout if is_same else None)
         joined = (*args, *kwargs.values()) if step == "concatenate" else ()
         pools = [d.pool for d in (self, *joined) if isinstance(d, ClientDataset) and d.pool]
         if pools and result is not self:
@@ -155,8 +155,9 @@ class ClientDataset(tf.data.Dataset):
             return self._shuffle_once(*args, **kwargs)
         result = getattr(tf.data.Dataset, step)(self, *args, **kwargs)
         if step == "snapshot" and self.pool and tf.executing_eagerly():
-            variant = snapshots.with_stable_name(tf.data.experimental.to_variant(result))
-            return self.of_variant(variant, layout_of(result.element_spec), result, math.inf)
+            # With state, such as a variable, the graph alone would not determine the examples.
+            graph = Definition.of(result, refuse_state=True)
+            return graph.with_snapshot_named().dataset(self.of(result))
         return result
 
     def _shuffle_once(
@@ -214,10 +215,6 @@ def shuffle_seeds(seed: Any) -> list[Any]:
             tf.equal(second, 0) & (first == 0), tf.constant(2**31 - 1, tf.int64), second
         )
     return [0 if value is None else value for value in (first, second)]
-
-
-def _same_spec(result: Any, source: ClientDataset) -> bool:
-    return not isinstance(result, ClientDataset) and result.element_spec is source.element_spec
 
 
 @functools.cache

@@ -4,7 +4,6 @@ Eager reads call the user's function for each client, and are what the data *is*
 trace of the function instead, which is used only if it gives the same examples.
 """
 
-import abc
 import collections
 import functools
 import warnings
@@ -27,7 +26,7 @@ from tff_clientdata.tfdata import checks, convert, definitions, repeatable, serv
 from tff_clientdata.tfdata.dataset import ClientDataset
 from tff_clientdata.tfdata.definitions import Definition
 from tff_clientdata.tfdata.gate import check_process
-from tff_clientdata.tfdata.purity import is_pure
+from tff_clientdata.tfdata.purity import fingerprint
 from tff_clientdata.tfdata.python_state import PythonState, varies
 from tff_clientdata.tfdata.reader import DatasetReader
 from tff_clientdata.tfdata.serving import Trial, UntraceableFunctionError
@@ -41,7 +40,8 @@ _TRIAL_SEED = 1  # So that a trial does not depend on the seed of the program.
 class DatasetSource(ClientwiseSource, DatasetReader):
     """Clients whose examples are known only by reading the datasets that a user's function makes.
 
-    A subclass supplies `ids`, `spec`, `fn`, `eager` and `trace`.
+    A subclass supplies `ids`, `spec` and `fn`, and overrides `eager` and `trace` unless `fn` is a
+    function of the id.
 
     Attributes:
         fn: The user's function.
@@ -53,9 +53,12 @@ class DatasetSource(ClientwiseSource, DatasetReader):
     argument: str | None = "id"
     _draws: bool | None = None  # Whether a dataset has stateful random ops, once that is known.
 
-    @abc.abstractmethod
+    def eager(self, position: int) -> tf.data.Dataset:
+        return self.fn(self.ids.at(position))
+
     def trace(self, position: tf.Tensor) -> tf.data.Dataset:
         """Does `traced`, without asking whether the trace is right."""
+        return self.trace_alone(self.graph_ids.id_at(position))
 
     def trace_alone(self, argument: tf.Tensor) -> Any:
         """Traces the user's function and nothing else, given a client's id or path."""
@@ -142,22 +145,17 @@ class DatasetSource(ClientwiseSource, DatasetReader):
         return Trial(call, self.graph_ids.dtype if self.argument == "id" else tf.string)
 
     def traced(self, position: tf.Tensor) -> tf.data.Dataset:
-        trials: list[Trial] = []
-
-        def digest() -> int:
-            trials.append(self.trial())
-            return trials[-1].digest
-
-        if is_pure(self.fn):
-            digest()
-        elif varies(self.fn, digest):
+        """Traces the function if that gives what eager reads do, and otherwise calls Python."""
+        before, trial = fingerprint(self.fn, is_strict=True), self.trial()
+        is_pure = before is not None and before == fingerprint(self.fn, is_strict=True)
+        if not is_pure and varies(self.fn, lambda: self.trial().digest, trial.digest):
             problem = "gives another result on each call, as Python's randomness and counters do"
             return self.through_python(position, problem, is_repeatable=False)
-        serving.pooling().trials.append(trials[0])
-        is_noisy = definitions.global_seed() is not None and trials[0].definition.draws()
+        serving.pooling().trials.append(trial)
+        is_noisy = definitions.global_seed() is not None and trial.definition.draws()
         if is_noisy and serving.pooling().may_call_python:
             return self.through_python(position, "", is_repeatable=False)
-        if self.argument and (trials[0].takes_text or PythonState(self.fn).may_inspect_argument):
+        if self.argument and (trial.takes_text or PythonState(self.fn).may_inspect_argument):
             problem = f"uses the text or the Python type of the {self.argument}"
             if difference := self.difference():
                 return self.through_python(position, f"{problem}, and {difference}")

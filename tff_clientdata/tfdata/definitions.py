@@ -1,6 +1,7 @@
 """What the graph of a dataset or a function tells: its batching, randomness and identity."""
 
 import functools
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -9,8 +10,6 @@ import tensorflow as tf
 import xxhash
 
 from tff_clientdata.base import seeds
-from tff_clientdata.tfdata.dataset import ClientDataset
-from tff_clientdata.tfdata.gate import engine
 
 _FLATTENING = re.compile("FlatMap|Interleave|GroupByWindow")
 # The steps that look at the elements to decide which ones follow, or in what order.
@@ -23,14 +22,16 @@ _OPAQUE = re.compile("PyFunc|Assign")
 # For each step that takes seeds, the place of the first of the two among its inputs.
 _SEED_INPUTS = {"ShuffleDataset": 2, "ShuffleAndRepeat": 2, "SamplingDataset": 2}
 _SEED_INPUTS |= {"GlobalShuffle": 1, "RandomDataset": 0}
-# These attributes differ between two traces of one function, or between machines.
-_INCIDENTAL = re.compile("_.*|metadata|shared_name|token|config_proto|memory_region_name")
+# These attributes of nodes differ between two traces of one function.
+_SERIAL = re.compile("_.*|metadata|hash")
+# And these between processes or machines, since they name a table, a callback or a file.
+_LOCAL = ("shared_name", "token", "config_proto", "memory_region_name")
 
 
-def serialized(dataset: tf.data.Dataset) -> bytes:
+def serialized(dataset: tf.data.Dataset, refuse_state: bool = False) -> bytes:
     """Returns the graph of an eager dataset, with the tensors and the tables that it holds."""
-    variant = tf.data.experimental.to_variant(dataset)
-    return tf.raw_ops.DatasetToGraphV2(input_dataset=variant, external_state_policy=1).numpy()
+    variant, policy = tf.data.experimental.to_variant(dataset), 2 if refuse_state else 1
+    return tf.raw_ops.DatasetToGraphV2(input_dataset=variant, external_state_policy=policy).numpy()
 
 
 def global_seed() -> int | None:
@@ -53,22 +54,22 @@ class Definition:
         self._functions = {function.signature.name: function for function in graph.library.function}
 
     @classmethod
-    def of(cls, dataset: tf.data.Dataset) -> "Definition":
-        """Returns an eager dataset's. It has no nodes if TensorFlow cannot serialize that."""
+    def of(cls, dataset: tf.data.Dataset, refuse_state: bool = False) -> "Definition":
+        """Returns an eager dataset's graph, or an empty one if TensorFlow cannot serialize it."""
         try:
-            return cls(tf.compat.v1.GraphDef.FromString(serialized(dataset)))
+            return cls(tf.compat.v1.GraphDef.FromString(serialized(dataset, refuse_state)))
         except tf.errors.OpError:  # Such as one with over 2 GB of tensors.
             return cls(tf.compat.v1.GraphDef())
 
     def __bool__(self) -> bool:
         return bool(self._graph.node)
 
-    def dataset(self, like: ClientDataset) -> ClientDataset:
-        """Returns the dataset that this defines now, given the one that it was made of."""
+    def dataset(self, like: Any) -> Any:
+        """Returns the dataset of the graph as edited, given the `ClientDataset` it came from."""
         if not self:
             return like
         variant = tf.raw_ops.DatasetFromGraph(graph_def=self._graph.SerializeToString())
-        return engine().datasets.of_variant(variant, like.layout).keeping(like)
+        return like.of_variant(variant, like.layout, like, math.inf)
 
     def _called(self, node: Any) -> list[Any]:
         attributes = (node.attr[key] for key in sorted(node.attr))
@@ -86,8 +87,11 @@ class Definition:
                 pending += [body for name, body in new.items() if name not in seen]
                 seen |= new.keys()
 
-    def digest(self) -> int:
-        """Returns a hash that is the same for each trace of the same ops, in any process."""
+    def digest(self, is_portable: bool = True) -> int:
+        """Returns a hash that is the same for each trace of the same ops.
+
+        A portable one leaves out the names of files and callbacks, to be the same on any machine.
+        """
 
         @functools.cache
         def of_function(name: str) -> int:
@@ -102,6 +106,7 @@ class Definition:
                 parts = (name.partition(":") for name in inputs if not name.startswith("^"))
                 return [(numbers.get(name), output) for name, _, output in parts]
 
+            # An assertion's message may quote the client, and changes no example.
             checks = (node for node in nodes if node.op == "Assert")
             messages = {name.partition(":")[0] for node in checks for name in node.input[1:]}
             state = xxhash.xxh3_128(repr(numbered(results)).encode())
@@ -110,7 +115,7 @@ class Definition:
                 op = "" if node.op in self._functions else node.op
                 state.update(repr((op, numbered(node.input), called)).encode())
                 for key, value in () if node.name in messages else sorted(node.attr.items()):
-                    if not (_INCIDENTAL.fullmatch(key) or _is_incidental(value)):
+                    if not (_is_serial(key, value) or (is_portable and _is_local(key, value))):
                         state.update(key.encode() + value.SerializeToString(deterministic=True))
             return state.intdigest()
 
@@ -130,10 +135,9 @@ class Definition:
 
     def is_random(self) -> bool:
         """Tells whether the graph shows that two runs of it may give different results."""
-        return bool(self.draws()) or not all(self.shuffles()) or any(
-            "deterministic" in node.attr and node.attr["deterministic"].s == b"false"
-            for node, _ in self._nodes()
-        )  # fmt: skip
+        orders = (node.attr.get("deterministic") for node, _ in self._nodes())
+        is_unordered = any(order and order.s == b"false" for order in orders)
+        return is_unordered or bool(self.draws()) or not all(self.shuffles())
 
     def without_last_maps(self) -> "Definition":
         """Returns a dataset's graph without the functions that only change each element's values.
@@ -166,6 +170,16 @@ class Definition:
         for number, node in enumerate(self.draws()):
             if "seed2" in node.attr:
                 node.attr["seed"].i, node.attr["seed2"].i = seeds.derive(seed) >> 97, number + 1
+        return self
+
+    def with_snapshot_named(self) -> "Definition":
+        """Names the folder of the last snapshot step by the graph's contents. Returns itself.
+
+        TensorFlow's own hash of a graph with several functions differs from call to call, so a
+        snapshot of the pooled dataset would be written anew each time.
+        """
+        for node in [node for node in self._graph.node if node.op == "SnapshotDatasetV2"][-1:]:
+            node.attr["hash"].i, node.attr["hash_valid"].b = self.digest(False) >> 65, True
         return self
 
     def without_randomness(self) -> "Definition":
@@ -203,11 +217,15 @@ class Definition:
         return False
 
 
-def _is_incidental(value: Any) -> bool:
-    """Tells whether an attribute names a function, a resource or one of this library's files."""
-    names_file = any(b"ImmutableConst" in text for text in value.tensor.string_val)
-    is_resource = value.tensor.dtype == tf.resource.as_datatype_enum
-    return bool(value.func.name or value.list.func or is_resource or names_file)
+def _is_serial(key: str, value: Any) -> bool:
+    """Tells whether an attribute holds a serial number, as names of functions and handles do."""
+    is_handle = value.tensor.dtype == tf.resource.as_datatype_enum
+    return bool(_SERIAL.fullmatch(key) or value.func.name or value.list.func or is_handle)
+
+
+def _is_local(key: str, value: Any) -> bool:
+    # The plain engine names a file within a serialized graph: see `Engine.map_file`.
+    return key in _LOCAL or any(b"ImmutableConst" in text for text in value.tensor.string_val)
 
 
 def _constant(name: str, scope: dict[str, Any]) -> Any:

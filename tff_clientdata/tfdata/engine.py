@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tff_clientdata.base.autograph import unconverted
 from tff_clientdata.tfdata.dataset import ClientDataset
+from tff_clientdata.tfdata.serving import concrete
 from tff_clientdata.tfdata.specs import SpecLayout
 
 
@@ -34,10 +34,10 @@ class Engine:
             *specs: Its arguments.
             is_light: Whether it only moves data on the CPU, so that optimising it gains nothing.
         """
-        return tf.function(unconverted(lambda *inputs: fn(*inputs))).get_concrete_function(*specs)
+        return concrete(fn, *specs)
 
     def file_dataset(self, fn: Callable[[Any], Any], path: str) -> Any:
-        """Returns `fn(path)`, which is a user's dataset of one file."""
+        """Returns `fn(path)`, a user's dataset of one file. The accelerator traces `fn` once."""
         return fn(path)
 
     def map_file(self, path: str, count: int, dtype: tf.DType) -> tf.Tensor:

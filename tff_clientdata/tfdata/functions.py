@@ -1,4 +1,4 @@
-"""Clients that users' functions define: of an id, a file, a dataset, or each example."""
+"""Clients that users' code defines: a subclass, or a function of an id, file or dataset."""
 
 import functools
 import os
@@ -13,17 +13,19 @@ import xxhash
 from tff_clientdata.base import nested, seeds
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.sources.attributes import taken
-from tff_clientdata.sources.ids import Ids
+from tff_clientdata.sources.ids import Ids, IndexedIds
 from tff_clientdata.sources.selection import Selection
 from tff_clientdata.sources.source import Chunk, Source
 from tff_clientdata.store import Attributes, Gatherer, Wanted
 from tff_clientdata.store.ids import text_buffers
 from tff_clientdata.tfdata import bulk, checks, mapped
+from tff_clientdata.tfdata.dataset import ClientDataset
 from tff_clientdata.tfdata.dataset_source import DatasetSource, DerivedDatasets
-from tff_clientdata.tfdata.gate import reusable_source
-from tff_clientdata.tfdata.python_state import PythonState
+from tff_clientdata.tfdata.definitions import Definition
+from tff_clientdata.tfdata.gate import engine
+from tff_clientdata.tfdata.python_state import PythonState, varies
 from tff_clientdata.tfdata.readers import reader_of
-from tff_clientdata.tfdata.serving import call_traced
+from tff_clientdata.tfdata.serving import call_traced, pooling
 from tff_clientdata.tfdata.specs import SpecLayout
 
 _FILE_END = 4096
@@ -37,11 +39,54 @@ class FunctionOfId(DatasetSource):
         self.ids, self.fn = ids, fn
         self.learn_spec(spec)
 
-    def eager(self, position: int) -> tf.data.Dataset:
-        return self.fn(self.ids.at(position))
 
-    def trace(self, position: tf.Tensor) -> tf.data.Dataset:
-        return self.trace_alone(self.graph_ids.id_at(position))
+class Subclassed(DatasetSource):
+    """Reads a `ClientData` through its three abstract members alone."""
+
+    def __init__(self, data: Any) -> None:
+        self.data = data
+
+    @functools.cached_property
+    def ids(self) -> Ids:  # type: ignore[override]
+        return IndexedIds.of(self.data.client_ids)
+
+    @functools.cached_property
+    def spec(self) -> Any:
+        return self.data.element_type_structure
+
+    @property
+    def fn(self) -> Any:
+        """The user's function."""
+        return self.data.serializable_dataset_fn
+
+
+class Overridden(Subclassed):
+    """Reads a `ClientData` through a `create_tf_dataset_for_client` of its own.
+
+    An override may be any Python, and most only check the id or log it. So graphs hold
+    `serializable_dataset_fn`, provided that it gives every client the same dataset.
+    """
+
+    @functools.cached_property
+    def without_override(self) -> Subclassed:
+        return Subclassed(self.data)
+
+    @property
+    def fn(self) -> Any:
+        return self.data.create_tf_dataset_for_client
+
+    def as_in_graphs(self) -> Callable[[int], ClientDataset]:
+        return self.without_override.dataset
+
+    def traced(self, position: tf.Tensor) -> tf.data.Dataset:
+        if difference := self.difference():
+            with tf.init_scope():
+                is_repeatable = not pooling().may_call_python or not varies(
+                    self.fn, lambda: Definition.of(self.dataset(0)).digest()
+                )
+            problem = f"is not its serializable_dataset_fn: {difference}"
+            return self.through_python(position, problem, is_repeatable)
+        return self.without_override.traced(position)
 
 
 class FunctionOfFile(DatasetSource):
@@ -67,7 +112,7 @@ class FunctionOfFile(DatasetSource):
 
     def eager(self, position: int) -> tf.data.Dataset:
         path = self._paths[position]
-        return self.fn(path) if self._needs_python_path else reusable_source(self.fn, path)
+        return self.fn(path) if self._needs_python_path else engine().file_dataset(self.fn, path)
 
     def trace(self, position: tf.Tensor) -> tf.data.Dataset:
         return self.trace_alone(self._graph_paths[position])
@@ -177,13 +222,11 @@ class Transformed(DerivedDatasets):
         return _mapped(self._reader.dataset(base), self.fn(client_id))
 
     def trace(self, position: tf.Tensor) -> tf.data.Dataset:
-        client_id, base = self.graph_ids.id_at(position), self._graph_bases[position]
+        client_id, base = self.graph_ids.id_at(position), self._graph_bases.take(position)
         if self._reduce is not None:
             reduced = tf.convert_to_tensor(call_traced(self._reduce, client_id))
             same = tf.equal(self._reader.graph_ids.position(reduced), base)
-            check = tf.raw_ops.Assert(condition=same, data=[f"{_NOT_INVERSE}, for", client_id])
-            with tf.control_dependencies([check]):
-                base = tf.identity(base)
+            base = checks.guarded(base, same, f"{_NOT_INVERSE}, for", client_id)
         return self._transformed(self._reader.graph_dataset(base), client_id)
 
     def trace_alone(self, argument: tf.Tensor) -> Any:

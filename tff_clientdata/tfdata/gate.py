@@ -3,7 +3,6 @@
 import functools
 import logging
 import os
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -64,8 +63,3 @@ def _fastest() -> Engine:
 def wrap(dataset: Any, layout: SpecLayout | None = None) -> ClientDataset:
     """Returns any dataset as the engine's, declaring `layout`, which must fit it, as its spec."""
     return engine().datasets.of(dataset, layout)
-
-
-def reusable_source(fn: Callable[[Any], Any], path: str) -> Any:
-    """Returns `fn(path)`, from one trace of `fn` where that is sure to give the same dataset."""
-    return engine().file_dataset(fn, path)

@@ -8,6 +8,7 @@ import tensorflow as tf
 from tff_clientdata.sources.ids import NOT_A_CLIENT, Ids, IndexedIds, SubsetIds
 from tff_clientdata.store import Store
 from tff_clientdata.store.ids import HASH_MASK
+from tff_clientdata.tfdata.checks import guarded
 from tff_clientdata.tfdata.mapped import GraphArray, GraphStrings
 
 _made: weakref.WeakKeyDictionary[Ids, "GraphIds"] = weakref.WeakKeyDictionary()
@@ -45,10 +46,9 @@ class GraphIds(abc.ABC):
     def position(self, client_id: tf.Tensor) -> tf.Tensor:
         """Returns the position of an id, making the graph fail if it is no client's."""
         text = tf.strings.as_string(client_id) if client_id.dtype.is_integer else client_id
-        text = tf.reshape(text, [])
-        position, data = self.find(text), [tf.strings.join(["ID '", text, f"' {NOT_A_CLIENT}"])]
-        with tf.control_dependencies([tf.raw_ops.Assert(condition=position >= 0, data=data)]):
-            return tf.identity(position)
+        position = self.find(text := tf.reshape(text, []))
+        message = tf.strings.join(["ID '", text, f"' {NOT_A_CLIENT}"])
+        return guarded(position, position >= 0, message)
 
     def id_at(self, position: tf.Tensor) -> tf.Tensor:
         """Returns the id at a position."""
@@ -73,6 +73,7 @@ class _GraphIndex(GraphIds):
         return self._texts[position]
 
     def find(self, text: tf.Tensor) -> tf.Tensor:
+        """Does `IdIndex.find`: hashes the text, and looks for that hash in its bucket."""
         codes = tf.cast(tf.io.decode_raw(text, tf.uint8)[: self._index.max_bytes], tf.int64) + 1
         factors = tf.constant(self._index.coefficients, tf.int64)[: tf.size(codes)]
         wanted = tf.bitwise.bitwise_and(tf.reduce_sum(codes * factors), _int64(HASH_MASK))
@@ -96,12 +97,12 @@ class _GraphSubset(GraphIds):
         self._order = None if order is None else GraphArray(order)
 
     def text(self, position: tf.Tensor) -> tf.Tensor:
-        return self._parent.text(self._positions[position])
+        return self._parent.text(self._positions.take(position))
 
     def find(self, text: tf.Tensor) -> tf.Tensor:
         there = self._parent.find(text)
         with tf.device("/CPU:0"):
             rank = tf.searchsorted(self._sorted.whole(), there[None], out_type=tf.int64)
         rank = tf.minimum(rank[0], self._count - 1)
-        position = rank if self._order is None else self._order[rank]
-        return tf.where(tf.equal(self._sorted[rank], there), position, _int64(-1))
+        position = rank if self._order is None else self._order.take(rank)
+        return tf.where(tf.equal(self._sorted.take(rank), there), position, _int64(-1))

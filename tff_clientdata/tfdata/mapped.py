@@ -128,8 +128,6 @@ class GraphArray:
         with tf.device("/CPU:0"):
             return tf.gather(self.whole(), indices + self._start if self._start else indices)
 
-    __getitem__ = take
-
 
 class GraphStrings:
     """Strings that graphs can read one of, given as Arrow's offsets and bytes."""

@@ -10,6 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from tff_clientdata.base import seeds
+from tff_clientdata.base.errors import InputError
+from tff_clientdata.sources.selection import Selection
 from tff_clientdata.sources.source import Source
 from tff_clientdata.tfdata import captures, checks, mapped, serving
 from tff_clientdata.tfdata.dataset import OTHER_POOL, ClientDataset, Pool, pooled_graphs
@@ -17,6 +19,7 @@ from tff_clientdata.tfdata.definitions import Definition
 from tff_clientdata.tfdata.engine import Engine
 from tff_clientdata.tfdata.gate import engine
 from tff_clientdata.tfdata.reader import DatasetReader
+from tff_clientdata.tfdata.readers import reader_of
 from tff_clientdata.tfdata.specs import SpecLayout, layout_of
 from tff_clientdata.tfdata.steps import Steps
 
@@ -30,16 +33,18 @@ _NAMED_BY_ADVICE = bytes([10, len(_ADVICE)]) + _ADVICE  # A dataset op's `metada
 
 
 def pooled(
-    source: Source, reader: DatasetReader, seed: seeds.LegacySeed, is_shard: bool = False
+    source: Source, reader: DatasetReader, seed: seeds.LegacySeed, num_shards: int, shard_index: int
 ) -> ClientDataset:
-    """Returns every client's examples, client by client, in the order that `seed` gives.
-
-    Args:
-        source: The clients.
-        reader: Theirs.
-        seed: That of TFF's order, or `None`.
-        is_shard: Whether the data is one host's share already.
-    """
+    """Does `ClientData.create_tf_dataset_from_all_clients`, given the source's reader."""
+    seeds.check_numpy_random_seed(seed)
+    if not 0 <= shard_index < num_shards <= len(source):
+        raise InputError(
+            f"shard_index={shard_index} must be below num_shards={num_shards}, and that at "
+            f"most the {len(source):,} clients."
+        )
+    if is_shard := num_shards != 1:
+        source = Selection(source, None, np.arange(shard_index, len(source), num_shards))
+        reader = reader_of(source)
     count = len(source)
     pooling = serving.Pooling(may_call_python=tf.executing_eagerly())
     tags: list[int] = []
@@ -100,14 +105,11 @@ class PoolReader:
 
         def read(position: tf.Tensor, saved_tag: tf.Tensor, tag: tf.Tensor) -> Any:
             same = tf.equal(saved_tag, tag)
-            with tf.control_dependencies([tf.raw_ops.Assert(condition=same, data=[OTHER_POOL])]):
-                position = tf.identity(position)
+            position = checks.guarded(position, same, OTHER_POOL)
             if self.steps:
                 return self.steps.plan(position)
             # The branch hides any file reader from automatic sharding, which would split its input.
-            return tf.cond(
-                same, lambda: client(position), lambda: _variant(checks.empty(self._layout))
-            )
+            return tf.cond(same, lambda: client(position), lambda: _variant(checks.empty(layout)))
 
         def client(position: tf.Tensor) -> tf.Tensor:
             graph = tf.compat.v1.get_default_graph()

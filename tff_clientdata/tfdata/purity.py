@@ -21,7 +21,6 @@ import tensorflow as tf
 import xxhash
 
 from tff_clientdata.tfdata import bytecode, pure_names
-from tff_clientdata.tfdata.specs import layout_of
 
 _MAX_VALUES = 2000
 _MAX_ARRAY_BYTES = 16 << 20
@@ -45,32 +44,22 @@ _CONSTANTS = (
 _VARIABLES = (tf.Variable, tf.lookup.experimental.MutableHashTable)
 
 
-def fingerprint(fn: Any, element_classes: Iterable[type] = ()) -> Hashable | None:
+def fingerprint(
+    fn: Any, element_classes: Iterable[type] = (), *, is_strict: bool = False
+) -> Hashable | None:
     """Returns a key that is equal for calls that would trace alike, or `None` if that is unsure.
 
-    A function that changes a container, as a counter does, has another key after the call. A
-    callable may vouch for the values that it reaches, with an attribute `trace_key`.
+    A function that changes a container, as a counter does, has another key after the call. So it
+    is pure if it has a key, and the same one after a call. The ops that it builds may still be
+    random. A callable may vouch for the values that it reaches, with an attribute `trace_key`.
 
     Args:
         fn: The function.
         element_classes: The classes in its argument that may be a user's.
+        is_strict: Whether to refuse variables, and to look inside `tf.function`s. Otherwise both
+            count by identity, as a trace only refers to them.
     """
-    return _Walk().run(fn, element_classes)
-
-
-def is_pure(fn: Any, element_spec: Any = ()) -> bool:
-    """Tells whether a function is known to build the same ops on each call with the same argument.
-
-    It then reaches no clock, file, variable or Python or NumPy randomness, and changes no Python
-    state. The ops that it builds may still be random, as those of `dataset.shuffle(9)` are.
-
-    Args:
-        fn: The function, which is not called.
-        element_spec: The spec of the elements that it handles, needed if they hold named tuples.
-    """
-    walk = _Walk(is_strict=True)
-    is_known = walk.run(fn, layout_of(element_spec).classes) is not None
-    return is_known and not (walk.reaches_container and walk.may_change_container)
+    return _Walk(is_strict).run(fn, element_classes)
 
 
 class _UnknownError(Exception):
@@ -91,20 +80,20 @@ class _Identity:
 
 
 class _Walk:
-    """One visit of all that a function reaches. A strict one refuses TensorFlow's state too."""
+    """One visit of all that a function reaches, which turns each value into a key."""
 
-    def __init__(self, is_strict: bool = False) -> None:
+    def __init__(self, is_strict: bool) -> None:
         self._is_strict, self._budget = is_strict, _MAX_VALUES
         self._visited: dict[Any, int] = {}
         self._attributes_read: set[str] = set()
         self._attributes_visited: set[str] = set()
-        self.reaches_container = self.may_change_container = False
 
     def run(self, *values: Any) -> Hashable | None:
         try:
             key = self._keys(values)
         except (_UnknownError, RecursionError):
             return None
+        # Any attribute that the code reads must have been visited, or be known to be pure.
         unvisited = self._attributes_read - self._attributes_visited
         return key if unvisited <= pure_names.ATTRIBUTES else None
 
@@ -129,12 +118,10 @@ class _Walk:
         if kind is types.FunctionType:
             return self._function(value)
         if kind in (list, set, dict, collections.OrderedDict):
-            self.reaches_container = True
             return kind, self._keys(value.items() if isinstance(value, dict) else value)
         if kind is np.ndarray or isinstance(value, np.generic):
             if value.dtype.hasobject or value.nbytes > _MAX_ARRAY_BYTES:
                 raise _UnknownError
-            self.reaches_container |= kind is np.ndarray
             return kind, value.dtype, value.shape, xxhash.xxh3_128_digest(value.tobytes())
         if kind in _KNOWN_BY_REPR or isinstance(value, np.dtype):
             return kind, repr(value)
@@ -171,7 +158,6 @@ class _Walk:
         if uses is None:
             raise _UnknownError
         self._attributes_read |= uses.attributes
-        self.may_change_container |= uses.may_change_container
         cells = _cells(fn)
         read = [self._read(path, cells) for path in uses.free_paths]
         for path in uses.global_paths:

@@ -20,6 +20,7 @@ _MAX_CALLS = 16  # Enough for the toss of a coin to show.
 _LIBRARIES = {*sys.stdlib_module_names, "absl", "keras", "numpy", "tensorflow", "tf_keras"}
 _LIBRARIES |= {"tensorflow_federated", "tff_clientdata"}
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
+# The attributes in which wrappers, methods and properties hold what they call.
 _HELD = ("__wrapped__", "python_function", "__func__", "__self__", "fget", "func")
 # Names and instructions with which code can tell a tensor from a Python value, without an error.
 _TYPE_TESTS = """isinstance type hasattr __class__ is_tensor is_symbolic_tensor executing_eagerly
@@ -59,9 +60,7 @@ class PythonState:
         if isinstance(value, types.FunctionType) and _is_users(value.__globals__.get("__name__")):
             self._names |= (names := _names_in(value.__code__))
             own = [value.__globals__.get(name) for name in sorted(names)]
-            cells = [
-                cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()
-            ]
+            cells = [c.cell_contents for c in value.__closure__ or () if c != types.CellType()]
             return [*own, *cells, value.__defaults__, value.__kwdefaults__]
         if isinstance(value, functools.partial):
             return [value.func, value.args, value.keywords]
@@ -84,7 +83,7 @@ class PythonState:
         return has_iterator or not self._names.isdisjoint(_FRESH_ENTROPY.split())
 
 
-def varies(fn: Any, result: Callable[[], Any], *, any_draw: bool = True) -> bool:
+def varies(fn: Any, result: Callable[[], Any], first: Any = None, *, any_draw: bool = True) -> bool:
     """Tells whether calls of a function are seen to differ.
 
     Two calls decide, unless the function has state that changes without showing at once.
@@ -92,9 +91,10 @@ def varies(fn: Any, result: Callable[[], Any], *, any_draw: bool = True) -> bool
     Args:
         fn: The function, or a list of several.
         result: Calls it, and returns something to compare.
+        first: What `result` gave, if it has just been called.
         any_draw: Whether it is enough that a call advances a random generator.
     """
-    first, before = result(), PythonState(fn)
+    first, before = result() if first is None else first, PythonState(fn)
     for _ in range(_MAX_CALLS):
         if result() != first:
             return True

@@ -1,4 +1,4 @@
-"""The reader of each kind of source."""
+"""The reader of each kind of source. A view makes its datasets from its parents'."""
 
 import functools
 from collections.abc import Callable
@@ -7,28 +7,39 @@ from typing import Any
 import tensorflow as tf
 
 from tff_clientdata.base import nested
+from tff_clientdata.base.autograph import unconverted
 from tff_clientdata.sources.combined import Concatenation, Zip
 from tff_clientdata.sources.selection import Selection
 from tff_clientdata.sources.source import Source
 from tff_clientdata.sources.sql import SqlSource
-from tff_clientdata.tfdata import checks, compose, convert, mapped, sql
+from tff_clientdata.tfdata import checks, convert, mapped, sql
+from tff_clientdata.tfdata.dataset import ClientDataset
 from tff_clientdata.tfdata.gate import wrap
 from tff_clientdata.tfdata.reader import DatasetReader
-from tff_clientdata.tfdata.specs import spec_of
+from tff_clientdata.tfdata.specs import SpecLayout, layout_of, spec_of
 from tff_clientdata.tfdata.steps import PIECE_BYTES, Steps
+from tff_clientdata.tfdata.table import branch
 from tff_clientdata.tfdata.view_tables import table_of
+
+_variant = tf.data.experimental.to_variant
 
 
 def reader_of(source: Source) -> DatasetReader:
     """Returns what makes a source's datasets. Any static source has one, a new backend too."""
-    if isinstance(source, DatasetReader):  # It is defined by its datasets.
-        return source
-    if not source.has_index:  # Its datasets are made from those of what it reads.
-        if isinstance(source, Selection) and source.rows is None:
+    match source:
+        case DatasetReader():  # It is defined by its datasets.
+            return source
+        # Without an index, a source's datasets are made from those of what it reads.
+        case Selection(has_index=False, rows=None):
             return _SelectionReader(source)
-        for kind, reader in _READERS:
-            if isinstance(source, kind):
-                return reader(source)
+        case Zip(has_index=False):
+            return _ZipReader(source)
+        case Concatenation(has_index=False):
+            return _ConcatenationReader(source)
+        case SqlSource():
+            return sql.RecordReader(source)
+        case sql.ParsedRecords():
+            return sql.ParsedRecordReader(source)
     return _TableReader(source)
 
 
@@ -70,8 +81,13 @@ class _SelectionReader(DatasetReader):
         self.spec = source.arrange(self._parent.spec)
 
     def _arranged(self, dataset: Any) -> Any:
-        paths = self._source.paths
-        return dataset if paths is None else compose.arranged(dataset, paths, self.layout)
+        """Returns a dataset of the parent's with the selection's features."""
+        if (paths := self._source.paths) is None:
+            return dataset
+        numbered = nested.numbered(dataset.layout.spec)
+        if tf.nest.flatten(numbered) == tf.nest.flatten(nested.arranged(numbered, paths)):
+            return wrap(dataset, self.layout)  # The same components need no `map`.
+        return wrap(dataset.map(_Arrange(paths, dataset.layout, self.layout)), self.layout)
 
     def eager(self, position: int) -> tf.data.Dataset:
         positions = self._source.positions
@@ -88,6 +104,18 @@ class _SelectionReader(DatasetReader):
         return self._arranged(self._parent.graph_dataset(there))
 
 
+class _Arrange:
+    """The function that a selection maps. Its `trace_key` lets all clients share one trace."""
+
+    def __init__(self, paths: Any, given: SpecLayout, layout: SpecLayout) -> None:
+        self.trace_key = repr(paths), layout
+        self._paths, self._given, self._layout = paths, given, layout
+
+    @unconverted
+    def __call__(self, *args: Any) -> Any:
+        return self._layout.flatten(nested.arranged(self._given.element(args), self._paths))
+
+
 class _ZipReader(DatasetReader):
     def __init__(self, source: Zip) -> None:
         self._source, self.ids = source, source.ids
@@ -97,16 +125,61 @@ class _ZipReader(DatasetReader):
     def eager(self, position: int) -> tf.data.Dataset:
         datasets = nested.map_leaves(lambda reader: reader.dataset(position), self._readers)
         if self._source.is_static:
-            return compose.joined(datasets, self.layout)
+            return _zipped(datasets, self.layout)
         if tf.executing_eagerly():
             self._source.sizes(self._source.only(position))
         # It is checked again while reading, since a part with a random filter has no fixed size.
-        return compose.joined(datasets, self.layout, str(self.ids.at(position)))
+        return _zipped(datasets, self.layout, str(self.ids.at(position)))
 
     def traced(self, position: tf.Tensor) -> tf.data.Dataset:
         datasets = nested.map_leaves(lambda reader: reader.graph_dataset(position), self._readers)
         client = None if self._source.is_static else self.graph_ids.text(position)
-        return compose.joined(datasets, self.layout, client)
+        return _zipped(datasets, self.layout, client)
+
+
+def _zipped(datasets: Any, layout: SpecLayout, client: Any = None) -> ClientDataset:
+    """Zips a structure of datasets. Given their client's id, it fails if their lengths differ."""
+    if client is None:
+        return wrap(tf.data.Dataset.zip(datasets), layout)
+    parts = tuple(tf.nest.flatten(datasets))  # In the order of the result's components.
+    lengths = tf.stack([part.cardinality() for part in parts])
+
+    def by_length() -> tf.Tensor:
+        return _if_all_equal(lengths, client, _variant(tf.data.Dataset.zip(parts)))
+
+    def by_marking_ends() -> tf.Tensor:
+        marked = tuple(map(_with_end_marked, parts))
+        named = tf.data.Dataset.zip((tf.data.Dataset.from_tensors(client).repeat(), marked))
+        return _variant(wrap(named).filter(_end_together).map(_values))
+
+    variant = tf.cond(tf.reduce_all(lengths >= 0), by_length, by_marking_ends)
+    return wrap(tf.data.experimental.from_variant(variant, layout.spec), layout).keeping(parts)
+
+
+def _with_end_marked(dataset: ClientDataset) -> ClientDataset:
+    """Puts each example's component tensors in an `Optional`, and adds an empty one at the end."""
+    dtypes, shapes = dataset.layout.attributes.values()
+    flat = wrap(dataset, layout_of(tuple(map(tf.TensorSpec, shapes, dtypes))))
+    end = tf.data.Dataset.from_tensors(tf.experimental.Optional.empty(flat.element_spec))
+    return flat.map(_present).concatenate(end)
+
+
+def _present(*components: tf.Tensor) -> Any:
+    return tf.experimental.Optional.from_value(components)
+
+
+def _end_together(client: tf.Tensor, parts: tuple[Any, ...]) -> tf.Tensor:
+    present = tf.stack([part.has_value() for part in parts])
+    return _if_all_equal(present, client, present[0])
+
+
+def _values(_: tf.Tensor, parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(part.get_value() for part in parts)
+
+
+def _if_all_equal(values: tf.Tensor, client: Any, result: tf.Tensor) -> tf.Tensor:
+    message = "zip needs equal numbers of examples in every part, but they differ for client"
+    return checks.guarded(result, tf.reduce_all(tf.equal(values, values[0])), message, client)
 
 
 class _ConcatenationReader(DatasetReader):
@@ -124,14 +197,7 @@ class _ConcatenationReader(DatasetReader):
 
         def read(part: int) -> Any:
             dataset = self._readers[part].graph_dataset(position - starts[part])
-            return checks.checked(dataset, self.layout, position)
+            return _variant(checks.checked(dataset, self.layout, position))
 
-        return compose.choose(position, starts, read, self.layout)
-
-
-_READERS: list[tuple[type, Any]] = [
-    (Zip, _ZipReader),
-    (Concatenation, _ConcatenationReader),
-    (SqlSource, sql.RecordReader),
-    (sql.ParsedRecords, sql.ParsedRecordReader),
-]
+        variant = branch(position, starts, read)
+        return wrap(tf.data.experimental.from_variant(variant, self.layout.spec), self.layout)

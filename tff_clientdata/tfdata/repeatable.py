@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,8 @@ def _one_read(source: Zip) -> Source | None:
     ):
         return None
     arranged = nested.map_leaves(lambda part: part.paths, source.structure)
-    return Selection(first.parent, {"step": "zip"}, first.positions, paths=arranged)
+    added = {**dict.fromkeys(first.parent.attributes), **source.attributes}  # Exactly the zip's.
+    return Selection(first.parent, {"step": "zip"}, first.positions, paths=arranged, added=added)
 
 
 def refusal(source: Any, what: str, harm: str, remedy: str) -> InputError:
@@ -62,10 +63,7 @@ def refusal(source: Any, what: str, harm: str, remedy: str) -> InputError:
 
 def _functions(source: Source) -> Iterator[Any]:
     """Yields the sources of users' functions that a source reads, itself included."""
-    if isinstance(source, DatasetReader):
-        yield source
-    for part in () if source.is_static else source.inputs:
-        yield from _functions(part)
+    return (own for own in source.walk() if isinstance(own, DatasetReader))
 
 
 def differs(source: Any, order_only: bool) -> bool:
@@ -76,8 +74,9 @@ def differs(source: Any, order_only: bool) -> bool:
         order_only: Whether to overlook noise that leaves each example in its place.
     """
 
-    def digests(relevant: Callable[[Definition], Definition]) -> list[int]:
-        return [relevant(Definition.of(source.dataset(p))).digest() for p in positions[:1]]
+    def first_graph(without_last_maps: bool = False) -> list[int]:
+        graphs = (Definition.of(source.dataset(position)) for position in positions[:1])
+        return [(own.without_last_maps() if without_last_maps else own).digest() for own in graphs]
 
     with tf.init_scope():
         filled = (p for p in range(len(source)) if source.dataset(p).cardinality() != 0)
@@ -86,11 +85,11 @@ def differs(source: Any, order_only: bool) -> bool:
         graphs, functions = [*map(Definition.of, datasets)], [f.fn for f in _functions(source)]
         if any(dataset.options().deterministic is False for dataset in datasets):
             return True
-        if any(map(Definition.is_random, graphs)) or varies(functions, lambda: digests(_whole)):
+        if any(map(Definition.is_random, graphs)) or varies(functions, first_graph):
             return (
                 not order_only
                 or any(graph.without_last_maps().is_random() for graph in graphs)
-                or varies(functions, lambda: digests(Definition.without_last_maps), any_draw=False)
+                or varies(functions, lambda: first_graph(True), any_draw=False)
             )
         if order_only and any(graph.last_maps_call_python() for graph in graphs):
             return False  # They may add noise, so that reads differ whatever their order.
@@ -100,7 +99,3 @@ def differs(source: Any, order_only: bool) -> bool:
                 for p in positions
             )
         return False
-
-
-def _whole(definition: Definition) -> Definition:
-    return definition

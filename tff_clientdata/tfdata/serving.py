@@ -19,6 +19,12 @@ class UntraceableFunctionError(InputError, TypeError):
     """A user's function that works eagerly only."""
 
 
+def concrete(fn: Callable[..., Any], *specs: tf.TensorSpec, **options: Any) -> Any:
+    """Traces a function of this library's, which AutoGraph leaves alone, with these arguments."""
+    function = tf.function(unconverted(lambda *inputs: fn(*inputs)), **options)
+    return function.get_concrete_function(*specs)
+
+
 def call_traced(fn: Callable[..., Any], argument: Any, name: str = "the id") -> Any:
     """Calls a user's function while tracing, through AutoGraph as `tf.function` would.
 
@@ -76,7 +82,7 @@ _pooling = contextvars.ContextVar[Pooling]("pooling")
 
 
 def pooling() -> Pooling:
-    """Returns that of the dataset being traced or, for any other graph, one that nobody reads."""
+    """Returns the `Pooling` of the dataset being traced. Any other graph gets a throwaway one."""
     return _pooling.get(Pooling())
 
 
@@ -107,8 +113,7 @@ class Trial:
             argument.__class__, argument.trial = _watched_class(argument.__class__), self
             return fn(argument)
 
-        traced = tf.function(unconverted(watched))
-        self.function = traced.get_concrete_function(tf.TensorSpec([], dtype))
+        self.function = concrete(watched, tf.TensorSpec([], dtype))
 
     @functools.cached_property
     def definition(self) -> Definition:

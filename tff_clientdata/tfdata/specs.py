@@ -34,8 +34,12 @@ class SpecLayout:
         """The spec, in containers that the caller may change."""
         return tf.nest.map_structure(lambda leaf: leaf, self._spec)
 
+    def element(self, arguments: tuple[Any, ...]) -> Any:
+        """Returns an element, given the arguments as which `map` passes it: a tuple is unpacked."""
+        return arguments if type(self._spec) is tuple else arguments[0]
+
     def flatten(self, element: Any) -> tuple[Any, ...]:
-        """Returns an element's leaves in a dataset's order, for a `map` to be declared as this."""
+        """Returns an element's leaves as a `map` must return them to be given this layout."""
 
         def held(spec: tf.TypeSpec, leaf: Any) -> Any:
             # A function gets a ragged tensor of ragged rank 0 as a dense one.
@@ -50,7 +54,7 @@ class SpecLayout:
     @functools.cached_property
     def component_order(self) -> list[int]:
         """For each component of a dataset, which sorts dict keys, its place among the leaves."""
-        return tf.nest.flatten(nested.pack(self._spec, range(len(nested.leaves(self._spec)))))
+        return tf.nest.flatten(nested.numbered(self._spec))
 
     @functools.cached_property
     def classes(self) -> tuple[type, ...]:

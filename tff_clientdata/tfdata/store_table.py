@@ -18,6 +18,7 @@ from tff_clientdata.store import Store
 from tff_clientdata.store.decode import Run
 from tff_clientdata.store.feature import Part, numpy_dtype
 from tff_clientdata.tfdata import mapped
+from tff_clientdata.tfdata.checks import guarded
 from tff_clientdata.tfdata.table import Located, Table, offsets_of
 
 # A temporary store this small goes into the graph, which then needs no file.
@@ -65,9 +66,7 @@ class StoreTable(Table):
         starts, sizes = self._starts.take(positions), self._sizes.take(positions)
         fit = (starts >= 0) & (sizes >= 0) & (sizes <= self._store.manifest.num_examples - starts)
         message = f"{self._store.folder} is damaged (a client's rows are out of range)."
-        check = tf.raw_ops.Assert(condition=tf.reduce_all(fit), data=[message])
-        with tf.control_dependencies([check]):
-            starts, sizes = tf.identity(starts), tf.identity(sizes)
+        starts, sizes = guarded((starts, sizes), tf.reduce_all(fit), message)
         if self._is_plain or not weigh:
             return Located(sizes, tf.ones_like(sizes) * self.row_bytes, starts[:, None])
 

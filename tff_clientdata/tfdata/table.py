@@ -2,6 +2,7 @@
 
 import abc
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -59,6 +60,20 @@ class Table(abc.ABC):
     def parts(self) -> list[Part]:
         """The stored parts of each feature in turn."""
         return [part for feature in self.features for part in feature.parts]
+
+
+def branch(value: tf.Tensor, starts: Sequence[int], fn: Callable[[int], Any]) -> Any:
+    """Returns `fn(i)` for the `i` at which `starts[i] <= value < starts[i + 1]`, in a graph."""
+
+    def among(first: int, stop: int) -> Any:
+        if stop - first == 1:
+            return fn(first)
+        middle = (first + stop) // 2
+        # An iterator can be checkpointed over `If` ops, but not over a `Case`.
+        is_early = value < starts[middle]
+        return tf.cond(is_early, lambda: among(first, middle), lambda: among(middle, stop))
+
+    return among(0, len(starts) - 1)
 
 
 def offsets_of(lengths: tf.Tensor) -> tf.Tensor:

@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +15,7 @@ from tff_clientdata.store.decode import Run
 from tff_clientdata.store.feature import Part
 from tff_clientdata.tfdata import mapped
 from tff_clientdata.tfdata.store_table import StoreTable
-from tff_clientdata.tfdata.table import Located, Table, offsets_of
+from tff_clientdata.tfdata.table import Located, Table, branch, offsets_of
 
 _SMALL_CLIENT_BYTES = 4 << 20
 _FEW_PARTS = 4  # Reading nothing of so few parts costs less than a branch that skips them.
@@ -25,12 +24,17 @@ _copies: weakref.WeakKeyDictionary[Source, Source] = weakref.WeakKeyDictionary()
 
 def table_of(source: Source, numbers: Sequence[int]) -> Table:
     """Returns the features with these numbers. What is not in a store is copied to one, once."""
-    if isinstance(source, stored.StoreSource):
-        return StoreTable(source.store, numbers)
-    if source.has_index:
-        for kind, table in _VIEWS:
-            if isinstance(source, kind):
-                return table(source, numbers)
+    match source:
+        case stored.StoreSource():
+            return StoreTable(source.store, numbers)
+        case Selection(has_index=True):
+            return _SelectionTable(source, numbers)
+        case Converted(has_index=True):
+            return _CastTable(source, numbers)
+        case Zip(has_index=True):
+            return _ZipTable(source, numbers)
+        case Concatenation(has_index=True):
+            return _ConcatenationTable(source, numbers)
     if source not in _copies:
         with tf.init_scope():
             _copies[source] = stored.frozen(source)
@@ -180,18 +184,10 @@ class _ConcatenationTable(_ViewTable):
         def in_part(part: int, own: tf.Tensor) -> list[Run]:
             return read_part(part, *(_and_one_more(tf.gather(each, own)) for each in ranges))
 
-        def only_part(first: int, stop: int) -> list[tf.Tensor]:
-            if stop - first == 1:
-                return _flat(read_part(first, *ranges))
-            middle = (first + stop) // 2
-            return tf.cond(
-                addresses[0, 0] < middle,
-                lambda: only_part(first, middle),
-                lambda: only_part(middle, stop),
-            )
-
         if is_one:
-            return _runs(self.parts, only_part(0, len(self._tables)))
+            numbers = range(len(self._tables) + 1)
+            found = branch(addresses[0, 0], numbers, lambda part: _flat(read_part(part, *ranges)))
+            return _runs(self.parts, found)
         return self._by_part(addresses[:, 0], counts, in_part, self.parts)
 
     def _by_part(
@@ -259,11 +255,3 @@ def _gathered(run: Run, rows: tf.Tensor) -> Run:
         OUTPUT_RAGGED_RANK=1,
     )
     return Run(values, offsets)
-
-
-_VIEWS: list[tuple[type, Any]] = [
-    (Selection, _SelectionTable),
-    (Converted, _CastTable),
-    (Zip, _ZipTable),
-    (Concatenation, _ConcatenationTable),
-]

@@ -8,11 +8,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tff_clientdata.base.autograph import unconverted
 from tff_clientdata.tfdata.accel import file_datasets, kernels, lean
 from tff_clientdata.tfdata.accel.dataset import FastDataset
 from tff_clientdata.tfdata.accel.traits import Traits, is_narrow
 from tff_clientdata.tfdata.engine import Engine, slice_op
+from tff_clientdata.tfdata.serving import concrete
 from tff_clientdata.tfdata.specs import SpecLayout
 
 
@@ -26,9 +26,7 @@ class Accelerator(Engine):
         return FastDataset(kernels.run(slice_op, layout, components), layout, traits)
 
     def function(self, fn: Callable[..., Any], *specs: tf.TensorSpec, is_light: bool) -> Any:
-        call = unconverted(lambda *inputs: fn(*inputs))
-        marked = tf.function(call, experimental_attributes={"_tf_data_function": True})
-        function = marked.get_concrete_function(*specs)
+        function = concrete(fn, *specs, experimental_attributes={"_tf_data_function": True})
         return lean.single_device(function) if is_light else function
 
     def file_dataset(self, fn: Callable[[Any], Any], path: str) -> Any:

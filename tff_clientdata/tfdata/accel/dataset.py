@@ -29,6 +29,7 @@ _SMALL = 4096
 _MAX_BUFFER = 1 << 30
 _INTO_A_FUNCTION = tf.data.DatasetSpec._to_components.__code__
 _BOOL = layout_of(tf.TensorSpec([], tf.bool))
+_DETERMINISTIC = {None: "default", True: "true", False: "false"}
 _NO_OPTIONS = tf.data.Options()
 _NO_OPTIONS._set_mutable(False)
 _UNTUNED = unoptimised()._to_proto().SerializeToString()
@@ -43,8 +44,8 @@ class FastDataset(ClientDataset):
 
     _inside_step: Any = None
     """While TensorFlow adds a step that maps a function of its own, that step and its arguments."""
-    _shuffle: tuple[list[tf.Tensor], bool] | None = None
-    """If this is a shuffle, the inputs of its op and whether it reshuffles."""
+    _shuffle: tuple[list[tf.Tensor], dict[str, Any]] | None = None
+    """If this is a shuffle, the inputs and the attributes of its op."""
 
     def __init__(
         self,
@@ -85,7 +86,7 @@ class FastDataset(ClientDataset):
         variant = self._variant_tensor_attr
         if self.traits.work > (sys.maxsize if self.traits.is_narrow else _SMALL):
             return variant
-        return kernels.run(ops.options_dataset, self.layout, [variant], _UNTUNED)
+        return kernels.run(ops.options_dataset, self.layout, [variant], serialized_options=_UNTUNED)
 
     @property
     def _variant_tensor(self) -> tf.Tensor:
@@ -119,24 +120,26 @@ class FastDataset(ClientDataset):
         if args or kwargs.keys() - ({"deterministic"} if parallel else set()):
             return None
         trace = traces.trace(map_func, "Dataset.map()", self.layout, self._inside_step)
-        if not parallel:
-            return self._through(trace, _map, trace.layout, (), not trace.runs_inline)
-        ordered = {None: "default", True: "true", False: "false"}[kwargs.get("deterministic")]
-        return self._through(
-            trace, _parallel_map, trace.layout, [_int64(num_parallel_calls)], ordered
-        )
+        inputs, attributes = [], dict[str, Any](preserve_cardinality=True)
+        if parallel:
+            inputs = [_int64(num_parallel_calls)]
+            attributes["deterministic"] = _DETERMINISTIC[kwargs.get("deterministic")]
+        else:
+            attributes["use_inter_op_parallelism"] = not trace.runs_inline
+        op = ops.parallel_map_dataset_v2 if parallel else ops.map_dataset
+        return self._through(trace, op, trace.layout, *inputs, **attributes)
 
     def _fast_filter(self, predicate: Any, name: str | None = None) -> Any:
         trace = None if name else traces.trace(predicate, "Dataset.filter()", self.layout)
         if trace is None or trace.layout is not _BOOL:
             return None
-        return self._through(trace, _filter, self.layout)
+        return self._through(trace, ops.filter_dataset, self.layout)
 
     def _fast_flat_map(self, map_func: Any, name: str | None = None) -> Any:
         trace = None if name else traces.trace(map_func, "Dataset.flat_map()", self.layout)
         if trace is None or not isinstance(inner := trace.layout.spec, tf.data.DatasetSpec):
             return None
-        result = self._through(trace, _flat_map, layout_of(inner.element_spec))
+        result = self._through(trace, ops.flat_map_dataset, layout_of(inner.element_spec))
         result.traits = Traits()  # Nothing is known of the datasets that the function returns.
         return result
 
@@ -146,11 +149,8 @@ class FastDataset(ClientDataset):
         if args or kwargs or type(batch_size) is not int or type(drop_remainder) is not bool:
             return None
         layout = _batched(self.layout, batch_size if drop_remainder else None)
-        variant = kernels.run(
-            ops.batch_dataset_v2,
-            layout,
-            [self._variant_tensor_attr, _int64(batch_size), tf.convert_to_tensor(drop_remainder)],
-        )
+        inputs = _int64(batch_size), tf.convert_to_tensor(drop_remainder)
+        variant = kernels.run(ops.batch_dataset_v2, layout, [self._variant_tensor_attr, *inputs])
         return FastDataset(variant, layout, self.traits._replace(ends_in_shuffle=False), self)
 
     def _fast_take(self, count: Any, name: str | None = None) -> Any:
@@ -173,9 +173,10 @@ class FastDataset(ClientDataset):
         seeds = list(map(_int64, shuffle_seeds(seed)))
         generator, deleter = ops.anonymous_seed_generator(*seeds, reshuffle_each_iteration)
         inputs = [self._variant_tensor_attr, _int64(buffer_size), *seeds, generator]
-        variant = kernels.run(_shuffle, self.layout, inputs, reshuffle_each_iteration)
+        attributes = {"reshuffle_each_iteration": reshuffle_each_iteration}
+        variant = kernels.run(ops.shuffle_dataset_v3, self.layout, inputs, **attributes)
         result = FastDataset(variant, self.layout, self.traits._replace(ends_in_shuffle=True), self)
-        result._shuffle = inputs, reshuffle_each_iteration
+        result._shuffle = inputs, attributes
         return result.keeping(deleter)
 
     def _fast_repeat(self, count: Any = None, name: Any = None) -> Any:
@@ -186,20 +187,21 @@ class FastDataset(ClientDataset):
             return self
         if count < 1 or not self._shuffle:
             return None
-        (*inputs, generator), reshuffles = self._shuffle
+        (*inputs, generator), attributes = self._shuffle
         inputs += [_int64(count), generator]
-        variant = kernels.run(_shuffle_and_repeat, self.layout, inputs, reshuffles)
+        variant = kernels.run(ops.shuffle_and_repeat_dataset_v2, self.layout, inputs, **attributes)
         traits = self.traits._replace(work=self.traits.work * count)
         return FastDataset(variant, self.layout, traits, self)
 
     def _through(
-        self, trace: traces.Trace, op: Any, layout: SpecLayout, inputs: Any = (), *attributes: Any
+        self, trace: traces.Trace, op: Any, layout: SpecLayout, *inputs: Any, **attributes: Any
     ) -> "FastDataset":
-        inputs = [self._variant_tensor_attr, *inputs]
+        """Adds the step of an op that calls a traced function."""
+        op, attributes["fn"] = _calling(op), trace.function
         if trace.is_reused and not trace.function.captured_inputs:
-            variant = kernels.run(op, layout, inputs, trace.function, *attributes)
+            variant = kernels.run(op, layout, [self._variant_tensor_attr, *inputs], **attributes)
         else:
-            variant = op(*inputs, trace.function, *attributes, **layout.attributes)
+            variant = op(self._variant_tensor_attr, *inputs, **attributes, **layout.attributes)
         traits = self.traits if trace.is_cheap else self.traits._replace(work=math.inf)
         traits = traits._replace(is_narrow=traits.is_narrow and is_narrow(layout))
         return FastDataset(variant, layout, traits, self, trace)
@@ -222,45 +224,7 @@ def _eager_int64(value: int) -> tf.Tensor:
         return tf.constant(value, tf.int64)
 
 
-# These take their inputs and then their attributes, as `kernels.run` gives them.
-
-
-def _map(source: tf.Tensor, fn: Any, threads: bool, **layout: Any) -> tf.Tensor:
-    return ops.map_dataset(
-        source,
-        fn.captured_inputs,
-        fn,
-        use_inter_op_parallelism=threads,
-        preserve_cardinality=True,
-        **layout,
-    )
-
-
-def _parallel_map(source: tf.Tensor, calls: tf.Tensor, fn: Any, ordered: str, **layout: Any) -> Any:
-    return ops.parallel_map_dataset_v2(
-        source,
-        fn.captured_inputs,
-        calls,
-        fn,
-        deterministic=ordered,
-        preserve_cardinality=True,
-        **layout,
-    )
-
-
-def _filter(source: tf.Tensor, fn: Any, **layout: Any) -> tf.Tensor:
-    return ops.filter_dataset(source, fn.captured_inputs, fn, **layout)
-
-
-def _flat_map(source: tf.Tensor, fn: Any, **layout: Any) -> tf.Tensor:
-    return ops.flat_map_dataset(source, fn.captured_inputs, fn, **layout)
-
-
-def _shuffle(*inputs: Any, **layout: Any) -> tf.Tensor:
-    return ops.shuffle_dataset_v3(*inputs[:-1], reshuffle_each_iteration=inputs[-1], **layout)
-
-
-def _shuffle_and_repeat(*inputs: Any, **layout: Any) -> tf.Tensor:
-    return ops.shuffle_and_repeat_dataset_v2(
-        *inputs[:-1], reshuffle_each_iteration=inputs[-1], **layout
-    )
+@functools.cache
+def _calling(op: Any) -> Any:
+    """Adapts an op that calls a function to `kernels.run`, which takes that as the keyword `fn`."""
+    return lambda source, *inputs, fn, **rest: op(source, fn.captured_inputs, *inputs, fn, **rest)

@@ -18,21 +18,16 @@ _INLINE = ("executor_type", "SINGLE_THREADED_EXECUTOR")  # Saves a hop to anothe
 
 
 class _Kernel:
-    def __init__(
-        self, op: Callable[..., tf.Tensor], layout: SpecLayout, *attributes: Hashable
-    ) -> None:
-        self._op, self._layout, self._attributes = op, layout, attributes
+    def __init__(self, op: Callable[..., tf.Tensor], layout: SpecLayout, **attributes: Any) -> None:
+        self._build = functools.partial(op, **attributes, **layout.attributes)
         self._uses = 0
         self._function: Any = None
-
-    def build(self, *inputs: tf.Tensor) -> tf.Tensor:
-        return self._op(*inputs, *self._attributes, **self._layout.attributes)
 
     def run(self, inputs: list[tf.Tensor]) -> tf.Tensor:
         if self._function is None:
             self._uses += 1
             if self._uses <= _USES_BEFORE_TRACING:
-                return self.build(*inputs)
+                return self._build(*inputs)
             specs = [tf.TensorSpec(None, tensor.dtype) for tensor in inputs]
             function = tf.function(self._build_on_cpu, autograph=False)
             self._function = function.get_concrete_function(*specs)
@@ -40,16 +35,14 @@ class _Kernel:
 
     def _build_on_cpu(self, *inputs: tf.Tensor) -> tf.Tensor:
         with tf.device("/CPU:0"):
-            return self.build(*inputs)
+            return self._build(*inputs)
 
 
 _kernel = functools.lru_cache(256)(_Kernel)
 
 
-def run(
-    op: Callable[..., tf.Tensor], layout: SpecLayout, inputs: list[tf.Tensor], *attributes: Hashable
-) -> tf.Tensor:
-    """Returns `op(*inputs, *attributes, output_types=..., output_shapes=...)`."""
+def run(op: Any, layout: SpecLayout, inputs: list[tf.Tensor], **attributes: Hashable) -> tf.Tensor:
+    """Returns `op(*inputs, **attributes, output_types=..., output_shapes=...)`."""
     if tf.executing_eagerly():
-        return _kernel(op, layout, *attributes).run(inputs)
-    return _Kernel(op, layout, *attributes).build(*inputs)
+        return _kernel(op, layout, **attributes).run(inputs)
+    return op(*inputs, **attributes, **layout.attributes)
