@@ -1,4 +1,7 @@
-"""`ClientData`, the public face of a `Source`, and the subclasses that its own methods return."""
+"""`ClientData`: the documented interface, whose methods hand their work to a `Source`.
+
+The subclasses that those methods return are here too, since each needs the other.
+"""
 
 from __future__ import annotations
 
@@ -35,6 +38,7 @@ from tff_clientdata.sources.ids import IndexedIds
 from tff_clientdata.sources.shares import Shares
 from tff_clientdata.sources.source import Source, source_of
 
+_partitioned = lazy.module("tff_clientdata.sources.partitioned")
 _row_steps = lazy.module("tff_clientdata.pipelines.rows")
 _client_steps = lazy.module("tff_clientdata.pipelines.clients")
 
@@ -116,8 +120,7 @@ class ClientData(Cached, abc.ABC):
         self, limit_count: int | None = None, seed: seeds.LegacySeed = None
     ) -> Iterator[tf.data.Dataset]:
         """Yields the datasets of at most `limit_count` clients, in TFF's seeded order."""
-        count = len(self) if limit_count is None else min(max(limit_count, 0), len(self))
-        count = math.ceil(count)
+        count = len(self) if limit_count is None else math.ceil(min(max(limit_count, 0), len(self)))
         if seed is None:
             order = np.random.default_rng().choice(len(self), count, replace=False)
         else:
@@ -178,8 +181,7 @@ class ClientData(Cached, abc.ABC):
         Raises:
             InputError: If no partitioner made the clients, or a function remade their examples.
         """
-        partitioned = lazy.module("tff_clientdata.sources.partitioned")
-        return partitioned.rows_by_client(self.__client_source__)
+        return _partitioned.rows_by_client(self.__client_source__)
 
     def num_examples(self, client_id: Any) -> int:
         """Returns a client's size: from metadata if there is any, or else by reading it."""
@@ -479,12 +481,17 @@ class ClientData(Cached, abc.ABC):
         part = folds(self.__client_source__, k, seeds.check_seed(seed), stratify, group)
         return [(FoldView(part, fold, 0), FoldView(part, fold, 1)) for fold in range(k)]
 
-    def repartition(self, partitioner: Any, **options: Any) -> ArrowClientData:
-        """Deals all examples to new clients, in a new store. Takes `from_table`'s `path=`."""
-        partitioned = lazy.module("tff_clientdata.sources.partitioned")
-        return ArrowClientData(
-            partitioned.repartition(self.__client_source__, partitioner, **options)
-        )
+    def repartition(
+        self,
+        partitioner: Any,
+        *,
+        path: str | os.PathLike[str] | None = None,
+        overwrite: bool = False,
+        memory_limit: int | None = None,
+    ) -> ArrowClientData:
+        """Deals all examples to new clients, in a new store. Its options are `merge_clients`'s."""
+        source, target = self.__client_source__, store.Target(path, overwrite, memory_limit)
+        return ArrowClientData(_partitioned.repartition(source, partitioner, target))
 
     @classmethod
     def from_clients_and_tf_fn(

@@ -13,7 +13,6 @@ import tensorflow_federated as tff
 from tff_clientdata import tfdata
 from tff_clientdata.base import nested
 from tff_clientdata.base.errors import InputError, SpecMismatchError
-from tff_clientdata.federated.calling import TextComputation
 from tff_clientdata.federated.intrinsics import round_of
 from tff_clientdata.sources.selection import Selection
 from tff_clientdata.sources.source import source_of
@@ -167,7 +166,7 @@ def _composed(computation: Any, path: tuple[int, ...], datasets: Any) -> tff.Com
 
     parameter = with_ids(computation.type_signature.parameter, path)
     composed = tff.federated_computation(lambda v: computation(with_datasets(v, path)), parameter)
-    return TextComputation(composed)
+    return _TextComputation(composed)
 
 
 def _client_datasets(kind: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[Any, Any]]:
@@ -209,4 +208,30 @@ def _computation(readers: Any) -> tff.Computation:
     are_integers = all(reader.ids.kind is int for reader in listed)
     computation = tff.tensorflow.computation(read, np.int64 if are_integers else np.str_)
     _folders_in_use.update(*(tfdata.folders_of(t) for reader in listed for t in reader.traces))
-    return TextComputation(computation)
+    return _TextComputation(computation)
+
+
+class _TextComputation(tff.framework.ConcreteComputation):
+    """A computation that passes `str` arguments as UTF-8, where TFF would accept only ASCII."""
+
+    def __init__(self, computation: Any) -> None:
+        super().__init__(
+            computation_proto=tff.framework.serialize_computation(computation),
+            context_stack=tff.framework.get_context_stack(),
+            annotated_type=computation.type_signature,
+        )
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return super().__call__(*_encoded(args), **_encoded(kwargs))
+
+
+def _encoded(value: Any) -> Any:
+    if isinstance(value, str):
+        if value.endswith("\0"):
+            raise InputError(f"TFF would drop the last character of {value!r}: rename the client.")
+        return value if value.isascii() else value.encode()
+    if isinstance(value, list):
+        return [_encoded(item) for item in value]
+    if type(value) is tuple:
+        return tuple(map(_encoded, value))
+    return {k: _encoded(item) for k, item in value.items()} if type(value) is dict else value

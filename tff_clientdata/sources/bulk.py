@@ -13,14 +13,12 @@ _COLUMN_BYTES = 512  # What an Arrow array costs beside its values.
 
 def batches(source: Source, label: str) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
     """Yields each row's client, as its position, and the rows, in the store's layout."""
-    owners, held, size, seen = [], [], 0, 0
+    owners, held, size = [], [], 0
     with progress.bar(label=label, unit=" clients", total=len(source)) as bar:
-        for columns, sizes, continued in source.chunks():
-            first = seen - continued
+        for clients, (columns, sizes, continued) in source.placed_chunks():
             bar.update(len(sizes) - continued)
-            seen = first + len(sizes)
             if columns.num_rows:
-                owners.append(np.arange(first, seen).repeat(sizes))
+                owners.append(np.arange(clients.start, clients.stop).repeat(sizes))
                 held.append(batch := source.gatherer.batch(columns))
                 size += batch.nbytes + _COLUMN_BYTES * batch.num_columns
             if size > SCAN_BYTES // 4:

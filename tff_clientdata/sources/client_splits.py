@@ -19,7 +19,7 @@ class _Units:
     """What a split deals out whole: the clients, or groups of them.
 
     Attributes:
-        key: What the seed comes to.
+        key: A 64-bit hash of the seed.
         noise: For each unit, a hash of the seed and its id or its group's name, which ranks it.
         strata: For each unit, a hash of the seed and its stratum's name; or `None`.
         name: What a message calls them.
@@ -67,7 +67,7 @@ def split_clients(
     count = len(units)
     sizes = held.counts(np.array([count]), np.array([units.key], np.uint64))[0]
     if len(sizes) > 1 and held.shares.dtype.kind != "f" and sizes.sum() == count:
-        sizes = sizes[1:]
+        sizes = sizes[1:]  # The counts account for all, so the first of them is what remains.
     if sizes.sum() >= count or not sizes.all():
         raise InputError(
             f"test={test!r} would leave a part of the {units.name} with none; every part needs at "
@@ -98,7 +98,7 @@ def split_clients(
 def folds(
     source: Source, k: int, seed: int, stratify: str | None, group: str | None
 ) -> Callable[[int, int], Source]:
-    """Returns a function from a fold, and 0 for its training or 1 for its test part, to that."""
+    """Returns `make(fold, part)`, which gives a fold's training (0) or test (1) clients."""
     units = _Units(source, seed, stratify, group)
     if k > len(units):
         raise InputError(f"k={k} folds need as many to hold out, but there are {units.name}.")

@@ -176,10 +176,9 @@ class Concatenation(_Combined):
 
     def __init__(self, parts: Sequence[Source], ids: Ids | None = None) -> None:
         if ids is None:
-            kinds = {part.ids.kind for part in parts}
             text = pa.concat_arrays([part.ids.text() for part in parts])
             index = IdIndex.build(text, "to join its examples from all parts, pass merge=True")
-            ids = IndexedIds(index, kinds.pop() if len(kinds) == 1 else str)
+            ids = IndexedIds(index, common_kind(parts))
         self.ids = ids
         flat = (part.parts if isinstance(part, Concatenation) else [part] for part in parts)
         super().__init__(list(itertools.chain(*flat)))
@@ -274,6 +273,11 @@ class Concatenation(_Combined):
     @functools.cached_property
     def attributes(self) -> Attributes:
         return attributes.chained([own.attributes for own in self.parts], [*map(len, self.parts)])
+
+
+def common_kind(parts: Sequence[Source]) -> type:
+    """Returns the type of the parts' ids, which is text if they differ."""
+    return parts[0].ids.kind if len({part.ids.kind for part in parts}) == 1 else str
 
 
 def common_features(parts: Sequence[Source]) -> Any:

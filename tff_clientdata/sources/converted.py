@@ -23,6 +23,7 @@ class Converted(Source):
     def __init__(self, parent: Source, features: Any) -> None:
         self.parent, self.ids, self.features = parent, parent.ids, features
         self.has_index, self.row_bytes = parent.has_index, parent.row_bytes
+        self.is_remote = parent.is_remote
 
     def convert(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Returns a batch of the parent's examples as one of this source's."""

@@ -47,15 +47,13 @@ class ExampleKey:
     def codes(self, positions: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """Numbers each client's distinct values as they first occur, client after client."""
         encoded = self.values(positions).dictionary_encode()
-        if (
-            pa.types.is_floating(encoded.type.value_type)
-            and pc.any(pc.is_nan(encoded.dictionary)).as_py()
-        ):
+        distinct = encoded.dictionary
+        if pa.types.is_floating(distinct.type) and pc.any(pc.is_nan(distinct)).as_py():
             raise InputError(
                 f"The value of {self._what} is missing (NaN) in some examples. Fill it in with "
                 "with_features, or remove them with filter_examples."
             )
-        pairs = np.arange(len(sizes)).repeat(sizes) * len(encoded.dictionary)
+        pairs = np.arange(len(sizes)).repeat(sizes) * len(distinct)
         pairs += encoded.indices.to_numpy()
         return pa.array(pairs).dictionary_encode().indices.to_numpy().astype(np.int64)
 

@@ -116,7 +116,7 @@ def split_examples(
 def folds(
     source: Source, k: int, seed: int, stratify: str | int | None, group: str | int | None
 ) -> Callable[[int, int], Source]:
-    """Returns a function from a fold, and 0 for its training or 1 for its test part, to that."""
+    """Returns `make(fold, part)`, which gives a fold's training (0) or test (1) examples."""
 
     def choose(sizes: np.ndarray, keys: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
         line, strata, _ = _ranked(sizes, keys, labels)

@@ -76,10 +76,10 @@ def fingerprint(source: Source) -> str:
     gatherer = store.Gatherer(source.gatherer.as_bytes)
     features, names = gatherer.features, gatherer.schema.names
     hashes = [_FeatureHash() for _ in features]
-    sizes, seen = np.zeros(len(source), np.int64), 0
+    sizes = np.zeros(len(source), np.int64)
     with progress.bar(label="Hashing", unit=" examples", total=source.known_total) as bar:
-        for columns, counts, continued in source.chunks():
-            sizes[seen - continued : (seen := seen - continued + len(counts))] += counts
+        for scanned, (columns, counts, _) in source.placed_chunks():
+            sizes[scanned] += counts
             batch = gatherer.batch(columns)
             for feature, column, own in zip(features, batch.columns, hashes, strict=True):
                 reader = store.decode.ColumnReader.of_column(feature, column)
@@ -94,6 +94,5 @@ def fingerprint(source: Source) -> str:
         name: [feature.dtype, *own.result()]
         for name, feature, own in zip(names, features, hashes, strict=True)
     }
-    return hashlib.sha256(
-        json.dumps([clients.result(), by_name], sort_keys=True).encode()
-    ).hexdigest()
+    text = json.dumps([clients.result(), by_name], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -9,7 +9,7 @@ from tff_clientdata.store import Feature
 
 
 def fits(found: Feature, declared: Feature) -> bool:
-    """Tells whether a feature is the declared one, but for sizes that that leaves open."""
+    """Tells whether a feature is the declared one, except in sizes that are declared as `None`."""
 
     def form(feature: Feature) -> tuple[Any, ...]:
         kind = "dense" if feature.kind == "image" else feature.kind

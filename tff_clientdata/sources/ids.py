@@ -48,7 +48,7 @@ class Ids(Cached, abc.ABC):
         """Returns the position of the id with this UTF-8 text, or -1."""
 
     def expect(self, encoded: Iterable[bytes]) -> None:
-        """Is told which ids are about to be looked for; see `IdIndex.expect`."""
+        """Announces ids that are about to be looked up, so that a remote index fetches them."""
 
     @property
     @abc.abstractmethod
@@ -64,14 +64,10 @@ class Ids(Cached, abc.ABC):
         """Returns the position of an id, or -1. NumPy scalars and eager tensors are accepted."""
         if type(client_id) is not self.kind:
             value = client_id.numpy() if hasattr(client_id, "numpy") else client_id
-            value = (
-                value.item()
-                if isinstance(value, np.generic | np.ndarray) and not value.ndim
-                else value
-            )
-            if type(value) is bool or not isinstance(
-                value, int if self.kind is int else str | bytes
-            ):
+            if isinstance(value, np.generic | np.ndarray) and not value.ndim:
+                value = value.item()
+            accepted: Any = int if self.kind is int else str | bytes
+            if type(value) is bool or not isinstance(value, accepted):
                 return -1
             return self.find_text(_encode(value))
         position = self._recent.get(client_id)
@@ -159,9 +155,9 @@ class Ids(Cached, abc.ABC):
 
 
 def _encode(client_id: Any) -> bytes:
-    return (
-        client_id if isinstance(client_id, bytes) else str(client_id).encode(errors="surrogatepass")
-    )
+    if isinstance(client_id, bytes):
+        return client_id
+    return str(client_id).encode(errors="surrogatepass")
 
 
 def list_ids(client_ids: Any) -> list[Any]:
@@ -194,9 +190,8 @@ class IndexedIds(Ids):
         types = set(map(type, listed))
         for kind in (str, int, bytes):
             if all(issubclass(own, kind) and own is not bool for own in types):
-                return cls(
-                    IdIndex.build(as_text(list(map(str, listed)) if kind is int else listed)), kind
-                )
+                text = as_text(list(map(str, listed)) if kind is int else listed)
+                return cls(IdIndex.build(text), kind)
         names = " and ".join(sorted(own.__name__ for own in types))
         raise _NotIdsError(f"Client ids must be all text or all integers, but there are {names}.")
 

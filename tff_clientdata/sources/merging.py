@@ -11,7 +11,7 @@ from tff_clientdata import store
 from tff_clientdata.base import arguments
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.sources import attributes, origins, stored
-from tff_clientdata.sources.combined import Concatenation
+from tff_clientdata.sources.combined import Concatenation, common_kind
 from tff_clientdata.sources.ids import Ids, IndexedIds
 from tff_clientdata.sources.selection import Selection
 from tff_clientdata.sources.source import Source
@@ -45,8 +45,7 @@ def concatenate(parts: Sequence[Source], target: store.Target) -> Source:
     encoded = pa.concat_arrays([part.ids.text() for part in parts]).dictionary_encode()
     if len(encoded.dictionary) == len(encoded):
         return Concatenation(parts)
-    kinds = {part.ids.kind for part in parts}
-    ids = IndexedIds(IdIndex.build(encoded.dictionary), kinds.pop() if len(kinds) == 1 else str)
+    ids = IndexedIds(IdIndex.build(encoded.dictionary), common_kind(parts))
     owners = encoded.indices.to_numpy().astype(np.int64)
     joined = Concatenation(parts, IndexedIds(IdIndex.build(as_text(np.arange(len(owners))))))
     counts = np.array([len(part) for part in parts])
@@ -70,12 +69,12 @@ def _write(
 ) -> store.Store:
     """Writes a store, given the position among `ids` of the new client of each old one."""
     source, order = stored.with_known_text(source), owners.argsort(kind="stable")
-    owners, seen, previous = owners[order], 0, -1
+    owners, previous = owners[order], -1
     rows = Selection(source, None, order).source_rows()
     target = dataclasses.replace(target, attributes=lambda _: kept, source_rows=lambda _: rows)
     with store.Writer(source.features, target) as writer:
-        for columns, sizes, continued in source.chunks(order):
-            own = owners[seen - continued : (seen := seen - continued + len(sizes))]
+        for scanned, (columns, sizes, _) in source.placed_chunks(order):
+            own = owners[scanned]
             merged = np.add.reduceat(sizes, np.flatnonzero(np.diff(own, prepend=-1)))
             writer.append(source.gatherer.batch(columns), merged, own.item(0) == previous)
             previous = own.item(-1)

@@ -13,6 +13,7 @@ from tff_clientdata.base.errors import InputError
 
 Origin = dict[str, Any]
 
+# The steps after which batches are still batches, and examples still examples.
 _KEEP_ELEMENTS = {"filter_clients", "rename", "select", "split_clients", "split_examples", "subset"}
 _KEEP_ELEMENTS |= {"folds", "merge_clients", "sort_examples", "train_test_client_split"}
 _KEEP_ELEMENTS |= {"feature_noise", "rotation", "with_attributes", "zip"}
@@ -47,22 +48,24 @@ def steps(origin: Origin) -> list[dict[str, Any]]:
 
 
 def after(origin: Origin, step: dict[str, Any], untrue: Collection[str] = ()) -> Origin:
-    """Returns the origin after one more step, which makes the facts in `untrue` so."""
+    """Returns the origin after one more step, without the facts that it has made `untrue`."""
     kept = {key: value for key, value in origin.items() if key not in untrue}
     return kept | {"steps": [*steps(origin), step]}
 
 
 def partitioned(origin: Origin, partitioner: dict[str, Any]) -> Origin:
     """Returns the origin whose last step, an import or a repartition, used this partitioner."""
+    return _amended(origin, partitioner=partitioner) | {"partitioner": partitioner}
+
+
+def _amended(origin: Origin, **facts: Any) -> Origin:
+    """Returns an origin whose last step records some more."""
     *earlier, last = steps(origin)
-    return origin | {
-        "partitioner": partitioner,
-        "steps": [*earlier, last | {"partitioner": partitioner}],
-    }
+    return origin | {"steps": [*earlier, last | facts]}
 
 
 def until_partitioned(own: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Returns `all_steps` up to the first with a partitioner: those that tell its table."""
+    """Returns `all_steps` up to the first with a partitioner. They identify the table it read."""
     every = list(all_steps(own))
     return every[: next((at + 1 for at, step in enumerate(every) if "partitioner" in step), 0)]
 
@@ -77,8 +80,7 @@ def all_steps(own: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
 
 def drawn(origin: Origin) -> Origin:
     """Returns the origin of a temporary copy of examples that came in a random order."""
-    *earlier, last = steps(origin)
-    return origin | {"steps": [*earlier, last | {"random_order": True}]}
+    return _amended(origin, random_order=True)
 
 
 def kept(origin: Origin) -> Origin:
@@ -90,7 +92,7 @@ def kept(origin: Origin) -> Origin:
 
 
 def check_not_drawn(origin: Origin, harm: str, remedy: str) -> None:
-    """Raises, with these words, if the next run would have the examples in another order."""
+    """Raises, naming `harm` and `remedy`, if the next run would have another order."""
     for step in all_steps(steps(origin)):
         if step.get("random_order"):
             raise InputError(

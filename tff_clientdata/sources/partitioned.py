@@ -1,7 +1,6 @@
 """Writing a store whose clients a partitioner makes."""
 
 import dataclasses
-import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -122,17 +121,10 @@ def _masked_where_empty(values: Any) -> Any:
     return np.ma.masked_array(values, ~values.astype(bool)) if is_text else values
 
 
-def repartition(
-    source: Source,
-    partitioner: Any,
-    *,
-    path: str | os.PathLike[str] | None = None,
-    overwrite: bool = False,
-    memory_limit: int | None = None,
-) -> store.Store:
+def repartition(source: Source, partitioner: Any, target: store.Target) -> store.Store:
     """Does `ClientData.repartition`."""
     source = stored.with_known_text(source)
     batches = (source.gatherer.batch(chunk.columns) for chunk in source.chunks())
     origin = origins.after(source.origin, {"step": "repartition"}, ["hierarchies"])
-    target = store.Target(path, overwrite, memory_limit, origin)
+    target = dataclasses.replace(target, origin=origin)
     return write(source.features, batches, partitioner, target, None, source.source_rows())

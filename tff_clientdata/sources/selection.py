@@ -61,12 +61,12 @@ class RowMap(NamedTuple):
 
 
 class Selection(Source):
-    """Some clients, examples and features of a parent. A selection of one folds into one.
+    """Some clients, examples and features of a parent. Nested selections fold into one.
 
     Args:
         parent: What to choose from.
         step: What the origin records, or `None` for a selection that users never see.
-        positions: Distinct clients, or `None` for all. It refuses the others on every path.
+        positions: Distinct clients, or `None` for all. The others cannot be read through it.
         rows: The examples of each of those clients, or `None` for all. It needs a static parent.
         paths: The new element, with each leaf a list of the keys that lead to its value in the
             parent's; or `None` for the parent's element.

@@ -50,9 +50,8 @@ class HeldOut:
         shares = np.append(1 - self.shares.sum(), self.shares)
         quotas, widths = sizes[:, None] * shares, np.full(len(sizes), len(shares))
         ties = seeds.noise(~keys[:, None], np.arange(len(shares)))
-        return largest_remainders(quotas.ravel(), widths, sizes, ties.ravel()).reshape(
-            quotas.shape
-        )[:, 1:]
+        counts = largest_remainders(quotas.ravel(), widths, sizes, ties.ravel())
+        return counts.reshape(quotas.shape)[:, 1:]
 
 
 def most_common(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:

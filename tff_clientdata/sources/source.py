@@ -168,7 +168,7 @@ class Source(Cached, abc.ABC):
             yield from source.walk()
 
     def check_order(self, harm: str, remedy: str) -> None:
-        """Raises, with these words, if a client's examples or their order differ between reads."""
+        """Raises, naming `harm` and `remedy`, if reads of a client differ in examples or order."""
         for source in () if self.is_static else self.inputs:
             source.check_order(harm, remedy)
 
@@ -226,6 +226,14 @@ class Source(Cached, abc.ABC):
         """Scans all features of these clients, or of all clients."""
         positions = self.all_positions() if positions is None else positions
         return self.scan(positions, self.gatherer.everything, self.gatherer)
+
+    def placed_chunks(self, positions: np.ndarray | None = None) -> Iterator[tuple[slice, Chunk]]:
+        """Yields `chunks`, each after the range that its clients have among those scanned."""
+        stop = 0
+        for chunk in self.chunks(positions):
+            start = stop - chunk.continued
+            stop = start + len(chunk.sizes)
+            yield slice(start, stop), chunk
 
 
 def source_of(data: object, name: str = "data") -> Source:

@@ -84,7 +84,7 @@ def write(source: Source, target: store.Target, origin: Origin | None = None) ->
                 for columns, sizes, continued in source.chunks():
                     writer.append(gatherer.batch(columns), sizes, continued)
                 return writer.commit(source.ids.text())
-        except NotTextError as error:  # A function made other bytes of text: only reading tells.
+        except NotTextError as error:  # A function made bytes that are not text: start again.
             leaves = gatherer.features
             leaves[error.number] = leaves[error.number].as_bytes
             features = nested.pack(features, leaves)

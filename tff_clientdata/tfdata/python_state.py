@@ -34,7 +34,7 @@ class PythonState:
 
     Attributes:
         generators: The states of the random generators among them, and of the global ones.
-        numbers: The numbers among them, which a counter is one of.
+        numbers: The numbers among them. A change in one shows a counter.
     """
 
     def __init__(self, fn: Any) -> None:
