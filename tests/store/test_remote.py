@@ -193,6 +193,13 @@ def test_credentials_reach_the_server_but_no_file_or_error(server, cache):
         assert secret not in "".join(traceback.format_exception(caught.value))
 
 
+def test_a_malformed_header_is_not_shown(server):
+    headers = {"Authorization": "Bearer opensesame\n"}  # As it is when read from a file.
+    with pytest.raises(cd.StoreError, match="InvalidHeader") as caught:
+        cd.load(server.url, storage_options={"headers": headers})
+    assert "opensesame" not in "".join(traceback.format_exception(caught.value))
+
+
 def test_credentials_are_kept_out_of_spark_tasks(server):
     from tff_clientdata.spark.mapping import dumps
 

@@ -207,7 +207,8 @@ class RemoteFolder:
             response = getattr(error, "response", None)
             status = getattr(response, "status_code", None) or getattr(error, "status", None)
             detail: object = error
-            if status or self.name != self._url:  # The error's own text may quote the URL.
+            # The error's own text may quote the URL, or a header that cannot be sent.
+            if status or self.name != self._url or "headers" in self._options:
                 code = getattr(error, "errno", None)
                 detail = status or (os.strerror(code) if isinstance(code, int) else "")
             name = name or "the file"
