@@ -19,7 +19,7 @@ MAX_ROW_BYTES = 1 << 28
 """Length of a row of a CSV or JSON Lines file."""
 
 MAX_HDF5_RATIO = 1000
-"""How many times its size in the file an HDF5 array past `MAX_DECOMPRESSED_BYTES` may be."""
+"""The compression ratio of an HDF5 array that unpacks to over `MAX_DECOMPRESSED_BYTES`."""
 
 MAX_FEDJAX_CLIENT_BYTES = 1 << 30
 """What one client's blob in a FedJAX file may unpack to."""

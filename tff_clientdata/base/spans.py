@@ -90,7 +90,7 @@ def groups(numbers: np.ndarray) -> Iterator[tuple[int, slice | np.ndarray]]:
 
 
 def covering(indices: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the starts and stops of ranges that hold some indices, joining those `step` apart."""
+    """Returns the starts and stops of ranges that hold some indices, joining any within `step`."""
     ordered = np.sort(indices)
     breaks = (ordered[1:] - ordered[:-1] > step).nonzero()[0]
     return ordered[np.append(0, breaks + 1)], ordered[np.append(breaks, -1)] + 1

@@ -20,7 +20,7 @@ LIMIT_VARIABLE = "TFF_CLIENTDATA_CACHE_BYTES"
 _DEFAULT_LIMIT = 10 << 30
 _SEGMENT_BYTES = 1 << 20
 _DISK_BLOCK = 4 << 10
-_LEDGER = "used"  # No less than the bytes that the segments take, so that a write need list none.
+_LEDGER = "used"  # An upper bound of the bytes in use, which spares a write listing the folder.
 
 
 class ChunkCache:
@@ -31,7 +31,7 @@ class ChunkCache:
         self._limit, self._has_warned = _limit(), False
 
     def read(self, name: str, start: int, stop: int) -> memoryview | None:
-        """Returns what may be a range of a file, or `None` if none of it is here."""
+        """Returns a range of a file, perhaps with holes, or `None` if none of it is here."""
         content = None
         for path, offset, place in self._segments(name, start, stop):
             with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
@@ -71,7 +71,7 @@ class ChunkCache:
                 )
 
     def _segments(self, name: str, start: int, stop: int) -> Iterator[tuple[str, int, slice]]:
-        """Yields the files that hold a range, each with where in it and in the range that is."""
+        """Yields each file that holds part of a range, the offset there, and which part it is."""
         for base in range(start - start % _SEGMENT_BYTES, stop, _SEGMENT_BYTES):
             low, high = max(start, base), min(stop, base + _SEGMENT_BYTES)
             path = os.path.join(self._folder, f"{name}.{base // _SEGMENT_BYTES}")

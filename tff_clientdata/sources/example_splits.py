@@ -20,7 +20,7 @@ from tff_clientdata.sources.source import Source
 _DROPPED = -1
 
 # A *unit* is what a split deals out whole: an example, or a client's examples in one group.
-# This takes some clients' numbers of units, their keys and the units' labels, and gives the parts.
+# A `_Choose` takes clients' numbers of units, their keys and any labels, and gives units' parts.
 _Choose = Callable[[np.ndarray, np.ndarray, np.ndarray | None], np.ndarray]
 
 

@@ -36,6 +36,7 @@ def sizes(source: DatasetSource, positions: np.ndarray) -> np.ndarray | None:
     def cardinality(position: tf.Tensor) -> Any:
         return tf.data.Dataset.from_tensors(source.graph_dataset(position).cardinality())
 
+    # One pipeline asks every client for its length, and a second counts those that do not know it.
     distinct, places = np.unique(positions, return_inverse=True)
     if (known := _pool(cardinality, _INT, distinct)) is None:
         return None
@@ -93,6 +94,7 @@ def _chunks(
     def columns(batch: pa.RecordBatch) -> Columns:
         return Columns.of_batch(source.gatherer.features, batch, wanted)
 
+    # `begun` counts the clients that earlier chunks covered. An empty client has no row to show it.
     element, order, begun = source.gatherer.as_bytes, positions.argsort(), 0
     ordered = positions[order]
     try:

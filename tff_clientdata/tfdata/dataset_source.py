@@ -32,7 +32,7 @@ from tff_clientdata.tfdata.reader import DatasetReader
 from tff_clientdata.tfdata.serving import Trial, UntraceableFunctionError
 from tff_clientdata.tfdata.specs import element_of, layout_of
 
-_MAX_COMPARED = 1000  # With more clients, the pooled dataset calls Python rather than start late.
+_MAX_COMPARED = 1000  # Comparing more clients would delay the pooled dataset: it calls Python.
 _ENDLESS_EXAMPLES = 1000  # How many of an endless client are compared.
 _TRIAL_SEED = 1  # So that a trial does not depend on the seed of the program.
 
@@ -175,7 +175,8 @@ class DatasetSource(ClientwiseSource, DatasetReader):
                 "call save(path), which reads eagerly, and use the store."
             )
         serving.pooling().is_local |= repeatable.differs(self, order_only=True)
-        alive: collections.deque[Any] = collections.deque(maxlen=16)  # With what they call.
+        # A serialized dataset may call Python functions that only the original keeps alive.
+        alive: collections.deque[Any] = collections.deque(maxlen=16)
 
         def read(position: np.ndarray) -> bytes:
             alive.append(dataset := self.dataset(int(position)))
@@ -208,6 +209,7 @@ class DatasetSource(ClientwiseSource, DatasetReader):
         return lambda p: checks.checked(function(tf.constant(p, tf.int64)), self.layout, p)
 
     def _agree(self, reads: tuple[Callable[[int], ClientDataset], ...], position: int) -> bool:
+        """Tells whether two ways to read a client both fail, or are the same but for randomness."""
         datasets = [_or_none(read, position) for read in reads]
         if None in datasets:
             return all(_or_none(self.digest, d) is None for d in datasets if d is not None)

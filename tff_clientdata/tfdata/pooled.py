@@ -176,7 +176,8 @@ def _rows_of(
 
 def tagged_positions(indices: Any, tag: int, count: int, permute: bool) -> Any:
     """Returns (position, tag) pairs, from a scan whose state holds the tag and the order's key."""
-    # `index_shuffle` repeats an item if the largest is a power of two: one more is permuted then.
+    # `index_shuffle` repeats an item if the largest is a power of two. Then it is given one item
+    # more, and `_step` replaces that with the item of the extra index.
     largest = count if (count - 1).bit_count() == 1 else count - 1
     # A seeded order has no key, so that its graph, which names a snapshot, is the same each time.
     key = [secrets.randbits(31) if permute else 0 for _ in range(2)]

@@ -36,8 +36,7 @@ _CALLABLES = {
         edit_distance ensure_shape expand_dims fill fingerprint fold[lr] gather(_nd)?
         histogram_fixed_width(_bins)? identity(_n)? is_tensor linspace map_fn meshgrid name_scope
         one_hot ones(_like)? pad print range rank realdiv repeat reshape reverse(_sequence)? roll
-        scan
-        scatter_nd searchsorted sequence_mask shape(_n)? size slice sort split squeeze stack
+        scan scatter_nd searchsorted sequence_mask shape(_n)? size slice sort split squeeze stack
         stop_gradient strided_slice switch_case tensor_scatter_nd_\w+ tile transpose
         truncate(div|mod) unique(_with_counts)? unravel_index unstack vectorized_map where
         while_loop zeros(_like)?""",

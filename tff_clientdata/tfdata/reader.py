@@ -89,14 +89,13 @@ class DatasetReader(Cached, abc.ABC):
     def serve(self, client_id: Any) -> ClientDataset:
         """Returns the dataset for an id, which may be a symbolic tensor."""
 
-        def read(*own: tf.Tensor) -> ClientDataset:
-            if not own:
-                return self.dataset(position)
-            return checks.checked(self.traced(self.graph_ids.position(*own)), self.layout, *own)
+        def read_traced(own: tf.Tensor) -> ClientDataset:
+            return checks.checked(self.traced(self.graph_ids.position(own)), self.layout, own)
 
-        arguments = [client_id] if tf.is_symbolic_tensor(client_id) else []
+        if tf.is_symbolic_tensor(client_id):
+            return wrap(captures.call(read_traced, [client_id], self.traces), self.layout)
         try:
-            position = -1 if arguments else self.ids.position(client_id)
+            position = self.ids.position(client_id)
         except UnknownClientError as error:
             raise UnknownClientOpError(str(error)) from None
-        return wrap(captures.call(read, arguments, self.traces), self.layout)
+        return wrap(captures.call(lambda: self.dataset(position), [], self.traces), self.layout)
