@@ -173,8 +173,8 @@ def _measure(data: ClientData, sizes: np.ndarray | None) -> tuple[np.ndarray, in
         return sizes, int(sizes.sum()) * source.gatherer.plain_bytes
     if isinstance(source, stored.StoreSource):
         return data.client_sizes(), source.store.num_bytes
-    found, num_bytes, seen = np.zeros(len(data), np.int64), 0, 0
-    for columns, counts, continued in source.chunks():
-        found[seen - continued : (seen := seen - continued + len(counts))] += counts
+    found, num_bytes = np.zeros(len(data), np.int64), 0
+    for clients, (columns, counts, _) in source.placed_chunks():
+        found[clients] += counts
         num_bytes += source.gatherer.nbytes(columns)
     return found if sizes is None else sizes, num_bytes
