@@ -7,6 +7,9 @@ PYTEST_ARGS ?= -n 2 --dist loadfile
 BENCHMARKS ?= peers views rearranged cohorts images pipelines preprocess flower simulation
 # Each is a Python version and a case of tests/install/check.py.
 INSTALLS ?= 3.10/newest 3.11/newest 3.12/newest 3.13/newest 3.12/tensorflow-2.17 3.10/lowest
+# uv compiles no bytecode as it installs. Were none written later, every new process would compile
+# all its imports, which slows the tests and distorts the benchmarks.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-tff test-frameworks flower test-install bench reference
 

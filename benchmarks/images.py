@@ -106,7 +106,7 @@ class PillowCrops:
             if sides[0] <= image.width and sides[1] <= image.height:
                 width, height = sides
                 break
-        left, top = self.rng.integers([image.width - width + 1, image.height - height + 1])
+        left, top = self.rng.integers([image.width - width + 1, image.height - height + 1]).tolist()
         box = image.crop((left, top, left + width, top + height))
         return np.array(box.resize((224, 224), Image.Resampling.BILINEAR))
 

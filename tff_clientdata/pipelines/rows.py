@@ -69,7 +69,7 @@ class _RowJob:
         if used is not None:
             return result, []
         fitting = self._reader.budget * stop // (self._decoded_bytes(found) + result.nbytes + 1)
-        shared = max(_FIRST_ROWS, min(task.stop // 16, 16 * math.isqrt(task.stop)))
+        shared = max(_FIRST_ROWS, min(task.stop // 16, 32 * math.isqrt(task.stop)))
         size = max(1, min(fitting, shared, _MAX_ROWS))
         # Whole clients are read faster, so a batch ends with one if it then stays half as large.
         wanted = np.arange(stop + size, task.stop, size)

@@ -27,8 +27,10 @@ def feature_bytes(feature: Feature) -> int:
 def decoded_bytes(source: Source) -> int:
     """Returns about how much memory a typical example takes."""
     gatherer = source.gatherer
+    if gatherer.is_plain:
+        return gatherer.plain_bytes
     own = sum(map(feature_bytes, gatherer.features))
-    return own if gatherer.is_plain else own + max(source.row_bytes - gatherer.plain_bytes, 0)
+    return own + max(source.row_bytes - gatherer.plain_bytes, 0)
 
 
 class Meter:
@@ -99,7 +101,8 @@ def _lengths(feature: Feature, reader: ColumnReader, rows: np.ndarray) -> np.nda
     extents = [own for part in reader.parts for own in part.extents(rows, rows + 1)]
     if feature.kind != "image":
         return np.sum([stops - starts for starts, stops in extents], 0)
-    files, (starts, stops), shape = reader.parts[0].values.data, extents[-1], feature.shape or ()
+    files, (starts, stops) = reader.parts[0].values.data, extents[-1]
+    shape: Any = feature.shape
     sizes = [
         images.size_of(files[a:b]) for a, b in zip(starts.tolist(), stops.tolist(), strict=True)
     ]

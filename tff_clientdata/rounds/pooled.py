@@ -19,13 +19,15 @@ from tff_clientdata.sources import stored
 from tff_clientdata.sources.selection import Selection
 from tff_clientdata.sources.source import Rows, Source, source_of
 from tff_clientdata.store import Block, Columns, Gatherer, Text
+from tff_clientdata.store.gather import Place
 
 if TYPE_CHECKING:
     from tff_clientdata import ClientData
 
 Finder = Callable[[], Columns]
+Chunk = tuple[int, list[np.ndarray]]  # A number of examples, and their `Gatherer.tables`.
 
-_CHUNK_BYTES = 4 << 20
+_CHUNK_BYTES, _MAX_WINDOW_CHUNKS = 4 << 20, 16
 _LISTED_ROWS = 1 << 24  # The order of up to so many examples is listed. A longer one is computed.
 
 
@@ -128,13 +130,9 @@ class PooledBatches:
         if begun is not None:
             return begun
 
-        def read(find: Finder) -> tuple[int, list[np.ndarray]]:
-            found = find()
-            return found.num_rows, self._gatherer.tables(found)
-
-        jobs = ((functools.partial(read, find), is_slow) for find, is_slow in self._finders())
-        team = threads.Team(threads.count())
-        batches = self._cut(prefetch.ahead(jobs, 2 * self._source.is_static, team))
+        team = threads.current_team()
+        depth = (team.size + 2) * self._source.is_static
+        batches = self._cut(prefetch.ahead(self._jobs(), depth, team, close=False))
         for padder in self._padders:
             batches = map(padder, batches)
         if self._buckets:
@@ -153,9 +151,22 @@ class PooledBatches:
     def _row_bytes(self) -> int:
         return memory.decoded_bytes(self._source) + 24  # With what it takes to find a row.
 
-    @property
+    @functools.cached_property
     def _chunk_rows(self) -> int:
+        """How many examples a thread copies out at a time."""
         return max(1, _CHUNK_BYTES // (self._row_bytes * self._batch_size)) * self._batch_size
+
+    @functools.cached_property
+    def _window_rows(self) -> int:
+        """How many examples are found at a time.
+
+        Finding holds the GIL, and a call costs nearly as much for few rows as for many. So where
+        most bytes are in wide features, which can be copied later, it serves several chunks.
+        """
+        narrow = self._row_bytes - sum(self._gatherer.wide.values())
+        if self._source.is_remote or not self._shuffle or 4 * narrow > self._row_bytes:
+            return self._chunk_rows
+        return self._chunk_rows * min(_MAX_WINDOW_CHUNKS, self._row_bytes // narrow)
 
     def _share(self, count: int) -> range:
         return range(*(count * n // self._num_workers for n in (self._worker, self._worker + 1)))
@@ -163,8 +174,28 @@ class PooledBatches:
     def _own_clients(self) -> np.ndarray:
         return np.arange(self._worker, len(self._source), self._num_workers)
 
-    def _finders(self) -> Iterator[tuple[Finder, bool]]:
-        """Yields what finds each chunk of each epoch, and whether that is worth a thread."""
+    def _jobs(self) -> Iterator[tuple[Callable[[], Chunk], bool]]:
+        """Yields what copies out each chunk, and whether that is worth a thread."""
+        gatherer, size, is_remote = self._gatherer, self._chunk_rows, self._source.is_remote
+
+        def read(find: Finder) -> Chunk:
+            found = find()
+            return found.num_rows, gatherer.tables(found)
+
+        def part(tables: list[Any], start: int, stop: int) -> Chunk:
+            return stop - start, _rows(tables, gatherer.places, start, stop)
+
+        for number, (find, count) in enumerate(self._finders()):
+            if count > size and self._window_rows > size:
+                tables = gatherer.deferred_tables(find())
+                for start in range(0, count, size):
+                    yield functools.partial(part, tables, start, min(start + size, count)), True
+            else:  # The caller has nothing to do but wait for the first.
+                is_slow = is_remote or count * self._row_bytes >= prefetch.WORTH_A_THREAD
+                yield functools.partial(read, find), is_slow and number > 0
+
+    def _finders(self) -> Iterator[tuple[Finder, int]]:
+        """Yields what finds each part of each epoch, and its number of examples."""
         source, seed, copy = self._source, seeds.check_seed(self._seed), None
         for epoch in itertools.islice(itertools.count(), self._epochs):
             key = orders.key_of(seed, "pooled", epoch) if self._shuffle else None
@@ -183,9 +214,8 @@ class PooledBatches:
                 chunks = self._at_random(copy, key, range)
             total = 0
             for find, count in chunks:
-                is_slow = source.is_remote or count * self._row_bytes >= prefetch.WORTH_A_THREAD
-                yield find, is_slow and bool(total or epoch)  # The caller waits for the first.
                 total += count
+                yield find, count
             if not total:
                 return
 
@@ -195,8 +225,8 @@ class PooledBatches:
         """Yields the chunks of a share of all examples, in the key's order or else in their own."""
         find = _in_order(source) if key is None else _shuffled(source, key)
         own = share(source.num_examples)
-        for start in own[:: self._chunk_rows]:
-            stop = min(start + self._chunk_rows, own.stop)
+        starts = own[:: self._window_rows] if len(own) > 2 * self._chunk_rows else own[:1]
+        for start, stop in itertools.pairwise(itertools.chain(starts, [own.stop])):
             yield functools.partial(find, start, stop), stop - start
 
     def _through_buffer(
@@ -215,16 +245,12 @@ class PooledBatches:
                     len(rows),
                 )
 
-    def _cut(self, chunks: Iterable[tuple[int, list[np.ndarray]]]) -> Iterator[Any]:
+    def _cut(self, chunks: Iterable[Chunk]) -> Iterator[Any]:
         """Cuts chunks into batches. What is left of one chunk begins the next one's first."""
         size, gatherer = self._batch_size, self._source.gatherer
         cutter, axes = Cutter(gatherer), [int(isinstance(own, tuple)) for own in gatherer.places]
         held: list[list[np.ndarray]] = []
         missing = size
-
-        def rows(tables: list[np.ndarray], start: int, stop: int) -> list[np.ndarray]:
-            pairs = zip(tables, axes, strict=True)
-            return [own[:, start:stop] if axis else own[start:stop] for own, axis in pairs]
 
         def joined() -> list[Any]:
             tables = [*map(np.concatenate, zip(*held, strict=True), axes)]
@@ -233,7 +259,7 @@ class PooledBatches:
         for count, tables in chunks:
             start = min(missing, count) if held else 0
             if start:
-                held.append(rows(tables, 0, start))
+                held.append(_rows(tables, gatherer.places, 0, start))
                 missing -= start
                 if not missing:
                     yield from joined()
@@ -241,7 +267,7 @@ class PooledBatches:
             bounds = range(start, count + 1, size)
             yield from next(cutter.cut(tables, [bounds]))
             if bounds[-1] < count:
-                held.append(rows(tables, bounds[-1], count))
+                held.append(_rows(tables, gatherer.places, bounds[-1], count))
                 missing -= count - bounds[-1]
         if held and not self._drop_remainder:
             yield from joined()
@@ -282,6 +308,12 @@ def _shuffled(source: Source, key: int) -> Callable[[int, int], Columns]:
         return source.take(positions, rows, source.gatherer.everything)
 
     return find
+
+
+def _rows(tables: list[Any], places: list[Place], start: int, stop: int) -> list[np.ndarray]:
+    """Returns a range of the examples in some `Gatherer.tables`."""
+    pairs = zip(tables, places, strict=True)
+    return [own[:, start:stop] if isinstance(at, tuple) else own[start:stop] for own, at in pairs]
 
 
 def _same(found: Columns) -> Columns:

@@ -79,6 +79,11 @@ class PartReader(NamedTuple):
     def measure(self, rows: slice | np.ndarray) -> int:
         """Returns these rows' bytes, after checking their offsets: bad ones would crash Arrow."""
         part, lists, strings, values = self
+        if isinstance(rows, slice) and lists is None and strings is not None:
+            bounds = strings[rows.start * part.width : rows.stop * part.width + 1]
+            if bounds[0] < 0 or bounds[-1] > len(values) or (bounds[1:] < bounds[:-1]).any():
+                raise ValueError("an offset is out of range")
+            return 8 * (len(bounds) - 1) + bounds.item(-1) - bounds.item(0)
         items, size = as_indices(rows), 0
         counts = np.ones_like(items)
         if lists is not None:
@@ -116,12 +121,12 @@ class PartReader(NamedTuple):
         buffers = [None, pa.py_buffer(strings), pa.py_buffer(values)]
         array = pa.Array.from_buffers(_BYTES, (stop - start) * part.width, buffers)
         array.validate(full=True)  # Damaged offsets would crash the conversion.
-        if as_str:
-            try:
-                array = array.cast(pa.large_string())
-            except pa.ArrowInvalid as error:
-                raise UnicodeError(str(error)) from None
-        return Run(array.to_numpy(False).reshape(stop - start, *part.inner), offsets)
+        try:
+            found = (array.view(pa.large_string()) if as_str else array).to_numpy(False)
+        except pa.ArrowException:
+            array.view(pa.large_string()).to_pylist()  # This raises Python's error for bad UTF-8.
+            raise
+        return Run(found.reshape(stop - start, *part.inner), offsets)
 
 
 def _spans(offsets: np.ndarray, items: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:

@@ -3,7 +3,7 @@
 import collections
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow as pa
 from tff_clientdata.base import arguments, arrow, buffers, nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import as_indices, inverse
-from tff_clientdata.store import decode
+from tff_clientdata.store import copying, decode
 from tff_clientdata.store.block import reporting_damage
 from tff_clientdata.store.columns import Columns, Piece
 from tff_clientdata.store.feature import Feature, schema
@@ -23,7 +23,6 @@ Place = int | tuple[int, ...]
 Text = Literal["bytes", "str"]
 """What text is in NumPy. Strings that are not marked as text are `bytes` either way."""
 
-_CALL_BYTES = 16 << 10  # Copying this much costs about as much as one more call to NumPy.
 _ALLOCATED_BYTES = 1 << 20  # A smaller result costs less to allocate than to recycle.
 _MANY_ROWS = 1 << 10  # From so many, a call a column costs less than an index a value.
 _MANY_COLUMNS = 8  # So many scalar columns of one dtype are read together, as one table.
@@ -114,6 +113,12 @@ class Gatherer:
         return sum(feature.plain_bytes for feature in self.features)
 
     @functools.cached_property
+    def wide(self) -> dict[int, int]:
+        """By number, the size of each feature that is many numbers in a fixed shape."""
+        sizes = {number: feature.plain_bytes for number, feature in enumerate(self.features)}
+        return {number: size for number, size in sizes.items() if size >= copying.WIDE_BYTES}
+
+    @functools.cached_property
     def is_plain(self) -> bool:
         """Whether those numbers are all that an example has."""
         return all(feature.is_plain for feature in self.features)
@@ -142,6 +147,18 @@ class Gatherer:
             self._array(columns, place) if isinstance(place, int) else self._table(columns, place)
             for place in (self.places if places is None else places)
         ]
+
+    @reporting_damage
+    def deferred_tables(self, columns: Columns) -> list[Any]:
+        """Does `tables`, except that the `wide` features are copied only as they are sliced."""
+        deferred: dict[Place, copying.ScatteredRows] = {}
+        for number in self.wide:
+            pieces = [piece for piece in columns.pieces if number in piece.wanted]
+            found: Any = [piece.block.values(piece.wanted[number]) for piece in pieces]
+            if all(map(copying.ScatteredRows.can_hold, found)):
+                deferred[number] = copying.ScatteredRows(found, pieces, columns.num_rows)
+        others = iter(self.tables(columns, [own for own in self.places if own not in deferred]))
+        return [deferred[own] if own in deferred else next(others) for own in self.places]
 
     def by_feature(self, tables: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         """Returns an array for each feature, given one for each of `places`."""
@@ -209,7 +226,7 @@ class Gatherer:
             return self._decoded(Columns(count, pieces), number)
         out = buffers.empty((count, *feature.shape), feature.numpy_dtype)
         for values, piece in zip(found, pieces, strict=True):
-            _copy(values, piece.rows, out, piece.places)
+            copying.copy(values, piece.rows, out, piece.places)
         return out
 
     def _decoded(self, columns: Columns, number: int) -> np.ndarray:
@@ -230,7 +247,7 @@ class Gatherer:
                 continue
             for row, column in zip(out, own, strict=True):
                 if column is not None:
-                    _copy(block.values(column), rows, row, places)
+                    copying.copy(block.values(column), rows, row, places)
         return out
 
     @reporting_damage
@@ -260,29 +277,3 @@ def _are_in_order(pieces: list[Piece]) -> bool:
     return all(isinstance(own, slice) for own in places) and all(
         before.stop == after.start for before, after in itertools.pairwise(places)
     )
-
-
-def _copy(values: Any, rows: slice | np.ndarray, out: np.ndarray, places: Any) -> None:
-    """Does `out[places] = values[rows]`, in the way that costs least."""
-    if isinstance(rows, slice):
-        out[places] = values[rows]
-    elif isinstance(places, slice):
-        values.take(rows, 0, out[places], "clip")  # Any other mode copies through a buffer.
-    elif runs := list(_long_runs(places, out[:1].nbytes)):
-        for start, stop in runs:
-            first = places.item(start)
-            values.take(rows[start:stop], 0, out[first : first + stop - start], "clip")
-    elif out.ndim == 1 or out.dtype.hasobject or not out.size:
-        out[places] = values.take(rows, 0)
-    else:  # NumPy assigns items several times faster than it assigns rows.
-        item = np.dtype((np.void, out[0].nbytes))
-        taken = values.take(rows, 0)
-        out.reshape(-1).view(item).put(places, taken.reshape(-1).view(item))
-
-
-def _long_runs(places: np.ndarray, row_bytes: int) -> Iterator[tuple[int, int]]:
-    """Yields the runs of consecutive places, if a call for each costs less than a second copy."""
-    if row_bytes * 256 >= _CALL_BYTES:
-        breaks = (places[1:] - places[:-1] != 1).nonzero()[0] + 1
-        if len(breaks) * _CALL_BYTES < len(places) * row_bytes:
-            yield from itertools.pairwise([0, *breaks.tolist(), len(places)])

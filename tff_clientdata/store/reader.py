@@ -26,6 +26,7 @@ from tff_clientdata.store.block import (
     damaged,
 )
 from tff_clientdata.store.columns import Columns, Piece, Wanted
+from tff_clientdata.store.copying import CALL_BYTES
 from tff_clientdata.store.ids import IdIndex
 from tff_clientdata.store.shards import BLOCK_BYTES
 
@@ -36,7 +37,6 @@ _CACHED_COLUMNS = 1 << 16
 _WRONG_CHECKSUM = "a checksum does not match"
 _KEPT_BYTES, _OBJECT_BYTES = 64 << 20, 128  # How many strings may stay decoded, and what one adds.
 _READ_AT_A_FAULT = 4 << 20  # A few page faults bring in all of a smaller store.
-_CALL_BYTES = 16 << 10  # Copying this much costs about as much as one more piece.
 _RUN_ROWS = 1 << 10  # With fewer rows for each block, looking for runs costs more than it saves.
 
 
@@ -297,7 +297,7 @@ class Store:
         breaks = (starts[1:] != stops[:-1]).nonzero()[0]
         if len(starts) and not len(breaks):
             return self._find_range(starts.item(0), stops.item(-1), wanted)
-        if not len(starts) or len(breaks) * _CALL_BYTES > int(sizes.sum()) * self.row_bytes:
+        if not len(starts) or len(breaks) * CALL_BYTES > int(sizes.sum()) * self.row_bytes:
             return self._find(ranges(starts, sizes), wanted)
         firsts, ends = starts[np.append(0, breaks + 1)], stops[np.append(breaks, -1)]
         spans = zip(firsts.tolist(), ends.tolist(), strict=True)
@@ -316,7 +316,7 @@ class Store:
         if len(rows) and not self.is_ready:
             self.make_ready(*covering(rows, 1), [*wanted.values()])
         if len(rows) and self._is_cold():
-            self._read_ahead(*covering(rows, _CALL_BYTES // self.row_bytes + 1), wanted)
+            self._read_ahead(*covering(rows, CALL_BYTES // self.row_bytes + 1), wanted)
         return self._find(rows, wanted)
 
     def _find_range(self, start: int, stop: int, wanted: Wanted) -> Columns:
