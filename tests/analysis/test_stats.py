@@ -233,3 +233,16 @@ def test_binary_labels_of_packed_rows_are_not_taken_for_multi_hot():
     assert (labels.tolist(), counts.tolist()) == ([0, 1], [[3, 3], [2, 1]])
     with pytest.raises(cd.InputError, match="before the rows are packed"):
         cd.stats.label_counts(packed.with_features(lambda batch: {"y": 1 - batch["y"]}), "y")
+
+
+def test_binary_labels_that_batch_packed_are_not_taken_for_multi_hot(tmp_path):
+    data = stored({"y": np.array([0, 1, 1, 1, 0, 0])}, [6])
+    packed = data.preprocess(lambda d: d.batch(3, drop_remainder=True))
+    packed.save(tmp_path / "store")
+    dataset = packed.create_tf_dataset_for_client(packed.client_ids[0])
+    table = cd.from_table(dataset, partitioner=cd.partition.IID(1))
+    for own in (packed, cd.load(tmp_path / "store"), table):
+        labels, counts = cd.stats.label_counts(own, "y")
+        assert (labels.tolist(), counts.tolist()) == ([0, 1], [[3, 3]])
+    hot = stored({"y": HOT}, [4]).preprocess(lambda d: d.batch(2).unbatch())
+    assert cd.stats.label_counts(hot, "y").labels.tolist() == [0, 1, 3]

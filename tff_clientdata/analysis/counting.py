@@ -106,7 +106,7 @@ class LabelCounter:
         """Tells whether a vector of 0 and 1 is the labels of consecutive rows, not multi-hot."""
         is_changed = False
         for step in reversed([*origins.all_steps(steps)]):
-            if step["step"] in ("pack", "windows"):
+            if step["step"] in ("pack", "windows") or step.get("packed"):
                 if not is_changed:
                     return True
                 raise InputError(

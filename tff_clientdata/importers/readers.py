@@ -87,6 +87,17 @@ def _is(source: Any, module: str, *classes: str) -> bool:
     return any(isinstance(source, getattr(library, name, ())) for name in classes)
 
 
+def _is_dataset(source: Any) -> bool:
+    return "tensorflow" in sys.modules and isinstance(
+        source, sys.modules["tensorflow"].data.Dataset
+    )
+
+
+def is_packed(source: Any) -> bool:
+    """Tells whether a source is a `tf.data.Dataset` whose examples are packed rows."""
+    return _is_dataset(source) and tfdata.is_packed(source)
+
+
 def _in_memory(source: Any, options: Options) -> Reader:
     if reader := _with_names(source, options):
         if options.column_names is not None:
@@ -116,7 +127,7 @@ def _with_names(source: Any, options: Options) -> Reader | None:
         return typed(hugging_face.read, source, options)
     if _is(source, "pandas", "DataFrame"):
         return functools.partial(frames.read_pandas, source, options)
-    if sys.modules.get("tensorflow") and isinstance(source, sys.modules["tensorflow"].data.Dataset):
+    if _is_dataset(source):
         return typed(_read_dataset, source)
     if _is(source, "polars", "LazyFrame"):
         source = source.collect()

@@ -193,6 +193,7 @@ def from_table(
         reader = without_missing(reader, named[0]) if drop_missing_ids else reader
         given = _given(options) | {"client_column": client_column, "columns": features}
         given |= {"drop_missing_ids": drop_missing_ids or None, "client_attributes": facts or None}
+        given |= {"packed": readers.is_packed(local) or None}
         target.origin.update(origins.started("table", local, given | known) | known)
         reader = with_images(reader, options)
         if splitter is None:

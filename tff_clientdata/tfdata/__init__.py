@@ -5,6 +5,7 @@ from tff_clientdata.tfdata.checks import is_empty as is_empty
 from tff_clientdata.tfdata.convert import from_batch as from_batch
 from tff_clientdata.tfdata.convert import to_chunks as to_chunks
 from tff_clientdata.tfdata.definitions import is_batched as is_batched
+from tff_clientdata.tfdata.definitions import is_packed as is_packed
 from tff_clientdata.tfdata.functions import FunctionOfFile as FunctionOfFile
 from tff_clientdata.tfdata.functions import FunctionOfId as FunctionOfId
 from tff_clientdata.tfdata.functions import Overridden as Overridden

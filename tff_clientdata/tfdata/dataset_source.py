@@ -74,16 +74,17 @@ class DatasetSource(ClientwiseSource, DatasetReader):
         if declared is None:
             declared = (dataset := self.first_dataset()).element_spec
             if tf.executing_eagerly():
-                self.is_batched = definitions.is_batched(dataset)
+                self.grouping = _grouping(dataset)
+
         self.spec = layout_of(declared).spec
 
     @functools.cached_property
-    def is_batched(self) -> bool:
-        """Whether the elements are batches of examples."""
-        if not definitions.may_be_batched(self.spec):
-            return False
+    def grouping(self) -> dict[str, bool]:
+        """What the origin records if the elements are batches of examples, or packed rows."""
+        if not (definitions.may_be_batched(self.spec) or definitions.may_be_packed(self.spec)):
+            return {}
         with tf.init_scope():
-            return definitions.is_batched(self.first_dataset())
+            return _grouping(self.first_dataset())
 
     @functools.cached_property
     def features(self) -> Any:
@@ -91,7 +92,7 @@ class DatasetSource(ClientwiseSource, DatasetReader):
 
     @property
     def origin(self) -> origins.Origin:
-        return {"steps": [{"step": "source", "batched": True}]} if self.is_batched else {}
+        return {"steps": [{"step": "source", **self.grouping}]} if self.grouping else {}
 
     def sizes(self, positions: np.ndarray) -> np.ndarray:
         return np.array([checks.size_of(self.dataset(p)) for p in positions.tolist()], np.int64)
@@ -240,6 +241,12 @@ def _or_none(fn: Callable[[Any], Any], argument: Any) -> Any:
         return None
 
 
+def _grouping(dataset: tf.data.Dataset) -> dict[str, bool]:
+    if definitions.is_batched(dataset):
+        return {"batched": True}
+    return {"packed": True} if definitions.is_packed(dataset) else {}
+
+
 class DerivedDatasets(DatasetSource):
     """Clients that a user's function makes from a parent's.
 
@@ -273,7 +280,7 @@ class DerivedDatasets(DatasetSource):
     @property
     def origin(self) -> origins.Origin:
         step: dict[str, Any] = {"step": self.step, "function": origins.name_of(self.fn)}
-        step |= {"batched": True} if self.is_batched else {}
+        step |= self.grouping
         return {"steps": [*origins.steps(self.parent.origin), step]}
 
     @property

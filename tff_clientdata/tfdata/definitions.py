@@ -197,18 +197,21 @@ class Definition:
             value.CopyFrom(tf.make_tensor_proto(1, value.dtype))
         return self.reseeded(0)
 
-    def ends_in_batches(self) -> bool:
-        """Tells whether a dataset's elements are batches that it made, of a size that may vary."""
+    def ends_in_batches(self, or_packs: bool = False) -> bool:
+        """Tells whether a dataset's elements are batches that it made, of a size that may vary.
+
+        With `or_packs`, batches of a fixed size and windows count too.
+        """
         scope = {node.name: node for node in self._graph.node}
         has_windows = any(node.op == "WindowDataset" for node in scope.values())
         pending = [node for node in scope.values() if node.op == "_Retval"]
         while pending:
             node = pending.pop()
             if "Batch" in node.op:
-                return node.attr["output_shapes"].list.shape[0].dim[0].size < 0
+                return or_packs or node.attr["output_shapes"].list.shape[0].dim[0].size < 0
             if _FLATTENING.search(node.op):  # Its function makes the elements.
                 ops = {step.op for function in self._called(node) for step in function.node_def}
-                is_undone = has_windows or "UnbatchDataset" in ops
+                is_undone = (has_windows and not or_packs) or "UnbatchDataset" in ops
                 if not is_undone and any("BatchDataset" in op for op in ops):
                     return True
             elif node.op != "UnbatchDataset":
@@ -249,3 +252,16 @@ def is_batched(dataset: tf.data.Dataset) -> bool:
         return False
     definition = Definition.of(dataset)
     return definition.ends_in_batches() if definition else "Batch" in type(dataset).__name__
+
+
+def may_be_packed(spec: Any) -> bool:
+    """Tells whether a spec has a vector, and all of its features have that first dimension."""
+    shapes = [getattr(leaf, "shape", tf.TensorShape([])) for leaf in tf.nest.flatten(spec)]
+    ranks = {shape.rank for shape in shapes}
+    return 1 in ranks and 0 not in ranks and len({shape[0] for shape in shapes}) == 1
+
+
+def is_packed(dataset: tf.data.Dataset) -> bool:
+    """Tells whether each element is several rows, so that a vector has a value for each row."""
+    spec = dataset.element_spec
+    return may_be_packed(spec) and Definition.of(dataset).ends_in_batches(or_packs=True)
