@@ -93,7 +93,6 @@ def second_core(report):
     times, results = timed(
         lambda: data.map_clients(costly, workers=1),
         lambda: data.map_clients(costly),
-        least=0,
     )
     np.testing.assert_array_equal(*(column(own, "x") for own in results))
     cores = threads.count()

@@ -96,6 +96,20 @@ def test_a_store_of_many_blocks_gives_the_batches_of_the_same_data_in_memory(opt
     np.testing.assert_equal(ours, others)
 
 
+@pytest.mark.parametrize("count", [900, 25_000], ids=["rows found once", "found as needed"])
+def test_wide_rows_of_many_blocks_keep_their_own_labels(count):
+    rows = np.arange(count)
+    table = {"c": rows % 7, "x": rows.repeat(768).reshape(-1, 2, 384).astype("f4"), "row": rows}
+    data = cd.from_table(table, "c", memory_limit=1 << 22)
+    ids = data.client_ids
+    joined_again = cd.concatenate([data.subset(ids[:3]), data.select(["x", "row"]).subset(ids[3:])])
+    batches, others = ([*cd.pooled_batches(own, 100, 0)] for own in (data, joined_again))
+    assert sorted(joined(batch["row"].tolist() for batch in batches)) == rows.tolist()
+    for batch, other in zip(batches, others, strict=True):
+        assert batch["x"].shape == (100, 2, 384) and batch["x"].flags.writeable
+        assert (batch["row"] == batch["x"].T).all() and (other["x"] == batch["x"]).all()
+
+
 def test_padding_and_masks(data):
     *full, (last, mask) = cd.pooled_batches(data, 8, shuffle=False, pad=True, buckets=2)
     assert all(own.all() for _, own in full) and len(full) == 5

@@ -18,6 +18,7 @@ import pytest
 import tff_clientdata as cd
 from tests.store.server import Server
 from tff_clientdata import store
+from tff_clientdata.files.chunk_cache import finish_writes
 from tff_clientdata.store import remote, shards
 
 CLIENT_BYTES = 100 * (784 * 4 + 8)
@@ -73,6 +74,7 @@ def rounds(data, count=1, size=20):
 
 
 def disk_bytes(folder):
+    finish_writes()
     return sum(path.stat().st_blocks * 512 for path in folder.glob("*"))
 
 
@@ -183,9 +185,11 @@ def test_scattered_rows_are_read_a_window_at_a_time(server, monkeypatch):
 def test_a_cache_that_is_deleted_or_damaged_under_a_reader_changes_nothing(server, cache):
     there, here = server.both("images")
     examples = iter(there.create_tf_dataset_for_client("3").as_numpy_iterator())
+    finish_writes()
     for path in (cache / "chunks").glob("*.arrow.*"):
         path.write_bytes(path.read_bytes()[:0:-1])
     assert plain(server.both("images")[0].arrays("3")) == plain(here.arrays("3"))
+    finish_writes()
     shutil.rmtree(cache)
     assert plain(np.stack([own["x"] for own in examples])) == plain(here.arrays("3")["x"])
     assert rounds(there) == rounds(here)

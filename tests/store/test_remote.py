@@ -21,6 +21,7 @@ import pytest
 import tff_clientdata as cd
 from tests.store.server import Server
 from tff_clientdata import store
+from tff_clientdata.files.chunk_cache import finish_writes
 from tff_clientdata.store import manifest, shards
 
 
@@ -295,6 +296,7 @@ def test_a_cache_that_cannot_be_written_names_the_variable(server, cache, caplog
     (cache.parent / "chunks").write_text("a file")
     data = cd.load(server.url)
     assert_holds(data)
+    finish_writes()
     assert caplog.text.count("Set TFF_CLIENTDATA_CACHE") == 1
     with pytest.raises(cd.StoreError, match="TFF_CLIENTDATA_CACHE"):
         cd.verify(data.path)

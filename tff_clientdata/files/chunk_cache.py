@@ -6,8 +6,10 @@ merely fails. So readers take no lock, a kill damages nothing, and any file may 
 """
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterable, Iterator
+from concurrent import futures
 
 from absl import logging
 
@@ -21,6 +23,7 @@ _DEFAULT_LIMIT = 10 << 30
 _SEGMENT_BYTES = 1 << 20
 _DISK_BLOCK = 4 << 10
 _LEDGER = "used"  # An upper bound of the bytes in use, which spares a write listing the folder.
+_last_write: dict[int, futures.Future[None]] = {}  # By process.
 
 
 class ChunkCache:
@@ -32,6 +35,7 @@ class ChunkCache:
 
     def read(self, name: str, start: int, stop: int) -> memoryview | None:
         """Returns a range of a file, perhaps with holes, or `None` if none of it is here."""
+        finish_writes()
         content = None
         for path, offset, place in self._segments(name, start, stop):
             with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
@@ -42,7 +46,15 @@ class ChunkCache:
         return content
 
     def write(self, spans: Iterable[tuple[str, int, memoryview]]) -> None:
-        """Keeps ranges of files, each given by name, start and content, as far as they fit."""
+        """Starts keeping ranges of files, given by name, start and content, as far as they fit.
+
+        A thread writes them while the caller goes on, so their contents must not change.
+        """
+        finish_writes()
+        with contextlib.suppress(RuntimeError):  # Python is exiting.
+            _last_write[os.getpid()] = _writer(os.getpid()).submit(self._write, [*spans])
+
+    def _write(self, spans: list[tuple[str, int, memoryview]]) -> None:
         pieces, needed = [], 0
         for name, start, content in spans:
             for path, offset, place in self._segments(name, start, start + len(content)):
@@ -96,6 +108,18 @@ class ChunkCache:
 
     def _record(self, used: int) -> None:
         _write(os.path.join(self._folder, _LEDGER), 0, memoryview(b"%20d" % used))
+
+
+def finish_writes() -> None:
+    """Waits for this process's writes to the cache. Python does so too as it exits."""
+    if (last := _last_write.get(os.getpid())) and not last.done():
+        last.result()
+
+
+@functools.cache
+def _writer(process: int) -> futures.ThreadPoolExecutor:
+    """Returns the thread that writes for a process. None survives a fork."""
+    return futures.ThreadPoolExecutor(1, "tff_clientdata.cache")
 
 
 def _write(path: str, offset: int, content: memoryview) -> int:
