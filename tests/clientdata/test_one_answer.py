@@ -299,6 +299,21 @@ def test_a_checkpoint_is_restored_under_the_same_function_alone(tmp_path):
         resumed(scaled(3), path)
 
 
+def test_steps_that_were_planned_for_other_data_are_not_read(tmp_path):
+    def iterator_of(first):
+        data = cd.from_table({"c": [0] * 300_000, "x": np.arange(300_000) + first}, "c")
+        # A plain dataset, whose iterator saves no tag beside its state.
+        pool = data.create_tf_dataset_from_all_clients(seed=0).batch(1000)
+        return iter(tf.data.Dataset.range(0).map(lambda n: {"x": n[None]}).concatenate(pool))
+
+    iterator, other = iterator_of(0), iterator_of(1)
+    next(iterator)
+    path = tf.train.Checkpoint(iterator=iterator).write(str(tmp_path / "checkpoint"))
+    tf.train.Checkpoint(iterator=other).read(path)
+    with pytest.raises(tf.errors.OpError, match="other data"):
+        list(other)
+
+
 def test_a_checkpoint_is_not_restored_after_a_clients_file_has_changed(tmp_path):
     (file := tmp_path / "a").write_text("1\n2\n")
     data = cd.FilePerUserClientData({"a": file}, tf.data.TextLineDataset)

@@ -107,7 +107,7 @@ class PoolReader:
             same = tf.equal(saved_tag, tag)
             position = checks.guarded(position, same, OTHER_POOL)
             if self.steps:
-                return self.steps.plan(position)
+                return self.steps.plan(position, tag)
             # The branch hides any file reader from automatic sharding, which would split its input.
             return tf.cond(same, lambda: client(position), lambda: _variant(checks.empty(layout)))
 
@@ -123,7 +123,8 @@ class PoolReader:
         self._functions = [engine().function(read, position, *tags, is_light=bool(self.steps))]
         pending.clear()
         if self.steps:
-            self._functions.append(engine().function(self.steps.read, _STEP.spec, is_light=True))
+            read_step = engine().function(self.steps.read, _STEP.spec, tags[0], is_light=True)
+            self._functions.append(read_step)
 
     def __call__(self, positions: tf.Tensor, tag: tf.Tensor) -> ClientDataset:
         for folder in set().union(*map(mapped.folders_of, self._functions)):
@@ -140,7 +141,7 @@ class PoolReader:
             return of_variant(variant, self._layout).keeping(self)
         (plan, read_step), decoder = self._functions, self.steps.decoder
         steps = _rows_of(plan, positions, [tag], _STEP)
-        parts = _rows_of(read_step, steps, [], decoder.sliced, self.steps.are_many)
+        parts = _rows_of(read_step, steps, [tag], decoder.sliced, self.steps.are_many)
         return decoder.decode(of_variant(parts, decoder.sliced).keeping(self))
 
 

@@ -8,8 +8,8 @@ import functools
 
 import tensorflow as tf
 
-from tff_clientdata.tfdata import convert, mapped
-from tff_clientdata.tfdata.dataset import ClientDataset
+from tff_clientdata.tfdata import checks, convert, mapped
+from tff_clientdata.tfdata.dataset import OTHER_POOL, ClientDataset
 from tff_clientdata.tfdata.gate import engine
 from tff_clientdata.tfdata.specs import SpecLayout
 from tff_clientdata.tfdata.table import Table, offsets_of
@@ -72,8 +72,11 @@ class Steps:
         spec = tf.TensorSpec([2 + self._table.width], tf.int64)
         return engine().function(read, spec, is_light=True)
 
-    def plan(self, positions: tf.Tensor) -> tf.Tensor:
-        """Returns the steps that read these clients in order, as a vector of variants."""
+    def plan(self, positions: tf.Tensor, tag: tf.Tensor) -> tf.Tensor:
+        """Returns the steps that read these clients in order, as a vector of variants.
+
+        A checkpoint holds planned steps, so each carries the tag of the data that it is for.
+        """
         sizes, row_bytes, addresses = self._table.locate(positions, True)
         owners, ranges = _cut(addresses, sizes, 2 * STEP_BYTES // row_bytes + 1)
         if self._is_one:
@@ -81,16 +84,18 @@ class Steps:
         else:
             numbers = tf.cumsum(ranges[:, 1] * tf.gather(row_bytes, owners)) // STEP_BYTES
             lengths = tf.unique_with_counts(numbers, tf.int64).count
+        ranges = tf.pad(ranges, [[0, 0], [0, 1]], constant_values=tag)
         return tf.raw_ops.RaggedTensorToVariant(
             rt_nested_splits=[offsets_of(lengths)], rt_dense_values=ranges, batched_input=True
         )
 
-    def read(self, step: tf.Tensor) -> list[tf.Tensor]:
+    def read(self, step: tf.Tensor, tag: tf.Tensor) -> list[tf.Tensor]:
         """Returns the tensors whose rows are the parts of a step's examples."""
         ranges = tf.raw_ops.RaggedTensorFromVariant(
             encoded_ragged=step, input_ragged_rank=0, output_ragged_rank=0, Tvalues=tf.int64
-        )
-        return self._read(ranges.output_dense_values, self._is_one)
+        ).output_dense_values
+        ranges = checks.guarded(ranges, tf.equal(tf.reshape(ranges, [-1])[-1], tag), OTHER_POOL)
+        return self._read(tf.reshape(ranges, [-1, 3 + self._table.width])[:, :-1], self._is_one)
 
     def _read(self, ranges: tf.Tensor, is_one: bool) -> list[tf.Tensor]:
         width = self._table.width
