@@ -4,7 +4,7 @@ PYTHON ?= python3
 TFF_PYTHON ?= 3.11
 UV := .venv-uv/bin/uv
 PYTEST_ARGS ?= -n 2 --dist loadfile
-BENCHMARKS ?= peers views rearranged cohorts images pipelines preprocess flower simulation
+BENCHMARKS ?= peers views rearranged cohorts images parquet pipelines preprocess flower simulation
 # Each is a Python version and a case of tests/install/check.py.
 INSTALLS ?= 3.10/newest 3.11/newest 3.12/newest 3.13/newest 3.12/tensorflow-2.17 3.10/lowest
 # uv compiles no bytecode as it installs. Were none written later, every new process would compile
