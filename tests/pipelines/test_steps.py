@@ -323,3 +323,33 @@ def test_features_are_packed_side_by_side():
         "tag": [[2, 2, 2], [2, 2, -100]],
         **{name: [[True] * 3, [True, True, False]] for name in ("w_mask", "tag_mask")},
     }
+
+
+SERIES = {"c": np.arange(3000) // 70, "x": np.random.default_rng(0).normal(size=3000).cumsum()}
+COLLECTED = []
+
+
+@pytest.mark.parametrize(
+    ("step", "fn"),
+    [
+        ("with_features", lambda b: {"z": b["x"] - b["x"].mean()}),
+        ("with_features", lambda b: {"x": b["x"], "z": b["x"].cumsum()}),
+        ("with_features", lambda b: {"z": pd.factorize(b["x"].round())[0]}),
+        ("filter_examples", lambda b: b["x"] > np.median(b["x"])),
+    ],
+)
+def test_a_function_that_mixes_the_rows_of_a_batch_is_refused(step, fn):
+    with pytest.raises(cd.InputError, match=r"other rows.*map_clients"):
+        getattr(cd.from_table(SERIES, "c"), step)(fn)
+
+
+def test_looking_for_that_disturbs_no_function_with_state_or_randomness():
+    def collect(batch):
+        COLLECTED.extend(batch["x"])
+        return {"z": batch["x"]}
+
+    data = cd.from_table(SERIES, "c")
+    data.with_features(collect)
+    assert sorted(COLLECTED) == sorted(SERIES["x"])
+    noisy = data.with_features(lambda b: {"z": np.random.default_rng().normal(b["x"])})
+    assert 0.9 < np.std(noisy.pooled_arrays()["z"] - noisy.pooled_arrays()["x"]) < 1.1

@@ -31,7 +31,8 @@ def test_workers_run_lambdas_and_give_the_same_result(data, monkeypatch):
 
     def run(workers):
         added = data.with_features(
-            lambda b: {"m": b["n"] - b["n"].mean(), "pid": [os.getpid()] * len(b["n"])},
+            # Like padding, `m` shows where the batches end.
+            lambda b: {"m": [f"{b['n'][-1]}"] * len(b["n"]), "pid": [os.getpid()] * len(b["n"])},
             workers=workers,
         )
         kept = added.filter_examples(lambda b: b["n"] % 7 > SETTINGS["offset"], workers=workers)

@@ -284,7 +284,8 @@ class ClientData(Cached, abc.ABC):
             memory_limit: Bytes of examples for a process to hold at a time; 1 GiB by default.
 
         Raises:
-            InputError: If `fn` fails, or its result does not fit. The message names the client.
+            InputError: If `fn` fails or its result does not fit, naming the client. Or if a row's
+                result is seen to depend on the other rows of its batch.
         """
         target = store.Target(path, overwrite, memory_limit)
         return data_of(_row_steps.with_features(self.__client_source__, fn, target, workers))

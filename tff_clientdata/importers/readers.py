@@ -88,9 +88,8 @@ def _is(source: Any, module: str, *classes: str) -> bool:
 
 
 def _is_dataset(source: Any) -> bool:
-    return "tensorflow" in sys.modules and isinstance(
-        source, sys.modules["tensorflow"].data.Dataset
-    )
+    tensorflow = sys.modules.get("tensorflow")
+    return tensorflow is not None and isinstance(source, tensorflow.data.Dataset)
 
 
 def is_packed(source: Any) -> bool:

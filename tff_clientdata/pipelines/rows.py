@@ -14,7 +14,7 @@ from tff_clientdata import store
 from tff_clientdata.base import nested
 from tff_clientdata.base.errors import InputError, StoreError
 from tff_clientdata.base.spans import offsets_of
-from tff_clientdata.pipelines import inputs, outputs, running, writing
+from tff_clientdata.pipelines import inputs, outputs, running, sending, writing
 from tff_clientdata.pipelines.inputs import Batch, Span, Unread, span_of
 from tff_clientdata.pipelines.running import Task
 from tff_clientdata.sources import attributes, origins, stored
@@ -22,9 +22,11 @@ from tff_clientdata.sources.combined import Zip
 from tff_clientdata.sources.ids import hash_arrays
 from tff_clientdata.sources.selection import RowMap, Selection
 from tff_clientdata.sources.source import Source
+from tff_clientdata.store.decode import ColumnReader
 from tff_clientdata.store.transaction import check_free
 
 _FIRST_ROWS, _MAX_ROWS = 256, 1 << 16
+_WATCHED_BYTES = 1 << 20  # A function that holds more, such as a model, is not called again.
 _OFFERED = ("client_id", "attributes")
 
 
@@ -52,6 +54,10 @@ class _RowJob:
         """Checks what the function returned for some rows, and makes a result of it."""
         raise NotImplementedError
 
+    def numbers_of(self, result: Any, span: Span) -> dict[Any, np.ndarray]:
+        """Returns the parts of a result that are numbers in a fixed shape, a row an example."""
+        raise NotImplementedError
+
     def run(self, task: Task) -> tuple[Any, list[Task]]:
         start, stop, used = task
         if used is None:
@@ -60,6 +66,10 @@ class _RowJob:
         found = {name: self._find(name, span) for name in used or ()}
         if stop - start > 1 and self._decoded_bytes(found) > 4 * self._reader.budget:
             return None, running.pieces(start, stop, (stop - start + 1) // 2, used)
+        has_changed = None
+        if used is None:
+            with contextlib.suppress(Exception):
+                has_changed = sending.watch(self.fn, _WATCHED_BYTES)
         try:
             result = self._call(span, found)
         except StoreError:
@@ -68,6 +78,13 @@ class _RowJob:
             raise self._blamed(start, stop, error) from error
         if used is not None:
             return result, []
+        if has_changed and stop - start > 3 and self._mixes_rows(result, start, stop, has_changed):
+            raise InputError(
+                f"The function of {self.step} gives a row another result when other rows are "
+                "beside it, as a batch's mean or a running sum does. A batch is an arbitrary run "
+                "of rows, so that would be wrong. Compute statistics beforehand, as with "
+                "cd.stats.features, or use map_clients to work within each client."
+            )
         fitting = self._reader.budget * stop // (self._decoded_bytes(found) + result.nbytes + 1)
         shared = max(_FIRST_ROWS, min(task.stop // 16, 32 * math.isqrt(task.stop)))
         size = max(1, min(fitting, shared, _MAX_ROWS))
@@ -78,6 +95,27 @@ class _RowJob:
         return result, [
             Task(*own, [*found]) for own in itertools.pairwise(bounds) if own[0] < own[1]
         ]
+
+    def _mixes_rows(
+        self, result: Any, start: int, stop: int, has_changed: Callable[[], bool]
+    ) -> bool:
+        """Tells whether the later half of a batch gives other numbers on its own.
+
+        A function that counts, collects or draws is not called again, which would disturb it.
+        """
+
+        def numbers(first: int) -> dict[Any, np.ndarray]:
+            span = span_of(self._offsets, first, stop)
+            return self.numbers_of(self._call(span, {}), span)
+
+        def differ(whole: dict[Any, np.ndarray], part: dict[Any, np.ndarray]) -> bool:
+            return any(_differ(whole[key], part[key]) for key in whole.keys() & part.keys())
+
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):
+            whole = self.numbers_of(result, span_of(self._offsets, start, stop))
+            if whole and not has_changed() and differ(whole, numbers((start + stop) // 2)):
+                return not differ(whole, numbers(start))  # Or else it has randomness of its own.
+        return False
 
     def _find(self, name: Any, span: Span) -> store.Columns:
         first, last = span.positions[[0, -1]]
@@ -132,6 +170,18 @@ class _RowJob:
         return inputs.failure(self.step, where, error)
 
 
+def _differ(whole: np.ndarray, last: np.ndarray) -> bool:
+    """Tells whether the last rows of a result differ by more than rounding in another order."""
+    whole = whole[-len(last) :]
+    if whole.shape != last.shape:  # Such as sequences that are padded to the longest.
+        return False
+    if whole.dtype.kind in "biu" and last.dtype.kind in "biu":
+        return not np.array_equal(whole, last)
+    scale = np.abs(whole[np.isfinite(whole)]).max(initial=0)
+    share = 1e-2 if whole.dtype.itemsize < 4 else 1e-4
+    return not np.allclose(whole, last, 0, share * scale, equal_nan=True)
+
+
 def _check_rows(name: str, count: int, span: Span) -> None:
     if count != len(span.rows.indices):
         raise InputError(
@@ -157,6 +207,13 @@ class _FeaturesJob(_RowJob):
             elif len(path) > 1:  # The whole batch, returned under one name.
                 return self.result_of(_all_read(returned), span)
         return writing.Output(table, span.positions.item(0), span.sizes, span.continued)
+
+    def numbers_of(self, result: writing.Output, span: Span) -> dict[Any, np.ndarray]:
+        return {
+            path: ColumnReader.of_column(feature, array).arrays(0, len(array))
+            for path, (feature, array, _) in result.table.items()
+            if feature.is_plain
+        }
 
 
 def _all_read(result: Any) -> Any:
@@ -250,6 +307,12 @@ class _FilterJob(_RowJob):
         sizes = np.diff(places.searchsorted(offsets_of(span.sizes)))
         indices = RowMap.of(sizes, span.rows.indices.take(places)).indices
         return _Kept(span.positions.item(0), sizes, indices)
+
+    def numbers_of(self, result: _Kept, span: Span) -> dict[Any, np.ndarray]:
+        keep = np.zeros(len(span.rows.indices), bool)
+        starts = offsets_of(span.sizes)[:-1].repeat(result.sizes)
+        keep[starts + result.indices - span.rows.indices.take(starts)] = True
+        return {"keep": keep}
 
 
 def filter_examples(

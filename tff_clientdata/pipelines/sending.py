@@ -1,7 +1,9 @@
 """Pickling a job for other processes, with its function as it is now."""
 
 import contextlib
+import functools
 import io
+import math
 import random
 import sys
 import sysconfig
@@ -31,46 +33,62 @@ class _Pickler(cloudpickle.Pickler):
 
 
 def dumps(value: Any) -> bytes:
-    """Pickles a value that this process keeps until others have loaded it.
+    """Pickles a value that this process keeps until others have loaded it."""
+    _dump(value, file := io.BytesIO())
+    return file.getvalue()
 
-    The user's own modules go by value, as a notebook does. Imported anew, they would lack whatever
-    the program has put in their variables, and might have been edited since.
+
+def _dump(value: Any, file: Any) -> None:
+    """The user's own modules go by value, as a notebook does.
+
+    Imported anew, they would lack whatever the program has put in their variables, and might have
+    been edited since.
     """
-    file = io.BytesIO()
     with contextlib.ExitStack() as stack:
         registered = cloudpickle.list_registry_pickle_by_value()
         for name, module in sys.modules.copy().items():
-            if _is_users(name, module) and name not in registered:
+            is_plain = type(module) is types.ModuleType
+            if is_plain and _is_users(name, module) and name not in registered:
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
         _Pickler(file).dump(value)
-    return file.getvalue()
 
 
 _LIBRARY = __name__.partition(".")[0]
 _INSTALLED = (sysconfig.get_path("stdlib"), "site-packages", "dist-packages")
 
 
-def _is_users(name: str, module: Any) -> bool:
-    if type(module) is not types.ModuleType or name.partition(".")[0] == _LIBRARY:
+@functools.cache
+def _is_users(name: str, module: types.ModuleType) -> bool:
+    if name.partition(".")[0] == _LIBRARY:
         return False
     file = vars(module).get("__file__") or ""
     is_installed = any(folder in file for folder in _INSTALLED)
     return file.endswith(".py") and not is_installed and module.__name__ == name
 
 
-def watch(fn: Any) -> Callable[[], bool]:
-    """Returns a test of whether all that a function holds, or a global generator, has changed."""
+def watch(fn: Any, most_bytes: float = math.inf) -> Callable[[], bool]:
+    """Returns a test of whether all that a function holds, or a global generator, has changed.
+
+    Both raise if the function cannot be pickled, or not within `most_bytes`.
+    """
     torch = sys.modules.get("torch")
 
     def state() -> int:
-        digest = xxhash.xxh3_128()
+        digest, size = xxhash.xxh3_128(), 0
+
+        def write(piece: Any) -> None:
+            nonlocal size
+            if (size := size + memoryview(piece).nbytes) > most_bytes:
+                raise OverflowError("The function holds too much.")
+            digest.update(piece)
+
         generators = (
             random.getstate(),
             np.random.get_state(),
             torch and torch.get_rng_state().numpy(),
         )
-        _Pickler(types.SimpleNamespace(write=digest.update)).dump((fn, generators))
+        _dump((fn, generators), types.SimpleNamespace(write=write))
         return digest.intdigest()
 
     state()  # A first pickling leaves notes in the classes that it meets.

@@ -30,9 +30,7 @@ _PAGE_BYTES = 4 << 10  # Nothing smaller is worth a request, or a place in the c
 _GAP_BYTES = 32 << 10  # Where requests would queue, ranges this close are fetched as one.
 _REQUEST_BYTES = 4 << 20
 _COPIED_AT_ONCE = 64 << 20
-_CACHED_AT_ONCE = (
-    2 * web.REQUESTS_AT_ONCE
-)  # So many answers are written to the cache while the others come.
+_CACHED_AT_ONCE = 128  # So many answers are written to the cache while the others come.
 _TRIES = 3  # For bytes that arrive with the wrong checksum.
 
 
