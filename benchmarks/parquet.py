@@ -51,7 +51,8 @@ def main() -> int:
             for how, options in ("temporary", {}), ("kept", {"path": kept, "overwrite": True}):
                 theirs = functools.partial(sort_with_polars, source, target, bool(options))
                 ours = functools.partial(cd.from_table, source, "user", **options)
-                report.row(f"{name}, {how}", "Polars' stable sort", *medians(theirs, ours), 1)
+                times = medians(theirs, ours, least=7)  # The disk's times vary widely.
+                report.row(f"{name}, {how}", "Polars' stable sort", *times, 1)
             user = table["user"][0].as_py()
             rows = polars.read_ipc(target).filter(user=user)
             np.testing.assert_array_equal(cd.load(kept).arrays(str(user))["time"], rows["time"])

@@ -1,6 +1,7 @@
 """Bilinear resizing with antialiasing, through OpenCV."""
 
 import functools
+import importlib.util
 import math
 from typing import Any
 
@@ -19,6 +20,12 @@ _LARGE_FACTOR = 4
 def opencv() -> Any:
     """Imports OpenCV, or says how to install it."""
     return require("cv2")
+
+
+@functools.cache
+def has_opencv() -> bool:
+    """Tells whether OpenCV is installed."""
+    return importlib.util.find_spec("cv2") is not None
 
 
 def resize(image: np.ndarray, out: np.ndarray) -> None:

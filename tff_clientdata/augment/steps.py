@@ -14,6 +14,7 @@ from tff_clientdata.base.errors import InputError
 from tff_clientdata.store import Feature
 
 _MAX_SIDE = 1 << 15
+_NARROW_PIXEL_BYTES = 16  # OpenCV mirrors such pixels many times faster than NumPy.
 _TRIES = 10  # At a box that fits the image, as in torchvision.
 
 
@@ -197,13 +198,13 @@ class RandomFlip(Step):
         chosen = (draws[:, 0] < 0.5).nonzero()[0]
         shape = len(chosen), *images.shape[1:]
         taken = images.take(chosen, 0, buffers.empty(shape, images.dtype), "clip")
-        # NumPy is slow over short axes. So all pixels are reversed at once, a channel at a time,
-        # and then the images and their rows are put back in order.
-        pixels = taken.reshape(-1, max(taken.shape[3], 1))
-        backwards = buffers.empty(pixels.shape, pixels.dtype)
-        for channel in range(pixels.shape[1]):
-            backwards[:, channel] = pixels[::-1, channel]
-        images[chosen] = backwards.reshape(taken.shape)[::-1, ::-1]
+        pixel_bytes = taken.shape[3] * taken.itemsize
+        if taken.size and pixel_bytes <= _NARROW_PIXEL_BYTES and resizing.has_opencv():
+            rows = taken.view(np.uint8).reshape(-1, taken.shape[2], pixel_bytes)
+            resizing.opencv().flip(rows, 1, rows)
+            images[chosen] = taken
+        else:
+            images[chosen] = taken[:, :, ::-1]
         return images
 
 
