@@ -326,6 +326,7 @@ def test_features_are_packed_side_by_side():
 
 
 SERIES = {"c": np.arange(3000) // 70, "x": np.random.default_rng(0).normal(size=3000).cumsum()}
+SERIES["gaps"] = np.where((SERIES["c"] >= 30) & (SERIES["x"] % 1 < 0.5), np.nan, SERIES["x"])
 COLLECTED = []
 
 
@@ -335,6 +336,7 @@ COLLECTED = []
         ("with_features", lambda b: {"z": b["x"] - b["x"].mean()}),
         ("with_features", lambda b: {"x": b["x"], "z": b["x"].cumsum()}),
         ("with_features", lambda b: {"z": pd.factorize(b["x"].round())[0]}),
+        ("with_features", lambda b: {"z": np.nan_to_num(b["gaps"], nan=np.nanmean(b["gaps"]))}),
         ("filter_examples", lambda b: b["x"] > np.median(b["x"])),
     ],
 )

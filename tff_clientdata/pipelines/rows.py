@@ -26,6 +26,7 @@ from tff_clientdata.store.decode import ColumnReader
 from tff_clientdata.store.transaction import check_free
 
 _FIRST_ROWS, _MAX_ROWS = 256, 1 << 16
+_CHECKED_ROWS = 4096  # Batches that begin within so many rows are checked, and the last.
 _WATCHED_BYTES = 1 << 20  # A function that holds more, such as a model, is not called again.
 _OFFERED = ("client_id", "attributes")
 
@@ -67,7 +68,7 @@ class _RowJob:
         if stop - start > 1 and self._decoded_bytes(found) > 4 * self._reader.budget:
             return None, running.pieces(start, stop, (stop - start + 1) // 2, used)
         has_changed = None
-        if used is None:
+        if stop - start > 3 and (start < _CHECKED_ROWS or stop == self._offsets[-1]):
             with contextlib.suppress(Exception):
                 has_changed = sending.watch(self.fn, _WATCHED_BYTES)
         try:
@@ -76,15 +77,15 @@ class _RowJob:
             raise
         except Exception as error:
             raise self._blamed(start, stop, error) from error
-        if used is not None:
-            return result, []
-        if has_changed and stop - start > 3 and self._mixes_rows(result, start, stop, has_changed):
+        if has_changed and self._mixes_rows(result, start, stop, has_changed):
             raise InputError(
                 f"The function of {self.step} gives a row another result when other rows are "
                 "beside it, as a batch's mean or a running sum does. A batch is an arbitrary run "
                 "of rows, so that would be wrong. Compute statistics beforehand, as with "
                 "cd.stats.features, or use map_clients to work within each client."
             )
+        if used is not None:
+            return result, []
         fitting = self._reader.budget * stop // (self._decoded_bytes(found) + result.nbytes + 1)
         shared = max(_FIRST_ROWS, min(task.stop // 16, 32 * math.isqrt(task.stop)))
         size = max(1, min(fitting, shared, _MAX_ROWS))
@@ -99,7 +100,7 @@ class _RowJob:
     def _mixes_rows(
         self, result: Any, start: int, stop: int, has_changed: Callable[[], bool]
     ) -> bool:
-        """Tells whether the later half of a batch gives other numbers on its own.
+        """Tells whether the last rows of a batch give other numbers on their own.
 
         A function that counts, collects or draws is not called again, which would disturb it.
         """
@@ -113,7 +114,8 @@ class _RowJob:
 
         with contextlib.suppress(Exception), np.errstate(all="ignore"):
             whole = self.numbers_of(result, span_of(self._offsets, start, stop))
-            if whole and not has_changed() and differ(whole, numbers((start + stop) // 2)):
+            first = max((start + stop) // 2, stop - _FIRST_ROWS)
+            if whole and not has_changed() and differ(whole, numbers(first)):
                 return not differ(whole, numbers(start))  # Or else it has randomness of its own.
         return False
 
