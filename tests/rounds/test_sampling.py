@@ -120,6 +120,15 @@ def test_weights_may_be_given_by_id_and_are_copied(six):
     assert draws(sampler, 20) == draws(by_id, 20)
 
 
+def test_pandas_labels_are_matched_by_id(six):
+    pandas = pytest.importorskip("pandas")
+    only_four = pandas.Series([1.0, 0, 0, 0, 0, 0], [4, 5, 0, 1, 2, 3])
+    assert sampling.Weighted(six, 1, only_four)(0) == ["4"]
+    assert sampling.Available(six, 3, only_four.to_frame().T)(0) == ["4"]
+    with pytest.raises(cd.InputError, match="no value for the client '3'"):
+        sampling.Weighted(six, 1, only_four.iloc[:-1])
+
+
 def test_poisson_includes_clients_independently_and_keeps_empty_rounds():
     cohorts = draws(sampling.Poisson(numbered([1] * 4), 0.3), 3000)
     counts = np.bincount([sum(1 << i for i in cohort) for cohort in cohorts], minlength=16)

@@ -21,7 +21,7 @@ from tff_clientdata.base import arguments, limits, seeds
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.rounds import orders
 from tff_clientdata.rounds.weights import Urn
-from tff_clientdata.sources import origins
+from tff_clientdata.sources import attributes, origins
 from tff_clientdata.sources.ids import Ids
 from tff_clientdata.sources.source import source_of
 
@@ -116,8 +116,8 @@ class Weighted(_Sampler):
     Args:
         data: The population.
         cohort_size: Clients in a round.
-        weights: One for each client, in `client_ids` order or in a dict by id; by default,
-            `client_sizes()`. A client of weight 0 is never drawn.
+        weights: One for each client, in `client_ids` order, or by id in a dict or a pandas
+            Series; by default, `client_sizes()`. A client of weight 0 is never drawn.
         seed: What the cohorts depend on.
         replace: Whether a client may come twice in a round.
     """
@@ -243,7 +243,8 @@ class Available(_Sampler):
         cohort_size: The most clients in a round.
         availability: Booleans, or probabilities of being available, independently. Either a table
             `[period, clients]`, whose row `round_num % period` applies, or a function
-            `(round_num, positions)` that answers for an array of positions in `client_ids`.
+            `(round_num, positions)` that answers for an array of positions in `client_ids`. A
+            pandas frame's columns are matched by id.
         seed: What the cohorts depend on.
     """
 
@@ -259,7 +260,10 @@ class Available(_Sampler):
     ) -> None:
         size = _cohort_size(data, cohort_size)
         if not callable(availability):
-            availability = _chances(availability).copy()
+            labels, ids = getattr(availability, "columns", None), source_of(data).ids
+            places = attributes.label_places(labels, ids, "availability")
+            availability = _chances(availability)
+            availability = availability.copy() if places is None else availability[:, places]
             if availability.shape[1:] != (len(data),) or not len(availability):
                 raise InputError(
                     f"availability must be a function or a table of shape [period, {len(data)}], "

@@ -7,6 +7,7 @@ import numpy as np
 
 from tff_clientdata.base import arguments
 from tff_clientdata.base.errors import InputError
+from tff_clientdata.sources import attributes
 from tff_clientdata.sources.ids import Ids
 
 
@@ -63,6 +64,9 @@ class Urn:
 
 def _shares(ids: Ids, weights: Any) -> np.ndarray:
     """Returns the checked weights as a new array, scaled so that their sum cannot overflow."""
+    places = attributes.label_places(getattr(weights, "index", None), ids, "weights")
+    if places is not None:
+        weights = np.asarray(weights)[places]
     by_id = isinstance(weights, Mapping)
     values = np.asarray(list(weights.values()) if by_id else weights)
     if values.dtype.kind not in "biuf":

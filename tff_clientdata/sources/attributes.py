@@ -71,22 +71,36 @@ def levels(column: pa.Array, ids: Ids, argument: str) -> tuple[np.ndarray, Ids]:
 def column_of(name: str, values: Any, ids: Ids) -> pa.Array:
     """Returns the column for a user's values: a sequence in the clients' order, or them by id."""
     what = f"The attribute {name!r}"
-    index: Any = getattr(values, "index", None)
-    if hasattr(index, "is_unique") and (index.name or type(index).__name__ != "RangeIndex"):
-        if not index.is_unique:
-            raise InputError(f"{what} is a Series whose index has a client id more than once.")
-        values = dict(values.items())  # The order of a pandas Series need not be the clients'.
+    if (places := label_places(getattr(values, "index", None), ids, what)) is not None:
+        return settled(name, values.tolist()).take(places)
     if isinstance(values, Mapping):
-        places = pc.index_in(ids.text(), value_set=as_text(list(values)))
-        if places.null_count:
-            absent = ids.at(pc.index(places.is_null(), True).as_py())
-            raise InputError(f"{what} has no value for the client {absent!r}: give one for each.")
+        places = _places(list(values), ids, what)
         return settled(name, list(values.values())).take(places)
     if isinstance(values, str | bytes | set) or not hasattr(values, "__len__"):
         raise arguments.refusal(what, "a sequence with a value for each client, or a dict", values)
     if len(values) != len(ids):
         raise InputError(f"{what} has {len(values):,} values, but there are {len(ids):,} clients.")
     return settled(name, values)
+
+
+def label_places(index: Any, ids: Ids, what: str) -> np.ndarray | None:
+    """Returns where each client is in a pandas index of ids, whose order need not be the clients'.
+
+    It returns `None` for anything else, and for the index that pandas makes up by counting.
+    """
+    if not hasattr(index, "is_unique") or not (index.name or type(index).__name__ != "RangeIndex"):
+        return None
+    if not index.is_unique:
+        raise InputError(f"{what} is labelled with a client id more than once.")
+    return _places(index.tolist(), ids, what)
+
+
+def _places(labels: list[Any], ids: Ids, what: str) -> np.ndarray:
+    places = pc.index_in(ids.text(), value_set=as_text(labels))
+    if places.null_count:
+        absent = ids.at(pc.index(places.is_null(), True).as_py())
+        raise InputError(f"{what} has no value for the client {absent!r}: give one for each.")
+    return places.to_numpy()
 
 
 def settled(name: str, values: Any) -> pa.Array:
