@@ -137,11 +137,11 @@ class LabelCounter:
             encoded = hashable.dictionary_encode()
             distinct = pa.record_batch({"values": encoded.dictionary.view(column.type)})
             values, codes = store.to_arrays(self._scalar, distinct), encoded.indices.to_numpy()
-            if (missing := values != values).any():
+            if (missing := self._feature.is_missing(values)).any():
                 client_id = self.source.ids.at(int(owners[missing[codes].argmax()]))
                 raise InputError(
-                    f"The label {self.name!r} is missing (NaN) in client {client_id!r}. Fill in or "
-                    "remove such examples first."
+                    f"The label {self.name!r} is missing (NaN, or the category -1) in client "
+                    f"{client_id!r}. Fill in or remove such examples first."
                 )
             yield owners, values, codes
 

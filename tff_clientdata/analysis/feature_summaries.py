@@ -37,7 +37,7 @@ class FeatureSummary(dict[str, Any]):
 
     Attributes:
         count: How many values there are, not counting the missing ones.
-        missing: How many values are NaN, or empty text.
+        missing: How many values are NaN, empty text, or the category -1.
         mean: Their mean; NaN if there is no value. This and the next three are `None` for text.
         std: Their standard deviation, as that of a whole population.
         min: The smallest.
@@ -134,7 +134,8 @@ class Moments:
         self._count, self._missing = np.zeros((2, *shape), np.int64)
         self._mean, self._squares = np.zeros((2, *shape))
         # Integers keep their dtype, since float64 would round the largest.
-        self._is_whole = "int" in feature.dtype
+        self._is_whole = "int" in feature.dtype and not feature.class_names
+        self._feature = feature
         limit: Any = np.iinfo(feature.dtype) if self._is_whole else None
         self._min = np.full(shape, *((limit.max, limit.dtype) if limit else (np.nan,)))
         self._max = np.full(shape, *((limit.min, limit.dtype) if limit else (np.nan,)))
@@ -143,6 +144,8 @@ class Moments:
         """Adds the values of distinct clients, each of which has those between two `bounds`."""
         width = self._count.shape[1]
         rows, bounds = values.to_numpy(zero_copy_only=False).reshape(-1, width), bounds // width
+        if self._feature.class_names:
+            rows = np.where(self._feature.is_missing(rows), np.nan, rows)
         if self._is_pooled:
             clients, bounds = np.zeros(1, np.int64), bounds[[0, -1]]
         for start in range(0, len(rows), step := _VALUES_AT_ONCE // width + 1):

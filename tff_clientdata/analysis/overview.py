@@ -21,13 +21,17 @@ _SHOWN_VALUES = 3
 
 
 def missing_values(data: ClientData, num_examples: int, max_bytes: float) -> dict[str, int] | None:
-    """Counts the NaN and empty text of the features that have any.
+    """Counts the NaN, empty text and missing categories of the features that have any.
 
-    It reads only floats and strings, and returns `None` if those are over about `max_bytes`, or
+    It reads only features of those kinds, and returns `None` if they are over about `max_bytes`, or
     if there is such a limit and they would have to be downloaded.
     """
     named = features.by_name(data).items()
-    readable = {name: own for name, own in named if "float" in own.dtype or own.dtype == "string"}
+    readable = {
+        name: own
+        for name, own in named
+        if "float" in own.dtype or own.dtype == "string" or own.class_names
+    }
     if not readable:
         return {}
     row_bytes = source_of(data).row_bytes
@@ -41,7 +45,11 @@ def missing_values(data: ClientData, num_examples: int, max_bytes: float) -> dic
     for chunk in source.chunks():
         columns = gatherer.batch(chunk.columns).columns
         for (name, feature), column in zip(readable.items(), columns, strict=True):
-            counts[name] += int(arrow.is_missing(flatten(feature, column)["values"].values).sum())
+            values = flatten(feature, column)["values"].values
+            if feature.class_names:
+                counts[name] += int(feature.is_missing(values.to_numpy()).sum())
+            else:
+                counts[name] += int(arrow.is_missing(values).sum())
     return {name: count for name, count in counts.items() if count}
 
 

@@ -85,11 +85,11 @@ def summarize(
         data: Any `ClientData`. One that runs your functions is read in full.
         label: A feature with one number, bool or text per example; `"meta/age"` if it is nested.
             It may also hold a list of labels or a multi-hot vector, of which each label counts.
-        missing: Whether to read the floats and text, to count NaN and empty text. By default they
-            are read if they are on this machine and take up to about 256 MB.
+        missing: Whether to read floats, text and categories, to count their missing values. By
+            default they are read if they are on this machine and take up to about 256 MB.
 
     Raises:
-        InputError: If the label is unknown, of another kind or NaN, or a client is endless.
+        InputError: If the label is unknown, of another kind or missing, or a client is endless.
     """
     attributes, budget = source_of(data).attributes, _SEARCHED_BYTES
     if missing is not None:

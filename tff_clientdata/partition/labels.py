@@ -26,6 +26,14 @@ class Labels(NamedTuple):
         return repr(value.decode(errors="replace")) if isinstance(value, bytes) else str(value)
 
 
+def masked(column: np.ndarray, has_class_names: bool) -> np.ndarray:
+    """Masks what a store holds for a missing label: empty text, or a class number below 0."""
+    if has_class_names and column.dtype.kind == "i":
+        return np.ma.masked_array(column, column < 0)
+    is_text = isinstance(column, np.ndarray) and isinstance(next(column.flat, 0), str | bytes)
+    return np.ma.masked_array(column, ~column.astype(bool)) if is_text else column
+
+
 def scalars(column: np.ndarray, what: str) -> np.ndarray:
     """Returns a column as a 1-D array with no NaN, NaT or masked value; `what` names it."""
     if column.shape[1:] not in ((), (1,)):
@@ -111,6 +119,6 @@ def _encode_objects(items: list[Any], what: str) -> tuple[np.ndarray, np.ndarray
 
 def _missing(what: str, row: int | np.integer) -> InputError:
     return InputError(
-        f"{what} has a missing value (NaN, null or empty text) in row {row}, counting from 0. "
-        "Fill in or remove such rows first."
+        f"{what} has a missing value (NaN, null, empty text or the category -1) in row {row}, "
+        "counting from 0. Fill in or remove such rows first."
     )

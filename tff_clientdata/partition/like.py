@@ -10,7 +10,7 @@ from tff_clientdata.base.errors import InputError
 from tff_clientdata.partition import checks
 from tff_clientdata.partition.dealing import runs
 from tff_clientdata.partition.distribution import Distribution
-from tff_clientdata.partition.labels import encode_classes
+from tff_clientdata.partition.labels import encode_classes, masked
 
 
 @runtime_checkable
@@ -46,7 +46,8 @@ class Like(Distribution):
             raise arguments.refusal("train", "a ClientData", train)
         ids = train.client_ids
         values = _feature_by_client(train, ids, checks.column_name("by", by))
-        labels = encode_classes({by: np.concatenate(values)}, by)
+        names = train.class_names.get(by) if isinstance(train.class_names, dict) else None
+        labels = encode_classes({by: masked(np.concatenate(values), bool(names))}, by)
         width = len(labels.values)
         if len(ids) * width > limits.MAX_TABLE_CELLS:
             raise InputError(
@@ -63,7 +64,6 @@ class Like(Distribution):
             labels=labels.values.tolist(),
             seed=seed,
         )
-        names = train.class_names.get(by) if isinstance(train.class_names, dict) else None
         self._class_names = {by: tuple(names)} if names else {}
 
     @property

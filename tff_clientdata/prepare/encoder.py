@@ -214,7 +214,8 @@ class _Encoding:
         for name, mean in encoder.means.items():
             values = columns[name].astype(np.float64).reshape(count, np.size(mean))
             scaled = (values - mean) / encoder.scales[name]
-            vectors[:, at : (at := at + np.size(mean))] = np.where(np.isnan(values), 0, scaled)
+            scaled[self._found[name].is_missing(values)] = 0
+            vectors[:, at : (at := at + np.size(mean))] = scaled
         for name, levels in encoder.levels.items():
             codes = _codes(columns[name], self._found[name], levels)
             known = np.flatnonzero(codes >= 0)

@@ -12,7 +12,7 @@ from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import within
 from tff_clientdata.clientdata.base import ClientData
 from tff_clientdata.partition.base import as_json
-from tff_clientdata.partition.labels import encode_classes
+from tff_clientdata.partition.labels import encode_classes, masked
 from tff_clientdata.pipelines import inputs
 from tff_clientdata.pipelines.rows import extended
 from tff_clientdata.skew import levels
@@ -106,8 +106,7 @@ def _classes(
     """Returns the classes, sorted, and each example's position among them."""
     if (count := len(feature.class_names)) and 0 <= labels.min() <= labels.max() < count:
         return np.arange(count, dtype=labels.dtype), labels.reshape(-1).astype(np.int64)
-    is_text = feature.dtype == "string"
-    found = encode_classes({name: np.ma.masked_equal(labels, b"") if is_text else labels}, name)
+    found = encode_classes({name: masked(labels, bool(count))}, name)
     return found.values, found.codes
 
 

@@ -48,10 +48,11 @@ class ExampleKey:
         """Numbers each client's distinct values as they first occur, client after client."""
         encoded = self.values(positions).dictionary_encode()
         distinct = encoded.dictionary
-        if pa.types.is_floating(distinct.type) and pc.any(pc.is_nan(distinct)).as_py():
+        is_number = self._feature.dtype != "string"
+        if is_number and self._feature.is_missing(distinct.to_numpy(zero_copy_only=False)).any():
             raise InputError(
-                f"The value of {self._what} is missing (NaN) in some examples. Fill it in with "
-                "with_features, or remove them with filter_examples."
+                f"The value of {self._what} is missing (NaN, or the category -1) in some "
+                "examples. Fill it in with with_features, or remove them with filter_examples."
             )
         pairs = np.arange(len(sizes)).repeat(sizes) * len(distinct)
         pairs += encoded.indices.to_numpy()

@@ -13,6 +13,7 @@ from tff_clientdata.base import arrow, nested
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.partition.base import ByColumn
+from tff_clientdata.partition.labels import masked
 from tff_clientdata.sources import fingerprints, origins, stored
 from tff_clientdata.sources.selection import Selection
 from tff_clientdata.sources.source import Source
@@ -54,7 +55,7 @@ def write(
         for name, (feature, arrays) in unkept.items():
             columns[name] = _values(feature, pa.chunked_array(arrays))
         if isinstance(partitioner, ByColumn):
-            columns = {name: _masked_where_empty(values) for name, values in columns.items()}
+            columns = {n: masked(own, bool(named[n].class_names)) for n, own in columns.items()}
         assignments.append(partitioner.assign(len(table), columns))
         return assignments[0]
 
@@ -113,12 +114,6 @@ def _values(feature: store.Feature, column: pa.ChunkedArray) -> np.ndarray:
         encoded = column.dictionary_encode().combine_chunks()  # One object per distinct label.
         return encoded.dictionary.to_numpy(zero_copy_only=False)[encoded.indices.to_numpy()]
     return store.to_arrays(feature, pa.record_batch({"values": column.combine_chunks()}))
-
-
-def _masked_where_empty(values: Any) -> Any:
-    """Marks missing text, which a store holds as empty text, so that it is not taken as a label."""
-    is_text = isinstance(values, np.ndarray) and isinstance(next(values.flat, 0), str | bytes)
-    return np.ma.masked_array(values, ~values.astype(bool)) if is_text else values
 
 
 def repartition(source: Source, partitioner: Any, target: store.Target) -> store.Store:

@@ -143,6 +143,10 @@ class Feature:
         """The same feature, whose strings are not known to be text."""
         return dataclasses.replace(self, text=False)
 
+    def is_missing(self, values: np.ndarray) -> np.ndarray:
+        """Tells which of its numbers stand for none: NaN or, if it has class names, one below 0."""
+        return values < 0 if self.class_names else values != values
+
     def with_classes(self, names: Iterable[str]) -> "Feature":
         """Returns the same feature with these class names, or with none."""
         return dataclasses.replace(self, class_names=tuple(names))

@@ -139,3 +139,40 @@ def test_plots_show_the_names():
     axes = cd.plot.labels(imported(["dog", "cat"]).rename({"y": "pet"}), "pet")
     shown = {text.get_text() for text in axes.figure.findobj(lambda own: hasattr(own, "get_text"))}
     assert shown >= {"cat", "dog"}
+
+
+UNLABELLED = ["a", "b", None] * 4
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda data: cd.skew.label_noise(data, "y", 1.0),
+        lambda data: data.repartition(cd.partition.Dirichlet(2, by="y", alpha=1.0)),
+        lambda data: data.repartition(cd.partition.Pathological(3, by="y", classes_per_client=1)),
+        lambda data: cd.partition.Like(data, "y"),
+        lambda data: data.split_examples(0.5, stratify="y"),
+        lambda data: data.folds(2, group="y"),
+        lambda data: cd.stats.label_counts(data, "y"),
+    ],
+)
+def test_a_missing_category_is_no_class(use):
+    with pytest.raises(cd.InputError, match=r"missing.*the category -1"):
+        use(imported(UNLABELLED))
+    use(imported([1, 0, -1] * 4, "int64"))  # Without class names, -1 is a label like any other.
+
+
+def test_like_refuses_missing_text():
+    with pytest.raises(cd.InputError, match="missing value"):
+        cd.partition.Like(imported(UNLABELLED, "string"), "y")
+
+
+def test_a_missing_category_is_no_number():
+    data = imported(UNLABELLED)
+    summary = cd.stats.features(data)["y"]
+    assert (summary.missing, summary.mean, summary.min) == (4, 0.5, 0)
+    assert cd.stats.summarize(data).missing == {"y": 4}
+    numbers = cd.prepare.Encoder.fit(data, numeric="y")(data).arrays("a")["x"]
+    assert np.sign(numbers[:3, 0]).tolist() == [-1, 1, 0]
+    one_hot = cd.prepare.Encoder.fit(data, categorical="y")(data).arrays("a")["x"]
+    assert one_hot[:3].tolist() == [[1, 0], [0, 1], [0, 0]]
