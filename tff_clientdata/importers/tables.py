@@ -46,7 +46,7 @@ def from_table(
     drop_missing_ids: bool = False,
     dtypes: Mapping[str, Any] | None = None,
     float_dtype: npt.DTypeLike | None = None,
-    missing: Sequence[str] | None = None,
+    missing: Sequence[str | float] | None = None,
     decimal: str | None = None,
     day_first: bool | None = None,
     column_names: Sequence[str] | None = None,
@@ -97,7 +97,8 @@ def from_table(
             keeps their names in `class_names`; a list of names gives the order. Files that stand
             side by side, such as `train.csv` and `test.csv`, get the same numbers.
         float_dtype: The dtype, such as `"float32"`, of every float column that `dtypes` omits.
-        missing: Cells of text that mean a missing number, besides `NA`, `?` and the like.
+        missing: Words or numbers that mean a missing number, besides `NA`, `?` and the like. A
+            number is matched by its value, in every column of numbers and in any format.
         decimal: The decimal mark, `"."` or `","`.
         day_first: Whether `01/02/2024` is in February.
         column_names: A name for each column of a CSV or Excel file, in place of any header; or

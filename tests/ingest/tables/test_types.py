@@ -3,6 +3,7 @@ import decimal
 import uuid
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -380,3 +381,39 @@ def test_spark_vectors_are_dense():
     for wrong, message in (({"indices": [3]}, "do not fit"), ({"size": 2**30}, "too many")):
         with pytest.raises(cd.InputError, match=message):
             whole(pa.table({"v": pa.array([rows[0] | wrong], kind)}))
+
+
+@pytest.mark.parametrize("marker", ["-999", -999.0])
+@pytest.mark.parametrize("dtype", ["int16", "float32"])
+@pytest.mark.parametrize("form", ["numpy", "pandas", "arrow", "parquet", "xlsx", "jsonl", "csv"])
+def test_a_listed_number_is_missing_in_any_source(tmp_path, form, dtype, marker):
+    frame = pd.DataFrame({"v": np.array([1, -999, 3], dtype), "n": np.uint8([25, 2, 3])})
+    path = tmp_path / f"table.{form}"
+    source = {
+        "numpy": lambda: {name: own.to_numpy() for name, own in frame.items()},
+        "pandas": lambda: frame,
+        "arrow": lambda: pa.table(frame),
+        "parquet": lambda: frame.to_parquet(path) or path,
+        "xlsx": lambda: (
+            pytest.importorskip("openpyxl") and (frame.to_excel(path, index=False) or path)
+        ),
+        "jsonl": lambda: frame.to_json(path, orient="records", lines=True) or path,
+        "csv": lambda: frame.to_csv(path, index=False) or path,
+    }[form]()
+    arrays = whole(source, missing=[marker, "none"])
+    assert plain(arrays["v"]) == [1, None, 3]
+    assert plain(arrays["n"]) == [25, 2, 3] and arrays["n"].dtype.kind in "iu"
+
+
+def test_a_listed_number_is_missing_in_vectors_decimals_and_later_tables():
+    table = {
+        "vector": np.float32([[1, -99.9], [2, 3]]),
+        "half": np.float16([-99.9, 1]),
+        "list": [[-99.9], [1, None]],
+        "decimal": pa.array([decimal.Decimal("-99.90"), decimal.Decimal("1.50")]),
+    }
+    found = [plain(own) for own in whole(table, missing=[-99.9, 1e30]).values()]
+    assert found == [[[1, None], [2, 3]], [None, 1], [[None], [1, None]], [None, 1.5]]
+    tables = {name: {"v": np.array([value])} for name, value in {"a": 1, "b": -9, "c": 2}.items()}
+    data = cd.from_table_per_client(tables, missing=[-9])
+    assert plain(data.pooled_arrays()["v"]) == [1, None, 2]

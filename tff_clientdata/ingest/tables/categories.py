@@ -75,7 +75,7 @@ class Categories(Scalars):
             raise self._refusal(f"cannot name classes ({error})", "Change dtypes=") from error
         if self._options.strip or (values.type == CELLS and self._options.strip is None):
             text = pc.utf8_trim_whitespace(text)
-        is_missing = pc.is_in(text, pa.array(["", *(self._options.missing or ())], text.type))
+        is_missing = pc.is_in(text, pa.array(["", *self._options.missing_cells], text.type))
         text = spellings.composed(text.fill_null("")) if values.type == CELLS else text
         return pc.if_else(pc.or_kleene(is_missing, values.is_null()), None, text)
 

@@ -113,6 +113,8 @@ class ColumnSurvey:
 
     def observe(self, value: Any, size: int, where: Where = str) -> None:
         """Adds the evidence of `size` rows, and holds them for `convert`. `None` is all missing."""
+        if isinstance(value, Ready) and self._has_missing_number(value):
+            value = self._unready(value)
         if self._dtype == "image":
             if size and not (isinstance(value, Ready) and value.feature.kind == "image"):
                 raise InputError(
@@ -155,6 +157,13 @@ class ColumnSurvey:
             self._scalars.declare(self._declared.get(self._name, ()))
             self._scalars.observe(pa.nulls(size) if is_absent else value, where)
         self._rows += size
+
+    def _has_missing_number(self, ready: Ready) -> bool:
+        """Tells whether arrays hold a number that `missing` lists."""
+        if not (self._options.missing and _is_real(ready.feature)):
+            return False
+        values = store.to_arrays(ready.feature, pa.record_batch({"values": ready.array}))
+        return values.dtype.kind in "iuf" and bool(self._options.is_missing(values).any())
 
     def _unready(self, ready: Ready) -> pa.Array:
         feature = ready.feature

@@ -1,6 +1,7 @@
 """The arguments that settle how a table is read."""
 
 import codecs
+import contextlib
 import dataclasses
 import functools
 import unicodedata
@@ -44,7 +45,7 @@ class Options:
     strip: bool | None = None
     decimal: str | None = None
     day_first: bool | None = None
-    missing: Sequence[str] | None = None
+    missing: Sequence[Any] | None = None
     sheet: str | int | None = None
     expected: Sequence[str] = ()
     memory: int = limits.DEFAULT_MEMORY_LIMIT
@@ -89,6 +90,32 @@ class Options:
     def with_classes(self, first: Classes) -> "Options":
         """Returns the same options with these `first_classes`, over any that it has."""
         return dataclasses.replace(self, first_classes={**self.first_classes, **first})
+
+    @property
+    def missing_numbers(self) -> list[int | float]:
+        """The entries of `missing` that are numbers, with whole ones as integers."""
+        numbers = []
+        for text in self.missing or ():
+            with contextlib.suppress(ValueError):
+                number = int(text) if text.lstrip("-").isdigit() else float(text)
+                numbers.append(int(number) if number % 1 == 0 else number)
+        return numbers
+
+    @property
+    def missing_cells(self) -> list[str]:
+        """The entries of `missing`, as given and as plain numbers: `-999.0` also lists `-999`."""
+        return [*(self.missing or ()), *map(str, self.missing_numbers)]
+
+    def is_missing(self, numbers: np.ndarray) -> np.ndarray:
+        """Tells which integers or floats equal an entry of `missing`, at their own precision."""
+        listed = self.missing_numbers
+        if numbers.dtype.kind == "f":
+            most = float(np.finfo(numbers.dtype).max)
+            listed = [n for n in listed if not most < abs(n) < np.inf]
+        else:
+            limit = np.iinfo(numbers.dtype)
+            listed = [n for n in listed if isinstance(n, int) and limit.min <= n <= limit.max]
+        return np.isin(numbers, np.array(listed, numbers.dtype))
 
     def expects(self, cell: str) -> bool:
         """Tells whether a cell holds a name that the caller used, in any letter case."""

@@ -73,7 +73,7 @@ class Scalars:
         self._name, self._options = name, options
         self._dtype = "string" if dtype == "json" else dtype  # Readers make JSON into text.
         self._cells = cells.CellSurvey(
-            options.missing, (dtype or "").startswith(("float", "int", "uint"))
+            options.missing_cells, (dtype or "").startswith(("float", "int", "uint"))
         )
         self._stray_row = ""
         self._seen = self._cells.seen
@@ -111,6 +111,8 @@ class Scalars:
         except pa.ArrowInvalid as error:
             raise self._refusal(f"is out of range ({error})", "Convert it to numbers") from error
         kind = array.type
+        if kind == given.type and self._dtype != "string" and not self.classes:
+            array = self._with_nulls(array)
         if array.null_count:
             self._seen.setdefault("missing", "")
         if kind == CELLS or is_text(kind):
@@ -139,6 +141,15 @@ class Scalars:
             raise self._refusal(f"has the type {kind}, which no tensor has", "Convert it")
         self._array = array
 
+    def _with_nulls(self, array: pa.Array) -> pa.Array:
+        """Returns values with a null for each number that `missing` lists."""
+        is_number = pa.types.is_integer(array.type) or pa.types.is_floating(array.type)
+        if not (is_number and self._options.missing):
+            return array
+        values = array.fill_null(pa.array([0]).cast(array.type)[0]).to_numpy()
+        is_null = array.is_null().to_numpy(zero_copy_only=False)
+        return pa.array(values, mask=is_null | self._options.is_missing(values))
+
     def _observe_zones(self, text: pa.Array, kind: pa.DataType) -> None:
         """Notes the forms of times with a zone, as long as the column holds nothing else."""
         if "unzoned" in self._seen or text.null_count == len(text):
@@ -154,7 +165,7 @@ class Scalars:
         if len(long):
             self._seen.setdefault("inexact", long[0].as_py())
         self._types.add("float64")
-        return text if self._dtype == "string" else text.cast(pa.float64())
+        return text if self._dtype == "string" else self._with_nulls(text.cast(pa.float64()))
 
     def rule(self, conventions: set[str]) -> Rule:
         """Returns how to read the values seen so far.
@@ -239,7 +250,7 @@ class Scalars:
                 text = self._cells.tidy(self._to_text(array, rule))
                 return self._cast(dates.to_counts(text, rule.dtype), "int64")
             if is_text(array.type):
-                array = self._parse(array, rule) if numbers is None else numbers
+                array = self._with_nulls(self._parse(array, rule) if numbers is None else numbers)
             return self._cast(array, rule.dtype)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise self._refusal(f"does not fit {rule.dtype} ({error})", "Change dtypes=") from error
