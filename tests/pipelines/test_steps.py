@@ -355,3 +355,18 @@ def test_looking_for_that_disturbs_no_function_with_state_or_randomness():
     assert sorted(COLLECTED) == sorted(SERIES["x"])
     noisy = data.with_features(lambda b: {"z": np.random.default_rng().normal(b["x"])})
     assert 0.9 < np.std(noisy.pooled_arrays()["z"] - noisy.pooled_arrays()["x"]) < 1.1
+
+
+def test_overlapping_windows_are_not_split(tmp_path):
+    data = cd.from_table({"u": ["a"] * 20 + ["b"] * 20, "t": np.arange(40)}, "u")
+    windows = cd.prepare.windows(data, 5)
+    grouped = windows.with_features(lambda batch: {"day": batch["t"][:, 0] // 10})
+    for view in windows, grouped, windows.save(tmp_path / "s"), cd.zip((windows, windows)):
+        for options in {}, {"ordered": True}:
+            with pytest.raises(cd.InputError, match=r"overlap.*Split first"):
+                view.split_examples(0.2, **options)
+        with pytest.raises(cd.InputError, match="overlap"):
+            view.folds(2)
+    assert len(grouped.split_examples(0.5, group="day")) == len(windows.folds(2, "clients")) == 2
+    train, test = cd.prepare.windows(data, 5, stride=5).split_examples(0.25)
+    assert not np.isin(test.pooled_arrays()["t"], train.pooled_arrays()["t"]).any()

@@ -169,8 +169,9 @@ def windows(
     """Makes an example of every `size` consecutive examples of a client.
 
     Each feature gains a first dimension of `size`, and a sequence of varying length becomes ragged.
-    No window spans two clients, so a client with fewer examples ends up empty. To keep test
-    examples out of training windows, split first, with `split_examples(..., ordered=True)`.
+    No window spans two clients, so a client with fewer examples ends up empty. Split first, with
+    `split_examples(..., ordered=True)`: splitting windows that overlap would put test examples into
+    training windows, and is refused unless a `group` keeps them apart.
 
     Args:
         data: The clients, with their examples in order.

@@ -45,6 +45,8 @@ class _Division:
             return [None if name is None else ExampleKey(source, name, key) for key, name in named]
 
         keys_of(source)  # A wrong name is refused before a source is copied.
+        if group is None:
+            origins.check_no_overlap(source.origin)
         harm = "another run would train on the examples that this one holds out"
         remedy = "Split first and preprocess each part"
         source.check_order(harm, remedy)

@@ -101,6 +101,18 @@ def check_not_drawn(origin: Origin, harm: str, remedy: str) -> None:
             )
 
 
+def check_no_overlap(origin: Origin) -> None:
+    """Raises if the examples are windows that share readings, which a split would leak."""
+    for step in all_steps(steps(origin)):
+        if step["step"] == "windows" and step["stride"] < step["size"]:
+            raise InputError(
+                f"These examples are windows of {step['size']} that overlap, so the same readings "
+                "would be in training and test windows. Split first, with split_examples(..., "
+                "ordered=True), and make the windows of each part. Or split by clients, or pass a "
+                "group= whose values share no readings."
+            )
+
+
 def check_unbatched(own: list[dict[str, Any]], user: str) -> None:
     """Raises if these steps end in batches, each of which `user` would count as one example."""
     last = next(
