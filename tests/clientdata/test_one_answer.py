@@ -354,3 +354,24 @@ def test_a_random_order_is_not_split_after_a_step_has_copied_it(tmp_path):
     with pytest.raises(cd.InputError, match="random order"):
         copied.split_examples(0.2)
     assert copied.save(tmp_path / "once").split_examples(0.2)[1].client_sizes() == [10]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda data: data.repartition(cd.partition.IID(2)),
+        lambda data: data.split_examples(0.5),
+        lambda data: data.folds(2),
+        lambda data: data.filter_clients(min_examples=2),
+        lambda data: data.filter_clients(max_examples=50),
+        lambda data: cd.prepare.windows(data, 2),
+        lambda data: pytest.importorskip("datasets") and cd.flower.FederatedDataset(data),
+    ],
+)
+def test_batches_are_not_dealt_or_cut_as_examples(use):
+    data = cd.from_table({"c": [0] * 41 + [1] * 40, "y": np.arange(81)}, "c")
+    batched = data.preprocess(lambda d: d.batch(20))
+    with pytest.raises(cd.InputError, match=r"counts examples.*unbatch"):
+        use(batched)
+    assert use(batched.preprocess(lambda d: d.unbatch()))
+    assert len(batched.filter_clients(min_examples=1)) == 2

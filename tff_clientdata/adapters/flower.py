@@ -17,7 +17,7 @@ from tff_clientdata.base.cached import Cached
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.lazy import require
 from tff_clientdata.export.table_form import TableForm
-from tff_clientdata.sources import stored
+from tff_clientdata.sources import origins, stored
 from tff_clientdata.sources.selection import Selection
 from tff_clientdata.sources.source import Source, is_client_data, source_of
 from tff_clientdata.store import Feature, to_arrays
@@ -61,6 +61,8 @@ class FederatedDataset:
         if not isinstance(given, Mapping) or not given:
             raise arguments.refusal("splits", "a dict such as {'train': data}", splits)
         sources = {name: source_of(data, f"splits[{name!r}]") for name, data in given.items()}
+        for source in sources.values():
+            origins.check_unbatched(origins.steps(source.origin), "Flower")
         first = next(iter(sources.values())).ids
         texts, order = first.text().to_pylist(), np.arange(len(first))
         if all(map(re.compile("-?[0-9]+").fullmatch, texts)):

@@ -16,6 +16,7 @@ from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.clientdata.base import ClientData, data_of
 from tff_clientdata.pipelines import inputs, writing
 from tff_clientdata.rounds import padding
+from tff_clientdata.sources import origins
 from tff_clientdata.sources.selection import Selection
 from tff_clientdata.sources.source import Rows, Source, source_of
 from tff_clientdata.store import Feature
@@ -184,6 +185,7 @@ def windows(
     size = arguments.integer("size", size, maximum=2**31 - 1)
     stride = arguments.integer("stride", stride)
     target = store.Target(path, overwrite, memory_limit)
+    origins.check_unbatched(origins.steps(source_of(data).origin), "windows")
     reader = inputs.Reader(source_of(data), target.memory)
     source = reader.source
     features = [_windowed(key, own, size) for key, own in nested.items(source.features)]

@@ -44,6 +44,7 @@ class _Division:
             named = {"stratify": stratify, "group": group}.items()
             return [None if name is None else ExampleKey(source, name, key) for key, name in named]
 
+        origins.check_unbatched(origins.steps(source.origin), "A split of examples")
         keys_of(source)  # A wrong name is refused before a source is copied.
         if group is None:
             origins.check_no_overlap(source.origin)

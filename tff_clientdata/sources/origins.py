@@ -17,6 +17,7 @@ Origin = dict[str, Any]
 _KEEP_ELEMENTS = {"filter_clients", "rename", "select", "split_clients", "split_examples", "subset"}
 _KEEP_ELEMENTS |= {"folds", "merge_clients", "sort_examples", "train_test_client_split"}
 _KEEP_ELEMENTS |= {"feature_noise", "rotation", "with_attributes", "zip"}
+_KEEP_ELEMENTS |= {"filter_examples", "with_features"}
 _MAX_FILES = 20
 
 

@@ -118,6 +118,7 @@ def _values(feature: store.Feature, column: pa.ChunkedArray) -> np.ndarray:
 
 def repartition(source: Source, partitioner: Any, target: store.Target) -> store.Store:
     """Does `ClientData.repartition`."""
+    origins.check_unbatched(origins.steps(source.origin), "repartition")
     source = stored.with_known_text(source)
     batches = (source.gatherer.batch(chunk.columns) for chunk in source.chunks())
     origin = origins.after(source.origin, {"step": "repartition"}, ["hierarchies"])

@@ -241,6 +241,8 @@ def filter_clients(
         positions, step["where"] = _where(source, where), origins.name_of(where)
     if min_examples is None and max_examples is None:
         return Selection(source, step, positions)
+    if (min_examples or 0) > 1 or max_examples:  # Only an empty client has no batch.
+        origins.check_unbatched(origins.steps(source.origin), "filter_clients")
     sizes = source.sizes(positions)
     keep = sizes >= (min_examples or 0)
     if max_examples is not None:
