@@ -86,21 +86,40 @@ def test_ragged_and_sparse_features():
     )
 
 
-def test_the_tour_runs(tmp_path, monkeypatch):
-    nbformat, nbclient, *_ = map(
-        pytest.importorskip, ["nbformat", "nbclient", "ipykernel", "sklearn", "matplotlib"]
-    )
+def run_in_kernel(notebook, tmp_path, monkeypatch):
+    """Returns the outputs of a notebook's cells."""
+    nbclient, _ = map(pytest.importorskip, ["nbclient", "ipykernel"])
     traitlets = pytest.importorskip("traitlets.config")
     monkeypatch.delenv("MPLBACKEND", raising=False)
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
-    notebook = nbformat.read(ROOT / "examples" / "tour.ipynb", 4)
-    assert not any(cell.get("outputs") for cell in notebook.cells)
     # Jupyter chooses TCP ports before its kernel binds them, when another test may have one.
     config = traitlets.Config({"KernelManager": {"transport": "ipc", "ip": "kernel"}})
     monkeypatch.chdir(tmp_path)
     nbclient.execute(notebook, cwd=tmp_path, config=config, timeout=300, startup_timeout=300)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    return [output for cell in notebook.cells for output in cell.get("outputs", ())]
+
+
+def test_a_notebook_without_widgets_shows_progress_and_no_warning(tmp_path, monkeypatch):
+    v4 = pytest.importorskip("nbformat").v4
+    code = """
+import sys, time
+sys.modules["ipywidgets"] = None
+import tff_clientdata as cd
+data = cd.from_table({"u": range(6), "x": range(6)}, "u")
+slow = data.map_clients(lambda client: time.sleep(0.5) or client, workers=1)
+"""
+    outputs = run_in_kernel(v4.new_notebook(cells=[v4.new_code_cell(code)]), tmp_path, monkeypatch)
+    assert {output["name"] for output in outputs} == {"stdout"}
+    assert re.search(r"map_clients: +\d+%", "".join(output["text"] for output in outputs))
+
+
+def test_the_tour_runs(tmp_path, monkeypatch):
+    nbformat, *_ = map(pytest.importorskip, ["nbformat", "sklearn", "matplotlib"])
+    notebook = nbformat.read(ROOT / "examples" / "tour.ipynb", 4)
+    assert not any(cell.get("outputs") for cell in notebook.cells)
+    outputs = run_in_kernel(notebook, tmp_path, monkeypatch)
+    assert not [output for output in outputs if "Warning" in output.get("text", "")]
     kinds = [kind for output in outputs for kind in output.get("data", ())]
     assert kinds.count("image/png") == 4 and "text/html" in kinds
     printed = "".join(output.get("text", "") for output in outputs)
