@@ -146,6 +146,24 @@ class TestReading:
         with pytest.raises(tf.errors.OpError, match="open it again"):
             records(read("a"))
 
+    @pytest.mark.parametrize("new", [{"a": [7], "b": [2]}, {"b": [2]}, {"b": [1], "a": [2]}])
+    def test_a_graph_does_not_read_an_overwritten_file(self, tmp_path, new):
+        path = save(tmp_path / "db", {"a": {"x": [1]}, "b": {"x": [2]}})
+        read = traced(cd.SqlClientData(path))
+        assert len(records(read("a"))) == 1
+        save(path, {name: {"x": own} for name, own in new.items()}, allow_overwrite=True)
+        with pytest.raises(tf.errors.OpError, match="open it again"):
+            records(read("a"))
+
+    @pytest.mark.parametrize("index", ["id", "none"])
+    def test_a_graph_does_not_read_a_file_that_another_tool_replaced(self, tmp_path, index):
+        path = database(tmp_path / "db", [("s", "a", b"1")], script=INDEXES[index])
+        read = traced(cd.SqlClientData(path))
+        assert records(read("a")) == [b"1"]
+        os.replace(database(tmp_path / "new", [("s", "a", b"2")], script=INDEXES[index]), path)
+        with pytest.raises(tf.errors.OpError, match="open it again"):
+            records(read("a"))
+
     def test_a_url_is_copied_for_as_long_as_it_is_used(self, tmp_path):
         url = save(f"ram://{tmp_path.name}/db", {"a": {"x": [1, 2]}})
         data = cd.load_and_parse_sql_client_data(url, spec_of(tf.int32))

@@ -11,6 +11,14 @@ from tff_clientdata.formats.tff_sqlite import RECORD, Split, quote
 
 CHANGED = "The database changed after it was opened: open it again."
 _SCAN_ROWS = 1 << 16
+# What a query can cheaply see of a file. In those that `tff_sqlite.write` made, `user_version` is a
+# checksum of all rows.
+_STAMP = (
+    "(SELECT user_version FROM pragma_user_version) || ' ' || "
+    "(SELECT page_count FROM pragma_page_count) || ' ' || "
+    f"ifnull((SELECT rowid || ' ' || hex(substr({RECORD}, -64)) FROM examples "
+    "ORDER BY rowid DESC LIMIT 1), '')"
+)
 
 
 class Queries:
@@ -30,6 +38,13 @@ class Queries:
     def __init__(self, split: Split, ids: pa.Array) -> None:
         self._ids = ids
         with split.connect() as connection:
+            (stamp,) = connection.execute(f"SELECT {_STAMP}").fetchone()
+            # A graph outlives `Queries`, and cannot ask for a file's time. So each query starts
+            # with this one, which has no rows, or fails if the file has changed.
+            self._check = (
+                f"SELECT {_failure('stamp')} FROM (SELECT {_STAMP} AS stamp) "
+                f"WHERE stamp != {quote(stamp)} UNION ALL"
+            )
             if index := _best_index(split, connection):
                 self._use_index(split, index)
             else:
@@ -56,7 +71,8 @@ class Queries:
         name = index.replace('"', '""')
         self._rows = f'examples INDEXED BY "{name}" WHERE {split.condition} AND client_id = '
         # The inner query lets SQLite sort rowids, where it would otherwise sort the examples.
-        head = f"SELECT {RECORD} FROM examples WHERE rowid IN (SELECT rowid FROM {self._rows}"
+        rowids = f"{self._check} SELECT rowid FROM {self._rows}"
+        head = f"SELECT {RECORD} FROM examples WHERE rowid IN ({rowids}"
         self.parts = head, "", ") ORDER BY rowid"
 
     def _use_scan(self, split: Split, connection: sqlite3.Connection) -> None:
@@ -64,18 +80,20 @@ class Queries:
         order, count = owners.argsort(kind="stable"), len(self._ids)
         self.runs = offsets_of(np.bincount(owners, minlength=count)), firsts[order], lasts[order]
         self._sizes = np.bincount(owners, lengths, count).astype(np.int64)
-        # A graph outlives this scan, and rowids mean nothing in a file that was replaced since. A
-        # bad JSON path is the one way for a SELECT to fail with a message of its own.
-        end = "(SELECT ifnull(max(rowid), 0) FROM examples)"
-        (last,) = connection.execute(f"SELECT {end}").fetchone()
-        fail = f"json_extract('{{}}', {quote(CHANGED)} || substr(client_id, 1, 0))"
         self.parts = (
             "SELECT iif(client_id = ",
-            f" AND {split.condition} AND {end} = {last}, {RECORD}, {fail}) FROM examples WHERE "
-            "rowid IN (SELECT e.rowid FROM (VALUES (1,0)",  # An empty run: VALUES needs one.
+            f" AND {split.condition}, {RECORD}, {_failure('client_id')}) FROM examples WHERE "
+            f"rowid IN ({self._check} SELECT e.rowid "
+            "FROM (VALUES (1,0)",  # An empty run: VALUES needs one.
             ") AS run CROSS JOIN examples AS e ON e.rowid BETWEEN run.column1 AND run.column2) "
             "ORDER BY rowid",
         )
+
+
+def _failure(column: str) -> str:
+    """Returns SQL that fails with `CHANGED`. It uses a column so that it is not run in advance."""
+    # A bad JSON path is the one way for a SELECT to fail with a message of its own.
+    return f"json_extract('{{}}', {quote(CHANGED)} || substr({column}, 1, 0))"
 
 
 def _best_index(split: Split, connection: sqlite3.Connection) -> str | None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from tff_clientdata.base.errors import DatabaseFormatError, InputError, MissingFileError
 
@@ -182,6 +183,7 @@ def write(
             declared = ", ".join(f"{name} {kind} NOT NULL" for name, kind in columns.items())
             connection.execute(f"CREATE TABLE {table} ({declared})")
         sizes = np.zeros(len(ids), np.int64)
+        checksum = xxhash.xxh3_64()
         for owners, records in examples:
             rows = zip(owners.tolist(), records, strict=True)
             connection.executemany(
@@ -189,6 +191,11 @@ def write(
                 ((splits[owner], ids[owner], record) for owner, record in rows),
             )
             np.add.at(sizes, owners, 1)
+            for record in records:
+                checksum.update(record)
+        checksum.update(repr((ids, splits, sizes.tolist())).encode())
+        # By this a graph tells the file from another that has replaced it.
+        connection.execute(f"PRAGMA user_version = {checksum.intdigest() >> 33}")
         connection.executemany(
             "INSERT INTO client_metadata VALUES (?, ?, ?)",
             zip(ids, splits, sizes.tolist(), strict=True),
