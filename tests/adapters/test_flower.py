@@ -1,6 +1,7 @@
 """`cd.flower.FederatedDataset` gives what a Flower app expects of Flower Datasets."""
 
 import io
+import pathlib
 import pickle
 
 import numpy as np
@@ -102,3 +103,15 @@ def test_flower_datasets_counts_the_labels_of_our_partitions(pictures):
     fds = cd.flower.FederatedDataset(pictures.filter_clients(min_examples=1))
     counts = metrics.compute_counts(fds.partitioners["train"], "label", verbose_names=True)
     assert counts.to_dict("list") == {"cat": [2, 0], "dog": [2, 2]}
+
+
+def test_the_recipe_follows_a_changed_partitioner(tmp_path, monkeypatch):
+    page = (pathlib.Path(__file__).parents[2] / "docs" / "flower.md").read_text()
+    recipe = page.split("```python")[1].split("```")[0]
+    monkeypatch.chdir(tmp_path)
+    labels = []
+    for alpha in "0.5", "100", "0.5":
+        exec(recipe.replace("alpha=0.5", f"alpha={alpha}"), names := {})
+        labels.append(list(names["parts"]["train"]["label"]))
+    assert labels[0] == labels[2] != labels[1]
+    assert len(list(tmp_path.rglob("*.clients"))) == 2

@@ -37,7 +37,8 @@ def load_or_build(path: str | os.PathLike[str], build: Callable[[], ClientData])
     """Opens the store at `path` or, if there is none, saves what `build()` returns there.
 
     Of many processes that call it at once, one builds and the others wait for it. If that one fails
-    or is killed, the next takes over. A store is never rebuilt: delete it when `build` changes.
+    or is killed, the next takes over. The path alone identifies the store, so put the settings of
+    `build` in it, as in `f"{partitioner}.clients"`.
 
     Args:
         path: The store's folder, on a filesystem that all the processes share.
