@@ -45,7 +45,7 @@ def verify(path: str | os.PathLike[str]) -> None:
         StoreError: If any byte differs. Where the manifest can be read, the error has the damaged
             `files` and the affected `client_ids`.
     """
-    folder = staging.local(path, "load checks each file that it downloads from a URL.")
+    folder = staging.local(path, "For a store at a URL, call verify(load(url).path).")
     contents = manifest.read(folder)
     damaged: dict[files.File, ready.CheckedFile | None] = {}
     total = sum(record.size for record in contents.files)

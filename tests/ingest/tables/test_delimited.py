@@ -99,7 +99,10 @@ def test_any_text_comes_back_exactly(tmp_path, seed):
     texts = ["w" + "".join(rng.choices(pieces, k=rng.randrange(9))) for _ in range(9000)]
     texts = texts[: rng.choice([3, 300, 9000])]
     rows = [["n", "text", "x"], *([n, text, n / 8] for n, text in enumerate(texts))]
-    path = saved(tmp_path, written(rows, delimiter=rng.choice(",;\t|"), lineterminator="\r\n"))
+    # Python 3.10's csv module cannot write a NUL, so another character stands in for it.
+    rows = [[str(cell).replace("\0", "\1") for cell in row] for row in rows]
+    text = written(rows, delimiter=rng.choice(",;\t|"), lineterminator="\r\n")
+    path = saved(tmp_path, text.replace("\1", "\0"))
     assert plain(whole(path, memory_limit=SMALL, decimal=".")["text"]) == texts
 
 

@@ -109,5 +109,6 @@ def test_json_ids_that_look_alike_stay_apart_and_are_named(tmp_path, caplog, oth
     path = written(tmp_path, "json", ["North", other])
     assert set(cd.from_table(path, "u").client_ids) == {"North", other}
     assert f"'North' and {other!r}" in caplog.text
+    assert "kept as two clients" in caplog.text and "dtypes" not in caplog.text
     caplog.clear()
     assert len(cd.from_table(path, "u", dtypes={"u": "string"})) == 2 and not caplog.text

@@ -88,12 +88,15 @@ class Keys:
             return
         message = (
             f"The client column {self._name!r} holds {pair[0]!r} and {pair[1]!r}, which may be one "
-            "client spelled in two ways. Correct one; or, if they are two clients, pass "
-            f"dtypes={{{self._name!r}: 'string'}} to keep all ids as they are written."
+            "client spelled in two ways."
         )
         if not self._is_from_json:
-            raise InputError(message)
-        logging.warning("%s", message)  # JSON ids are exact text: `aB` and `Ab` may be two.
+            raise InputError(
+                f"{message} Correct one; or, if they are two clients, pass "
+                f"dtypes={{{self._name!r}: 'string'}} to keep all ids as they are written."
+            )
+        # JSON ids are exact text: `aB` and `Ab` may be two.
+        logging.warning("%s They are kept as two clients. If they are one, correct it.", message)
 
     def _from_floats(self, keys: pa.Array) -> pa.Array:
         values = keys.to_numpy()
