@@ -112,3 +112,12 @@ def test_json_ids_that_look_alike_stay_apart_and_are_named(tmp_path, caplog, oth
     assert "kept as two clients" in caplog.text and "dtypes" not in caplog.text
     caplog.clear()
     assert len(cd.from_table(path, "u", dtypes={"u": "string"})) == 2 and not caplog.text
+
+
+def test_ids_of_tables_may_be_utf8_bytes():
+    table = {"x": [1]}
+    assert cd.from_table_per_client({"é".encode(): table, b"a": table}).client_ids == ["a", "é"]
+    with pytest.raises(cd.InputError, match="UTF-8 bytes"):
+        cd.from_table_per_client({b"\xff": table})
+    with pytest.raises(cd.InputError, match="both be the client 'a'"):
+        cd.from_table_per_client({b"a": table, "a": table})

@@ -1,5 +1,6 @@
 """Which files a path, a folder, a glob or a list stands for, and what their names say."""
 
+import contextlib
 import functools
 import glob
 import json
@@ -85,8 +86,11 @@ def by_id(tables: Mapping[Any, Any]) -> dict[str, Any]:
     """Returns a user's dict of clients with its ids as text."""
     clients = {}
     for key, table in tables.items():
+        if isinstance(key, bytes):
+            with contextlib.suppress(UnicodeDecodeError):
+                key = key.decode()
         if isinstance(key, bool) or not (isinstance(key, str) or hasattr(key, "__index__")):
-            raise InputError(f"A client id must be text or an integer, not {key!r}.")
+            raise InputError(f"A client id must be text, UTF-8 bytes or an integer, not {key!r}.")
         if str(key) in clients:
             raise InputError(f"Two keys would both be the client {str(key)!r}. Give it one.")
         clients[str(key)] = table
