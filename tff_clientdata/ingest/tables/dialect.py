@@ -3,6 +3,7 @@
 import csv
 import itertools
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ _DELIMITERS = (",", "\t", ";", "|", "::")
 _ANY_DELIMITER = re.compile("|".join(map(re.escape, _DELIMITERS)))
 _ENDINGS = ";,|"
 _STAND_IN = "\x1f"
+_NUL_STAND_IN = "\ud800"  # No decoded text holds it.
 
 
 class Dialect(NamedTuple):
@@ -46,6 +48,8 @@ class Dialect(NamedTuple):
             delimiter = _STAND_IN  # Python's reader takes only one character.
         elif delimiter == " " and self.spaced:
             lines = (line.strip() + "\n" for line in lines)
+        if hides_nul := sys.version_info < (3, 11):  # That reader refuses a NUL.
+            lines = (line.replace("\0", _NUL_STAND_IN) for line in lines)
         reader = csv.reader(
             lines,
             delimiter=delimiter,
@@ -61,6 +65,8 @@ class Dialect(NamedTuple):
                 done = reader.line_num
                 if len(self.delimiter) > 1:
                     row = [cell.replace(_STAND_IN, self.delimiter) for cell in row]
+                if hides_nul:
+                    row = [cell.replace(_NUL_STAND_IN, "\0") for cell in row]
                 yield done, row
         except csv.Error as error:
             raise QuoteError(done + 1, "end of data" in str(error)) from error
