@@ -222,3 +222,9 @@ def test_the_path_of_an_image_that_a_file_declares_is_not_followed(tmp_path):
 def test_a_data_frame_may_hold_pillow_images():
     frame = pd.DataFrame({"image": pd.Series([*map(Image.fromarray, PIXELS[:2])], dtype=object)})
     np.testing.assert_array_equal(whole(frame, dtypes={"image": "image"})["image"], PIXELS[:2])
+
+
+def test_a_tf_dataset_may_hold_encoded_images():
+    tf = pytest.importorskip("tensorflow")
+    dataset = tf.data.Dataset.from_tensor_slices({"image": tf.io.encode_png(PIXELS[0])[None]})
+    np.testing.assert_array_equal(whole(dataset, dtypes={"image": "image"})["image"], PIXELS[:1])

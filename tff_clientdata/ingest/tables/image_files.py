@@ -14,6 +14,7 @@ from tff_clientdata.ingest import images
 from tff_clientdata.ingest.tables import columns
 from tff_clientdata.ingest.tables.chunk import BINARY, CELLS, Chunk, Keep, Reader, Ready
 from tff_clientdata.ingest.tables.options import Options
+from tff_clientdata.store import Feature
 
 _PATHS_AT_ONCE = 128  # A row of a few bytes may name a file of megabytes.
 
@@ -24,6 +25,17 @@ def with_images(reader: Reader, options: Options) -> Reader:
     A feature's shape must fit all of its images, so each such column is first read on its own.
     """
 
+    def chunks_of(keep: Keep) -> Iterator[Chunk]:
+        """Yields the table with a `tf.data.Dataset`'s strings as plain columns of files."""
+        for chunk in reader(keep):
+            found = {name: chunk.columns.get(name) for name in options.image_columns}
+            files = {
+                name: own.array
+                for name, own in found.items()
+                if isinstance(own, Ready) and own.feature == Feature("string")
+            }
+            yield dataclasses.replace(chunk, columns=chunk.columns | files) if files else chunk
+
     def unread(chunk: Chunk) -> dict[str, int | None]:
         """Returns a chunk's columns of images, with their channels if those are declared."""
         named = dict.fromkeys(options.image_columns) | chunk.images if len(chunk) else {}
@@ -31,7 +43,7 @@ def with_images(reader: Reader, options: Options) -> Reader:
 
     @functools.cache
     def format_of(name: str, channels: int | None) -> images.ImageFormat:
-        chunks = (own for own in reader(name.__eq__) if (name, channels) in unread(own).items())
+        chunks = (c for c in chunks_of(name.__eq__) if (name, channels) in unread(c).items())
         files = (file for chunk in chunks for file in _files(chunk, name))
         return images.format_of(files, channels, may_be_masks=True)
 
@@ -43,7 +55,7 @@ def with_images(reader: Reader, options: Options) -> Reader:
         return dataclasses.replace(chunk, columns=chunk.columns | ready) if ready else chunk
 
     def read(keep: Keep) -> Iterator[Chunk]:
-        for chunk in reader(keep):
+        for chunk in chunks_of(keep):
             has_paths = any(chunk.columns[name].type not in BINARY for name in unread(chunk))
             yield from map(converted, chunk.pieces(_PATHS_AT_ONCE) if has_paths else [chunk])
 
