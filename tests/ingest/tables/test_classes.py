@@ -176,3 +176,45 @@ def test_a_missing_category_is_no_number():
     assert np.sign(numbers[:3, 0]).tolist() == [-1, 1, 0]
     one_hot = cd.prepare.Encoder.fit(data, categorical="y")(data).arrays("a")["x"]
     assert one_hot[:3].tolist() == [[1, 0], [0, 1], [0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "names"),
+    [
+        (["1", "1.0", "?", "+2", "NA", "1e0", "-0.0"], ["1", "1", None, "2", None, "1", "0"]),
+        (['"0,5"', '"0,50"', "1"], ["0.5", "0.5", "1"]),
+        (["TRUE", "true", "?", "False"], ["true", "true", None, "false"]),
+        (["-9.0", "9007199254740993", "?"], [None, "9007199254740993", None]),
+        (["007", "7", "7.0", "?"], ["007", "7", "7.0", "?"]),
+        (["1.10", "1.1", "1.2.1"], ["1.10", "1.1", "1.2.1"]),
+        (["none", "none"], ["none", "none"]),
+        (["1.0", "NA"] * 30_000 + ["x"], ["1.0", "NA"] * 30_000 + ["x"]),
+        (["1", "NA"] * 30_000 + ["1.0"], ["1", None] * 30_000 + ["1"]),
+    ],
+)
+def test_cells_that_would_be_numbers_are_classed_by_value(tmp_path, cells, names):
+    file = write(tmp_path / "t.csv", cells)
+    data = cd.from_table(file, "c", dtypes=CATEGORY, missing=[-9], memory_limit=1 << 16)
+    assert named(data) == names and {*data.class_names["y"]} == {*names} - {None}
+
+
+@pytest.mark.parametrize("dtype", ["category", [1, 10**10], [1.0, 1e10]])
+def test_every_format_gives_numbers_the_same_classes(tmp_path, dtype):
+    pytest.importorskip("openpyxl")
+    mixed = pd.DataFrame({"c": "a", "y": [1, "1.0", "?", 1e10]})
+    mixed.to_csv(tmp_path / "t.csv", index=False)
+    mixed.to_excel(tmp_path / "t.xlsx", index=False)
+    mixed.to_json(tmp_path / "t.jsonl", orient="records", lines=True)
+    for source in *tmp_path.iterdir(), mixed.assign(y=[1, 1, np.nan, 1e10]):
+        data = cd.from_table(source, "c", dtypes={"y": dtype})
+        assert data.class_names == {"y": ["1", "10000000000"]}
+        assert data.arrays("a")["y"].tolist() == [0, 0, -1, 1]
+
+
+@pytest.mark.parametrize(
+    ("train", "test"), [(["0", "1"], ["1.0", "0.0"]), (["1.10", "NA", "v2"], ["NA", "1.10"])]
+)
+def test_a_test_file_means_what_its_training_file_does(tmp_path, train, test):
+    write(tmp_path / "train.csv", train)
+    data = cd.from_table(write(tmp_path / "test.csv", test), "c", dtypes=CATEGORY)
+    assert data.class_names == {"y": train} and data.arrays("test")["y"].tolist() == [1, 0]

@@ -178,13 +178,26 @@ def _numpy_or_void(given: Any) -> np.dtype:
         return np.dtype("V")
 
 
+def number_name(number: str) -> str:
+    """Returns the one name of the class that `1`, `1.0` and `1e0` all spell."""
+    if number.lstrip("-").isdigit():
+        return str(int(number))
+    return np.format_float_positional(float(number) + 0.0, trim="-")  # The sum has no -0.
+
+
+def _class_name(value: Any) -> str:
+    if isinstance(value, float | np.floating):
+        return number_name(str(value))
+    return str(value).lower() if isinstance(value, bool | np.bool_) else str(value)
+
+
 def _classes(name: str, given: Any) -> tuple[str, ...]:
     """Returns the names in a dtype that is a list of them, or a pandas `CategoricalDtype`."""
     if getattr(given, "categories", None) is not None:
         given = list(given.categories)
     if not isinstance(given, list | tuple | np.ndarray):
         return ()
-    names = tuple(map(str, given))
+    names = tuple(map(_class_name, given))
     if not names or len(set(names)) < len(names):
         raise InputError(f"dtypes[{name!r}] must list each class once, not {names[:20]}.")
     return names

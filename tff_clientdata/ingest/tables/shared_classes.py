@@ -33,9 +33,11 @@ def with_shared_classes(options: Options, source: Any, read: _Read) -> Options:
         return options
     training: dict[str, list[str]] = {}
     others: dict[str, list[str]] = {}
-    for (split, _), own in beside.items():
+    for (split, _), own in sorted(beside.items(), key=lambda item: item[0][0] != "train"):
+        # Text that is a class in training, such as 1.10 or NA, is not a number in other splits.
+        known = {name: tuple(classes) for name, classes in training.items() if split != "train"}
         try:
-            found = _classes(own, names, options, read)
+            found = _classes(own, names, options.with_classes(known), read)
         except MissingFileError:
             continue
         except InputError as error:
