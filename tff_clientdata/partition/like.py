@@ -29,8 +29,9 @@ class Like(Distribution):
     """Deals a separate test set to the clients of a training set, each with its own label mix.
 
     A client that has a tenth of a label's training examples gets a tenth of its test examples, so
-    every row is used. Labels are matched by value. Every client is kept, even one whose share
-    rounds to no rows. Making it reads the one feature of `train`.
+    every row is used. Labels are matched by value, and `from_table` gives them any class names and
+    numbers that `train` has. Every client is kept, even one whose share rounds to no rows. Making
+    it reads the one feature of `train`.
 
     Args:
         train: The `ClientData` whose ids and label mixes to follow.
@@ -64,7 +65,7 @@ class Like(Distribution):
             labels=labels.values.tolist(),
             seed=seed,
         )
-        self._class_names = {by: tuple(names)} if names else {}
+        self._class_names = {by: tuple(names or ())}
 
     @property
     def class_names(self) -> Mapping[str, tuple[str, ...]]:

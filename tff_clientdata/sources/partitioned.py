@@ -46,7 +46,7 @@ def write(
     named = features | {name: feature for name, (feature, _) in unkept.items()}
     for name, assumed in partitioner.class_names.items():
         if name in named:
-            store.feature.common_classes(name, [assumed, named[name].class_names])
+            _check_classes(name, assumed, named[name])
     assignments: list[partition.Assignment] = []
 
     def assign(table: pa.Table) -> Any:
@@ -75,6 +75,21 @@ def write(
     ordered = Selection(written, None, written.ids.positions(partitioner.client_ids))
     partitioner.check(fingerprints.fingerprint(ordered), feature_types(ordered))
     return stored.write(ordered, target)
+
+
+def _check_classes(name: str, assumed: tuple[str, ...], feature: store.Feature) -> None:
+    """Raises if a label may mean one thing here and another in what the partitioner follows."""
+    names = store.feature.common_classes(name, [assumed, feature.class_names])
+    if bool(assumed) == bool(feature.class_names):
+        return
+    is_renumbered = any(own.isdigit() and own != str(at) for at, own in enumerate(names))
+    if is_renumbered or feature.dtype == "string":
+        here, there = ("plain values", "classes") if assumed else ("classes", "plain values")
+        raise InputError(
+            f"{name!r} holds {here} here, but {there} in the data that the partitioner follows, "
+            f"and the classes {list(names[:10])} are numbered from 0. Import both with "
+            f"dtypes={{{name!r}: 'category'}}."
+        )
 
 
 def _rows_in_order(

@@ -218,3 +218,33 @@ def test_a_test_file_means_what_its_training_file_does(tmp_path, train, test):
     write(tmp_path / "train.csv", train)
     data = cd.from_table(write(tmp_path / "test.csv", test), "c", dtypes=CATEGORY)
     assert data.class_names == {"y": train} and data.arrays("test")["y"].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [([1, 2, 3], [1, 2, 3]), (["a", "b", "c"], ["a", "b", "c"]), (["a", "b", "c"], [0, 1, 2])],
+)
+def test_like_applies_the_training_sets_classes(train, test):
+    skewed = cd.partition.Pathological(3, by="y", classes_per_client=1)
+    train = cd.from_table({"y": train * 20}, partitioner=skewed, dtypes=CATEGORY)
+    test = cd.from_table({"y": test * 2}, partitioner=cd.partition.Like(train, by="y"))
+    assert test.class_names == train.class_names
+    for client in train.client_ids:
+        assert test.arrays(client)["y"].tolist() == train.arrays(client)["y"][:2].tolist()
+
+
+@pytest.mark.parametrize("dtypes", [("category", "int64"), ("int64", "category")])
+def test_like_does_not_match_values_to_the_numbers_of_classes(dtypes):
+    train, test = (imported([1, 2, 3], dtype) for dtype in dtypes)
+    with pytest.raises(cd.InputError, match=r"Import both with dtypes=\{'y': 'category'\}"):
+        test.repartition(cd.partition.Like(train, "y", drop_remainder=True))
+
+
+def test_a_published_partition_brings_its_classes(tmp_path):
+    table = {"y": [1, 2, 3, 3]}
+    data = cd.from_table(table, partitioner=cd.partition.IID(2), dtypes=CATEGORY)
+    cd.export.to_partition(data, tmp_path / "p.json")
+    published = cd.partition.Published(tmp_path / "p.json")
+    assert named(cd.from_table(table, partitioner=published)) == named(data)
+    with pytest.raises(cd.InputError, match="'y': 'category'"):
+        cd.from_table(table, partitioner=published, dtypes={"y": "int64"})

@@ -29,15 +29,19 @@ class Categories(Scalars):
     Text that would be read as numbers or booleans is classed by value, so `1.0` is the class `1`.
     """
 
-    def __init__(self, name: str, key: str, options: Options) -> None:
-        """`key` is the name in `dtypes`: the column's own, or that of a struct around it."""
+    def __init__(self, name: str, key: str | None, options: Options) -> None:
+        """`key` is the name in `dtypes`, if any: the column's own, or a struct's around it."""
         super().__init__(name, "string", options)
-        self._listed = options.classes.get(key)
+        self._listed = None if key is None else options.classes.get(key)
         # Classes whose order is given, by the source or by a training set, are numbered first.
         self._ordered = dict.fromkeys(options.first_classes.get(name, ()))
         self._found: set[str] = set()  # The names of values that are not text.
         self._spelled: set[str] = set()  # Text, whose meaning depends on the whole column.
         self._where: Where = str
+        # Unless a dtype says otherwise, integers count through a training set's named classes.
+        self._numbered: dict[str, str | None] = {}
+        if key is None and not any(map(_NUMBER.fullmatch, self._ordered)):
+            self._numbered = {str(at): own for at, own in enumerate([None, *self._ordered], -1)}
 
     @property
     def evidence(self) -> int:
@@ -112,7 +116,8 @@ class Categories(Scalars):
             for cell, value in zip(cells, values.to_pylist(), strict=True):
                 name = value and name_of(value)
                 names[cell] = None if name in missing else name
-        return [names.get(text, text) for text in texts]
+        found = [names.get(text, text) for text in texts]
+        return found if self.classes else [own and self._numbered.get(own, own) for own in found]
 
     def convert(self, rule: Rule) -> pa.Array:
         encoded, self._array = self._array.dictionary_encode(), None

@@ -90,8 +90,10 @@ class ColumnSurvey:
         names = (nested.path_name(path[:end]) for end in range(len(path), 0, -1))
         key = next((name for name in names if name in asked), None)
         self._dtype = None if key is None else asked[key]
+        if self._dtype is None and options.first_classes.get(self._name):
+            self._dtype = "category"  # As in the data that a partitioner follows.
         if self._dtype == "category":
-            self._scalars: Scalars = Categories(self._name, str(key), options)
+            self._scalars: Scalars = Categories(self._name, key, options)
         else:
             self._scalars = Scalars(self._name, self._dtype, options)
         # The classes that the current chunk declares. All columns of a table share this dict.

@@ -28,7 +28,8 @@ class Options:
         json_columns: The columns whose dtype is `"json"`. Readers make text of those.
         image_columns: The columns whose dtype is `"image"`. See `image_files`.
         classes: For each column whose dtype was a list of names, that list.
-        first_classes: For other `"category"` columns, classes to number before the table's own.
+        first_classes: For other columns, classes to number before the table's own. Those that
+            `dtypes` omits become `"category"` too.
     """
 
     column_names: Sequence[str] | None = None
@@ -89,7 +90,8 @@ class Options:
 
     def with_classes(self, first: Classes) -> "Options":
         """Returns the same options with these `first_classes`, over any that it has."""
-        return dataclasses.replace(self, first_classes={**self.first_classes, **first})
+        named = {name: classes for name, classes in first.items() if classes}
+        return dataclasses.replace(self, first_classes={**self.first_classes, **named})
 
     @property
     def missing_numbers(self) -> list[int | float]:
