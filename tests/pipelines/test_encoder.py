@@ -82,3 +82,10 @@ def test_classes_are_matched_by_name():
 def test_mistakes_are_named(use, message):
     with pytest.raises(cd.InputError, match=message):
         use()
+
+
+@pytest.mark.parametrize("dtypes", ["df", "fd", "de", "dd"])
+def test_a_fraction_is_one_category_at_any_precision(dtypes):
+    train, test = (np.array([0.1, 1 / 3, 0.7], dtype) for dtype in dtypes)
+    encoder = Encoder.fit(one(n=train[:2]), categorical="n")
+    assert encoded(encoder, one(n=test)) == [[1, 0], [0, 1], [0, 0]]

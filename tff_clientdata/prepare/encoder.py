@@ -229,10 +229,18 @@ def _codes(values: np.ndarray, feature: store.Feature, levels: Sequence[Level]) 
     if feature.dtype == "string":
         text = pa.array(values, pa.large_binary())
         return pc.index_in(text, pa.array(levels, text.type)).fill_null(-1).to_numpy()
-    values = values.astype(float) if values.dtype.kind in "fV" else values
+    positions: dict[Any, int] = {level: at for at, level in enumerate(levels)}
+    if values.dtype.kind in "fV":
+        # 0.1 is one category at any precision, so the wider side is rounded to the narrower.
+        exact = np.array(levels, float)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if values.dtype == float and (exact % 1).any() and (exact == exact.astype("f")).all():
+                values = values.astype(np.float32)
+            rounded = exact.astype(values.dtype).astype(float).tolist()
+        positions = {level: at for at, level in enumerate(rounded)} | positions
+        values = values.astype(float)
     distinct, places = np.unique(values, return_inverse=True)
     keys = distinct.tolist()
     if feature.class_names:
         keys = map(dict(enumerate(feature.class_names)).get, keys)
-    positions: dict[Any, int] = {level: at for at, level in enumerate(levels)}
     return np.array([positions.get(key, -1) for key in keys], np.int64)[places]
