@@ -141,3 +141,22 @@ def test_corners_keep_the_background_and_image_files_their_sizes(tmp_path):
 def test_bad_arguments_are_refused(data, call, message):
     with pytest.raises(ValueError, match=message):
         call(data)
+
+
+def test_a_second_label_noise_keeps_the_record_of_the_first(data):
+    first = cd.skew.label_noise(data, "y", 0.6, clients=["a"])
+    second = cd.skew.label_noise(first, "y", 0.2, clients=["c"])
+    assert second.attributes["y_noise"].tolist() == [0.6, 0, 0.2, 0]
+    assert [len(flips(second, i)) for i in SIZES] == [600, 0, 10, 0]
+    third = cd.skew.label_noise(second, "y", 0.5, clients=["a"], seed=1)
+    assert third.attributes["y_noise"].tolist() == [len(flips(third, "a")) / 1000, 0, 0.2, 0]
+
+
+def test_a_second_feature_skew_adds_to_the_first(data):
+    noisy = cd.skew.feature_noise(cd.skew.feature_noise(data, "x", [3, 0, 1, 0]), "x", [4, 0, 0, 2])
+    assert noisy.attributes["x_noise"].tolist() == [5, 0, 1, 2]
+    assert noisy.arrays("a")["x"].std() == pytest.approx(5, rel=0.02)
+    images = federation(x=lambda n: np.tile(np.arange(4).reshape(2, 2), (len(n), 1, 1)))
+    twice = cd.skew.rotation(cd.skew.rotation(images, "x", [90, 0, 90, 0]), "x", [90, 0, 0, 90])
+    assert twice.attributes["x_angle"].tolist() == [180, 0, 90, 90]
+    assert twice.fingerprint() == cd.skew.rotation(images, "x", [180, 0, 90, 90]).fingerprint()

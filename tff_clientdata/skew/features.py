@@ -46,7 +46,7 @@ def feature_noise(
         feature: A feature of numbers or images.
         sigma: Standard deviations, in the feature's own units. With one number, the i-th of N
             clients gets `sigma * i / N`. Or give one for each, in order or as `{id: sigma}`.
-        seed: With a client's id, this is all that its noise depends on.
+        seed: With a client's id and any earlier noise, this is all that its noise depends on.
     """
     source, seed = source_of(data), seeds.check_seed(seed)
     if np.isscalar(sigma):
@@ -55,7 +55,7 @@ def feature_noise(
     else:
         sigmas = levels.per_client(source, "sigma", sigma, 0, _LARGEST)
     step = {"step": "feature_noise", "feature": feature, "sigma": levels.recorded(sigma, sigmas)}
-    return _apply(source, _noisy, f"{feature}_noise", sigmas, step | {"seed": seed})
+    return _apply(source, _noisy, f"{feature}_noise", sigmas, np.hypot, step | {"seed": seed})
 
 
 def rotation(
@@ -98,13 +98,21 @@ def rotation(
     fill = None if fill is None else arguments.number("fill", fill, -_LARGEST, _LARGEST)
     turn = functools.partial(_turned, fill=fill, is_planar=len(shape) == 3 and not is_few[2])
     step = {"step": "rotation", "feature": feature, "angles": levels.recorded(angles, given)}
-    return _apply(source, turn, f"{feature}_angle", turns, step | {"fill": fill})
+    return _apply(source, turn, f"{feature}_angle", turns, np.add, step | {"fill": fill})
 
 
 def _apply(
-    source: Source, change: Change, attribute: str, values: np.ndarray, step: dict[str, Any]
+    source: Source,
+    change: Change,
+    attribute: str,
+    values: np.ndarray,
+    combine: np.ufunc,
+    step: dict[str, Any],
 ) -> ClientData:
-    """Passes one feature through `change`, in bounded memory. It keeps its dtype and shape."""
+    """Passes one feature through `change`, in bounded memory. It keeps its dtype and shape.
+
+    `combine` gives the attribute from a client's earlier level and its new one.
+    """
     name, source = step["feature"], stored.static(source)
     narrow, feature = levels.only(source, name, "feature")
     if feature.numpy_dtype.kind not in "iuf" or feature.kind == "sparse" or feature.ragged_rank:
@@ -114,7 +122,7 @@ def _apply(
     row_values = math.prod(feature.shape or ()) if feature.is_fixed else source.row_bytes  # type: ignore[arg-type]
     count = _IMAGES_AT_ONCE if is_encoded else max(1, _VALUES_AT_ONCE // max(row_values, 1))
     offsets = offsets_of(source.sizes(source.all_positions()))
-    total = offsets.item(-1)
+    total, before = offsets.item(-1), levels.earlier(source, attribute, step["step"])
     with store.Writer(element, store.Target()) as writer:
         for start in range(0, max(total, 1), count):
             positions, sizes, rows, continued = span_of(offsets, start, min(start + count, total))
@@ -122,14 +130,17 @@ def _apply(
             examples, ids = narrow.gatherer.arrays(found)[name], source.ids.text(positions)
             for at, own in enumerate(np.split(examples, offsets_of(sizes)[1:-1])):
                 if at or not continued:
-                    rng = seeds.generator(step.get("seed", 0), attribute, ids[at].as_py())
+                    keys = [attribute, ids[at].as_py()]
+                    if earlier := before.item(positions.item(at)):
+                        keys.append(str(earlier))  # New noise must not repeat the earlier draws.
+                    rng = seeds.generator(step.get("seed", 0), *keys)
                 level = values.item(positions.item(at))
                 for alike in [own] if feature.is_fixed else (example[None] for example in own):
                     if level and alike.size:
                         alike[...] = _rounded(change(alike, level, rng), alike.dtype)
             writer.append(store.to_batch(element, {name: examples}), sizes, continued)
         new = stored.StoreSource(writer.commit(source.ids.text()), source.ids)
-    return levels.changed(source, new, attribute, values, step)
+    return levels.changed(source, new, attribute, combine(before, values), step)
 
 
 def _rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:

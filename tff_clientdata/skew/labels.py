@@ -54,7 +54,7 @@ def label_noise(
     if not feature.is_fixed or feature.shape not in ((), (1,)):
         raise InputError(f"label must be one class an example, but {label!r} is {feature}.")
     rates, everyone = _rates(source, rate, clients), source.all_positions()
-    old = np.concatenate([narrow.gatherer.arrays(own.columns)[label] for own in narrow.chunks()])
+    old = _values(narrow)
     if not len(old):
         raise InputError("The data have no examples, and so no labels to change.")
     classes, codes = _classes(old, feature, str(label))
@@ -81,11 +81,23 @@ def label_noise(
     clean = f"{label}_clean"
     if clean not in inputs.paths_by_name(source.features):  # Earlier noise has kept the true one.
         source = extended(source, Selection(narrow, None, paths={clean: [label]}), None)
+    before = levels.earlier(source, f"{label}_noise", "label_noise")
+    total = before + rates
+    if (is_again := (before > 0) & (rates > 0)).any():  # The second noise may undo the first.
+        is_wrong = old.reshape(-1) != _values(levels.only(source, clean, "label")[0]).reshape(-1)
+        shares = np.bincount(everyone.repeat(sizes), is_wrong, len(source)) / sizes.clip(1)
+        total[is_again] = shares[is_again]
     step = {"step": "label_noise", "label": label, "rate": levels.recorded(rate, rates)}
     chosen = tuple(source.ids.text(rates.nonzero()[0]).to_pylist())
     step |= {"clients": None if clients is None else as_json(chosen)}
     step |= {"mapping": mapping and text.plain([*map(list, mapping.items())])}
-    return levels.changed(source, noisy, f"{label}_noise", rates, step | {"seed": seed})
+    return levels.changed(source, noisy, f"{label}_noise", total, step | {"seed": seed})
+
+
+def _values(narrow: Selection) -> np.ndarray:
+    """Returns all examples of a source's only feature."""
+    (name,) = narrow.features
+    return np.concatenate([narrow.gatherer.arrays(own.columns)[name] for own in narrow.chunks()])
 
 
 def _rates(source: Source, rate: Any, clients: Iterable[Any] | None) -> np.ndarray:

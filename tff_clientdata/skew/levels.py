@@ -8,7 +8,7 @@ from tff_clientdata.base import arguments
 from tff_clientdata.clientdata.base import ClientData, ClientDataView
 from tff_clientdata.partition.base import as_json
 from tff_clientdata.pipelines import inputs, rows
-from tff_clientdata.sources import attributes
+from tff_clientdata.sources import attributes, origins
 from tff_clientdata.sources.selection import Selection
 from tff_clientdata.sources.source import Source
 from tff_clientdata.store import Feature
@@ -38,6 +38,16 @@ def per_client(source: Source, name: str, values: Any, low: float, high: float) 
 def recorded(value: Any, levels: np.ndarray) -> Any:
     """Returns what a step records of an argument: one number, or else each client's level."""
     return float(value) if np.isscalar(value) else as_json(levels)  # type: ignore[arg-type]
+
+
+def earlier(source: Source, attribute: str, step: str) -> np.ndarray:
+    """Returns the level that earlier steps of this name gave each client, or 0."""
+    done = {own["step"] for own in origins.all_steps(origins.steps(source.origin))}
+    if step in done and attribute in source.attributes:
+        found = attributes.to_array(source.attributes[attribute])
+        if found.ndim == 1 and found.dtype.kind == "f":
+            return np.nan_to_num(found)
+    return np.zeros(len(source))
 
 
 def changed(
