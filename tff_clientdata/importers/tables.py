@@ -97,8 +97,9 @@ def from_table(
             keeps their names in `class_names`; a list of names gives the order. Files that stand
             side by side, such as `train.csv` and `test.csv`, get the same numbers.
         float_dtype: The dtype, such as `"float32"`, of every float column that `dtypes` omits.
-        missing: Words or numbers that mean a missing number, besides `NA`, `?` and the like. A
-            number is matched by its value, in every column of numbers and in any format.
+        missing: Words or numbers that mean a missing number or `"category"`, besides `NA`, `?` and
+            the like among numbers. A number is matched by its value, in any format. A column of
+            text keeps these words, with a warning.
         decimal: The decimal mark, `"."` or `","`.
         day_first: Whether `01/02/2024` is in February.
         column_names: A name for each column of a CSV or Excel file, in place of any header; or

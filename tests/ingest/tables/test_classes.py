@@ -248,3 +248,15 @@ def test_a_published_partition_brings_its_classes(tmp_path):
     assert named(cd.from_table(table, partitioner=published)) == named(data)
     with pytest.raises(cd.InputError, match="'y': 'category'"):
         cd.from_table(table, partitioner=published, dtypes={"y": "int64"})
+
+
+def test_text_keeps_a_missing_word_and_says_so(tmp_path, caplog):
+    file = tmp_path / "t.csv"
+    file.write_text("c,kg,y\na,1,f\na,NA,NA\n")
+    kept = cd.from_table(file, "c", missing=["NA"])
+    assert kept.arrays("a")["y"].tolist() == [b"f", b"NA"]
+    cd.from_table(file, "c", missing=["NA"], dtypes={"y": "string"})
+    data = cd.from_table(file, "c", missing=["NA"], dtypes=CATEGORY)
+    (warning,) = caplog.messages
+    assert "'y' is text, so it keeps 'NA'" in warning and "'category'" in warning
+    assert cd.prepare.Encoder.fit(data, categorical="y").column_names == ["y=f"]

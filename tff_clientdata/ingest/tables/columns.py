@@ -294,10 +294,17 @@ class ColumnSurvey:
 
     def refuse_strays(self, plan: list[Leaf]) -> None:
         """Raises if the plan for all rows makes text of a column that is mostly numbers."""
+        for scalars, rule in self._with_rules(plan):
+            scalars.refuse_strays(rule)
+
+    def warn_of_kept_text(self, plan: list[Leaf]) -> None:
+        """Warns of each column that the plan makes text, and that holds a word of `missing`."""
+        for scalars, rule in self._with_rules(plan):
+            scalars.warn_of_kept_text(rule)
+
+    def _with_rules(self, plan: list[Leaf]) -> list[tuple[Scalars, Rule]]:
         rules = {leaf.path: leaf.rule for leaf in plan}
-        for column in self.walk():
-            if rule := rules.get(column._path):
-                column._scalars.refuse_strays(rule)
+        return [(own._scalars, rules[own._path]) for own in self.walk() if own._path in rules]
 
     def element(self, features: Mapping[nested.Path, store.Feature]) -> Any:
         """Returns those features in the structure that the table has, or `None` if none is here."""

@@ -1,5 +1,6 @@
 """The rules that give a column of single values its dtype, from all of the values it holds."""
 
+import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -76,6 +77,7 @@ class Scalars:
             options.missing_cells, (dtype or "").startswith(("float", "int", "uint"))
         )
         self._stray_row = ""
+        self._missing_word = ""  # An entry of `missing` that was seen as text.
         self._seen = self._cells.seen
         self._types: set[str] = set()
         self._array: Any = None
@@ -119,6 +121,9 @@ class Scalars:
             self._types.add("cells" if kind == CELLS else "text")
             array = array.storage if kind == CELLS else array
             self._observe_zones(array, given.type)
+            if self._options.missing and not (self._dtype or self._missing_word):
+                is_listed = pc.is_in(array, pa.array(self._options.missing, array.type))
+                self._missing_word = max(array.filter(is_listed).unique().to_pylist(), default="")
             if pa.types.is_decimal(given.type) and given.type.scale > 0:
                 array = self._observe_decimals(array)
             elif self._dtype != "string" and (self._dtype or "code" not in self._seen):
@@ -307,6 +312,16 @@ class Scalars:
             raise self._refusal(
                 f"is mostly numbers, but holds {value!r} in {self._stray_row}",
                 f"{remedy}; or pass dtypes={{{self._name!r}: 'string'}} to keep the column as text",
+            )
+
+    def warn_of_kept_text(self, rule: Rule) -> None:
+        """Warns if a column of text keeps a word that the caller may expect to be missing."""
+        if self._missing_word and rule == Rule("text"):
+            logging.warning(
+                "The column %r is text, so it keeps %r although missing= lists that. Give it the "
+                "dtype 'category' to make such cells missing, or 'string' to keep them.",
+                self._name,
+                self._missing_word,
             )
 
     def knowledge(self) -> list[Any]:

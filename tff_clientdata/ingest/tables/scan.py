@@ -219,3 +219,4 @@ class Scan:
             batch = pa.RecordBatch.from_arrays([arrays[at] for at in order], fields)
             yield ScannedRows(chunk, batch, {name: arrays[names.index(name)] for name in aside})
         self.table.refuse_strays(plan)
+        self.table.warn_of_kept_text(plan)
