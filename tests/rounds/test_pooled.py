@@ -130,3 +130,13 @@ def test_batches_may_be_written_to(data):
 def test_bad_arguments_fail_at_the_call(data, name):
     with pytest.raises(cd.InputError, match=name):
         cd.pooled_batches(data, **{"batch_size": 1, name: 0})
+
+
+def test_batches_are_not_pooled_or_mapped_as_examples(data):
+    batched = data.preprocess(lambda dataset: dataset.batch(20))
+    with pytest.raises(cd.InputError, match=r"pooled_batches counts examples.*unbatch"):
+        cd.pooled_batches(batched, 5)
+    with pytest.raises(cd.InputError, match=r"map_clients counts examples.*unbatch"):
+        batched.map_clients(lambda client: client)
+    unbatched = batched.preprocess(lambda dataset: dataset.unbatch()).map_clients(lambda own: own)
+    assert rows(unbatched, shuffle=False) == rows(data, shuffle=False)

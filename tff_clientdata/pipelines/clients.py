@@ -63,6 +63,7 @@ class ClientJob:
     def __init__(
         self, source: Source, fn: Callable[..., Any], seed: seeds.Seed, memory: int
     ) -> None:
+        origins.check_unbatched(origins.steps(source.origin), self.step)
         self.fn, self._extras = fn, inputs.extras_of(fn, self.step, _OFFERED)
         self.seed, self._reader = seeds.check_seed(seed), inputs.Reader(source, memory)
         self.source = self._reader.source

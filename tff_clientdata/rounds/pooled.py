@@ -15,7 +15,7 @@ from tff_clientdata.base import arguments, seeds, threads
 from tff_clientdata.base.spans import offsets_of, ranges
 from tff_clientdata.rounds import memory, orders, padding, prefetch, sequences, workers
 from tff_clientdata.rounds.cutting import Cutter
-from tff_clientdata.sources import stored
+from tff_clientdata.sources import origins, stored
 from tff_clientdata.sources.selection import Selection
 from tff_clientdata.sources.source import Rows, Source, source_of
 from tff_clientdata.store import Block, Columns, Gatherer, Text
@@ -75,6 +75,7 @@ def pooled_batches(
     shuffle = arguments.flag("shuffle", shuffle)
     workers.check(worker, num_workers, seed is not None or not shuffle)
     source = source_of(data)
+    origins.check_unbatched(origins.steps(source.origin), "pooled_batches")
     gatherer = source.gatherer.with_text(text)
     padders = sequences.padders(pad, gatherer, False)[0] if isinstance(pad, Mapping) else []
     return PooledBatches(
