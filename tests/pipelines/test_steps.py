@@ -370,3 +370,24 @@ def test_overlapping_windows_are_not_split(tmp_path):
     assert len(grouped.split_examples(0.5, group="day")) == len(windows.folds(2, "clients")) == 2
     train, test = cd.prepare.windows(data, 5, stride=5).split_examples(0.25)
     assert not np.isin(test.pooled_arrays()["t"], train.pooled_arrays()["t"]).any()
+
+
+def test_clients_that_share_the_readings_of_windows_are_not_split(tmp_path):
+    data = cd.from_table({"u": np.arange(80) // 20, "t": np.arange(80)}, "u")
+    windows = cd.prepare.windows(data, 5).with_features(lambda own: {"u": own["t"][:, 0] // 20})
+    dealt = windows.repartition(cd.partition.IID(4))
+    for view in dealt, dealt.save(tmp_path / "s"), cd.zip((dealt, dealt)):
+        for split in (
+            lambda own: own.split_clients(1),
+            lambda own: own.folds(2, "clients"),
+            lambda own: cd.ClientData.train_test_client_split(own, 1),
+        ):
+            with pytest.raises(cd.InputError, match=r"overlap.*Split first"):
+                split(view)
+    for view in (
+        windows.repartition(cd.partition.Grouped(by="u", num_clients=4)),
+        cd.prepare.windows(data.repartition(cd.partition.IID(4)), 5),
+        cd.prepare.windows(data, 5, stride=5).repartition(cd.partition.IID(4)),
+    ):
+        train, test = view.split_clients(1)
+        assert not np.isin(test.pooled_arrays()["t"], train.pooled_arrays()["t"]).any()

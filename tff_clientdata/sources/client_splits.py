@@ -9,7 +9,7 @@ import numpy as np
 from tff_clientdata.base import seeds
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import inverse, within
-from tff_clientdata.sources import attributes, shares
+from tff_clientdata.sources import attributes, origins, shares
 from tff_clientdata.sources.selection import Selection
 from tff_clientdata.sources.shares import HeldOut, Shares
 from tff_clientdata.sources.source import Source
@@ -30,6 +30,8 @@ class _Units:
             column = attributes.find(source.attributes, name, argument)
             return attributes.levels(column, source.ids, argument)
 
+        if group is None:
+            origins.check_no_dealt_overlap(origins.steps(source.origin))
         self.key = seeds.derive(seed, "clients") >> 64
         self._units: Any
         self._units, ids = (None, source.ids) if group is None else levels(group, "group")
@@ -141,6 +143,7 @@ def train_test_client_split(
             f"num_test_clients must be a whole number, not {num_test_clients}. For a fraction of "
             f"the clients, use split_clients({num_test_clients})."
         )
+    origins.check_no_dealt_overlap(origins.steps(source.origin))
     count, order = int(num_test_clients), seeds.legacy_order(len(source), seed).astype(np.int64)
     test: list[int] = []
     empty: list[int] = []

@@ -105,13 +105,32 @@ def check_not_drawn(origin: Origin, harm: str, remedy: str) -> None:
 def check_no_overlap(origin: Origin) -> None:
     """Raises if the examples are windows that share readings, which a split would leak."""
     for step in all_steps(steps(origin)):
-        if step["step"] == "windows" and step["stride"] < step["size"]:
+        if _overlaps(step):
             raise InputError(
                 f"These examples are windows of {step['size']} that overlap, so the same readings "
                 "would be in training and test windows. Split first, with split_examples(..., "
                 "ordered=True), and make the windows of each part. Or split by clients, or pass a "
                 "group= whose values share no readings."
             )
+
+
+def check_no_dealt_overlap(own: list[dict[str, Any]]) -> None:
+    """Raises if these steps gave windows that share readings to different clients."""
+    for at, step in enumerate(own):
+        for part in step.get("parts", ()):
+            check_no_dealt_overlap(part)
+        is_dealt = step["step"] == "repartition" and step["partitioner"]["name"] != "Grouped"
+        if is_dealt and any(map(_overlaps, all_steps(own[:at]))):
+            raise InputError(
+                "repartition has dealt windows that overlap to these clients, so the same readings "
+                "would be in training and test clients. Split first, and make and repartition the "
+                "windows of each part. Or use partition.Grouped, or pass a group=, whose values "
+                "share no readings."
+            )
+
+
+def _overlaps(step: dict[str, Any]) -> bool:
+    return bool(step["step"] == "windows" and step["stride"] < step["size"])
 
 
 def check_unbatched(own: list[dict[str, Any]], user: str) -> None:
