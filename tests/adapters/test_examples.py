@@ -145,3 +145,13 @@ def test_a_preprocess_view_is_read_once_and_its_items_need_no_tensorflow():
     examples = data.examples("0")
     assert sorted(examples) == [0, 1, 2, 3, 4] and list(examples) == list(examples)
     assert b"tfdata" not in pickle.dumps(examples)
+
+
+def test_mistakes_with_a_data_loader_name_their_remedy():
+    torch = pytest.importorskip("torch")
+    data = cd.from_table({"x": np.zeros((4, 2, 2))}, partitioner=cd.partition.IID(2))
+    with pytest.raises(cd.InputError, match=r"transform\(batch, rng\)"):
+        data.examples(transform=cd.augment.Compose([cd.augment.RandomFlip("x")]))
+    with pytest.raises(TypeError, match=r"data\.examples\(\)"):
+        next(iter(torch.utils.data.DataLoader(data)))
+    assert not np.iterable(data) and not hasattr(data, "__getitem__")

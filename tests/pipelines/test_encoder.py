@@ -89,3 +89,11 @@ def test_a_fraction_is_one_category_at_any_precision(dtypes):
     train, test = (np.array([0.1, 1 / 3, 0.7], dtype) for dtype in dtypes)
     encoder = Encoder.fit(one(n=train[:2]), categorical="n")
     assert encoded(encoder, one(n=test)) == [[1, 0], [0, 1], [0, 0]]
+
+
+def test_the_error_tells_how_class_names_are_lost():
+    data = cd.from_table({"c": ["a"] * 2, "y": ["p", "q"]}, "c", dtypes={"y": "category"})
+    encoder = Encoder.fit(data, categorical="y")
+    with pytest.raises(cd.InputError, match=r"map_clients.*encode before that step"):
+        encoder(data.map_clients(lambda client: {"y": client["y"][1:]}))
+    assert encoded(encoder, data.filter_examples(lambda batch: batch["y"] > 0)) == [[0, 1]]

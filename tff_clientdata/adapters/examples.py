@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from tff_clientdata.augment.compose import Augmentation
 from tff_clientdata.base import arguments, nested
 from tff_clientdata.base.cached import Cached
+from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.export import structs
 from tff_clientdata.export.table_form import TableForm
@@ -29,6 +31,12 @@ class Examples(Cached, Sequence[Any]):
     ) -> None:
         if transform is not None and not callable(transform):
             raise arguments.refusal("transform", "a function of one example", transform)
+        if isinstance(transform, Augmentation):
+            raise InputError(
+                "A transform from augment works on batches, with a generator, and not on one "
+                "example. Pass it to cohorts(transform=), or call transform(batch, rng) on each "
+                "batch of pooled_batches."
+            )
         positions = None if client_id is None else source.only(source.ids.position(client_id))
         if not (source.has_index and source.is_static):
             source, positions = stored.frozen(Selection(source, None, positions)), None

@@ -11,7 +11,7 @@ import functools
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -88,6 +88,13 @@ class ClientData(Cached, abc.ABC):
 
     def __contains__(self, client_id: object) -> bool:
         return self.__client_source__.ids.find(client_id) >= 0
+
+    def __getitems__(self, indices: object) -> NoReturn:
+        # A DataLoader tries this first. Unlike `__getitem__`, it does not make a sequence.
+        raise TypeError(
+            "A ClientData is no dataset of examples. Give the DataLoader data.examples(client_id), "
+            "or data.examples() for all clients."
+        )
 
     @unconverted
     def create_tf_dataset_for_client(self, client_id: Any) -> tf.data.Dataset:

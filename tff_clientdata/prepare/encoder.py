@@ -111,7 +111,9 @@ class Encoder:
             if levels and is_text != isinstance(levels[0], str):
                 raise InputError(
                     f"{name!r} is {found[name]} here, but held values such as {levels[0]!r} in the "
-                    "training data. Import both with the same dtypes=."
+                    "training data. Import both with the same dtypes=. A function that changes a "
+                    "label or its rows, as in map_clients or preprocess, drops its class names: "
+                    "fit and encode before that step, or drop rows with filter_examples."
                 )
         if self.output in inputs.by_name(source.features) and self.output not in found:
             raise InputError(
