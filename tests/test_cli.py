@@ -243,3 +243,12 @@ def test_a_partition_is_exported_and_imported_with_a_check(run):
     assert first["fingerprint"] in run("info same --fingerprint") and not os.path.exists("no")
     assert "source rows" in run("export s q.json --format partition", 1)
     assert "on its own" in run("import t.csv no --partition p.json --from leaf", 1)
+
+
+def test_import_a_test_set_like_a_store(run):
+    run("import t.csv train --client-column y --columns y --dtype y=category")
+    run("import t.csv test --like train --by y --seed 1 --set drop-remainder=true")
+    assert cd.load("test").arrays("dog")["y"].tolist() == [1] * 6
+    assert "needs --by" in run("import t.csv new --like train", 1)
+    assert "takes only" in run("import t.csv new --like train --by y --alpha 1", 1)
+    assert "on its own" in run("import t.csv new --like train --by y --partitioner iid", 1)

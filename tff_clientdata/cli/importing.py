@@ -20,7 +20,7 @@ _IMPORTERS = {
     "dataset-grouper": "from_dataset_grouper",
 }
 _PARAMETERS = ("num_clients", "by", "alpha", "seed")
-_OWN = ("source", "store", "kind", "partition", "settings", "as_json", *_PARAMETERS)
+_OWN = ("source", "store", "kind", "partition", "like", "settings", "as_json", *_PARAMETERS)
 _CONVERTERS: dict[str, Any] = {
     "columns": options.names,
     "client_attributes": options.names,
@@ -64,6 +64,9 @@ def import_source(
     ] = None,
     partition: Annotated[
         _Text, option("Rebuild and check the clients in this exported partition.", "FILE")
+    ] = None,
+    like: Annotated[
+        _Text, option("Deal a test set to this store's clients, by the label --by.", "STORE")
     ] = None,
     num_clients: Annotated[_Count, option("Partitioner: how many clients.", "N")] = None,
     by: Annotated[_Text, option("Partitioner: the column that it reads.", "NAME")] = None,
@@ -145,7 +148,11 @@ def import_source(
         arguments[name] = _CONVERTERS[name](arguments[name])
     parameters = {name: str(given[name]) for name in _PARAMETERS if name in given}
     parameters |= parsing.pairs("--set", settings or [])
-    if partitioner is not None:
+    if like is not None:
+        if partitioner or partition or client_column or "partitioner" not in accepted:
+            raise InputError("--like makes the clients of a table or images, on its own.")
+        arguments["partitioner"] = parsing.like(like, parameters)
+    elif partitioner is not None:
         arguments["partitioner"] = parsing.partitioner(partitioner, parameters)
     elif parameters:
         raise InputError(f"{min(parameters)} is a partitioner's parameter: pass --partitioner too.")
@@ -155,7 +162,7 @@ def import_source(
         arguments["partitioner"] = cd.partition.Published(partition)
     if kind == "table" and (client_column is None) == ("partitioner" not in arguments):
         raise InputError(
-            "Pass either --client-column NAME or --partitioner NAME (or --partition FILE) for a "
-            "table, or --from KIND for another source."
+            "Pass either --client-column NAME or --partitioner NAME (or --partition FILE, or "
+            "--like STORE) for a table, or --from KIND for another source."
         )
     looking.describe(importer(source, path=store, **arguments), None, as_json)

@@ -70,6 +70,14 @@ def partitioner(name: str, parameters: dict[str, str]) -> Any:
     return kind(**{k: v if k in _TEXT_PARAMETERS else _value(v) for k, v in values.items()})
 
 
+def like(store: str, parameters: dict[str, str]) -> Any:
+    """Returns the partitioner that follows a store, with parameters as they were typed."""
+    values = {key.replace("-", "_"): _value(value) for key, value in parameters.items()}
+    if values.pop("by", None) is None or values.keys() - {"seed", "drop_remainder"}:
+        raise InputError("--like needs --by, and takes only --seed and --set drop_remainder=true.")
+    return cd.partition.Like(cd.load(store), parameters["by"], **values)
+
+
 def _value(written: str) -> Any:
     """Returns a number, a bool or a list of them, or else the text itself."""
     with contextlib.suppress(ValueError):
