@@ -4,12 +4,13 @@ import datetime
 import pickle
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pytest
 
 import tff_clientdata as cd
 from tff_clientdata import store
+
+pd = pytest.importorskip("pandas")
 
 SITES = {"a": "north", "b": "south", "c": "north", "d": "east"}
 

@@ -9,7 +9,7 @@ import pytest
 CAPPED = """
 import pathlib, resource, sys
 sys.modules["tensorflow"] = None
-import numpy as np, pandas, pytest
+import numpy as np, pytest
 import tff_clientdata as cd
 from tff_clientdata import store
 

@@ -5,12 +5,13 @@ import pickle
 import tracemalloc
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import tff_clientdata as cd
 from tests.clientdata import frames
 from tff_clientdata.sources import example_keys
+
+pd = pytest.importorskip("pandas")
 
 pytestmark = pytest.mark.usefixtures("without_tensorflow")
 each_seed = pytest.mark.parametrize("seed", frames.SEEDS)

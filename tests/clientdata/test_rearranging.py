@@ -3,12 +3,13 @@
 import collections
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import tff_clientdata as cd
 from tests.clientdata import frames
 from tff_clientdata.sources import example_keys, source
+
+pd = pytest.importorskip("pandas")
 
 pytestmark = pytest.mark.usefixtures("without_tensorflow")
 each_seed = pytest.mark.parametrize("seed", frames.SEEDS)
