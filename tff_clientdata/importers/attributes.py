@@ -1,7 +1,7 @@
 """Columns of a table that hold one value for each client, gathered as its attributes."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -22,8 +22,12 @@ def write(
     rows: Iterable[tuple[pa.Array, ScannedRows]],
     target: store.Target,
     clients: Sequence[str] = (),
+    check_ids: Callable[[pa.Array], None] = lambda ids: None,
 ) -> store.Store:
-    """Does `store.write_rows` for rows with their ids, and makes attributes of these `features`."""
+    """Does `store.write_rows` for rows with their ids, and makes attributes of these `features`.
+
+    `check_ids` is given the ids of all clients before the store is committed.
+    """
     columns = {name: _ClientColumn(name, feature) for name, feature in features.items()}
 
     def keyed() -> Iterator[tuple[pa.Array, pa.RecordBatch]]:
@@ -33,6 +37,7 @@ def write(
             yield ids, batch
 
     def collected(ids: pa.Array) -> store.Attributes:
+        check_ids(ids)
         return {name: column.of(ids) for name, column in columns.items()}
 
     target = dataclasses.replace(target, attributes=collected)

@@ -168,12 +168,10 @@ def from_table(
     )
 
     def by_column(element: Any, aside: Any, rows: Iterator[ScannedRows]) -> ArrowClientData:
-        def keyed() -> Iterator[tuple[pa.Array, ScannedRows]]:
-            keys = Keys(named[0], options)
-            yield from ((keys.of(own.chunk), own) for own in rows)
-            keys.check_spellings()
-
-        return ArrowClientData(attributes.write(element, aside, keyed(), target))
+        keys = Keys(named[0], options)
+        keyed = ((keys.of(own.chunk), own) for own in rows)
+        written = attributes.write(element, aside, keyed, target, check_ids=keys.check_spellings)
+        return ArrowClientData(written)
 
     def by_partitioner(element: Any, aside: Any, rows: Iterator[ScannedRows]) -> ArrowClientData:
         outside: Any = {name: (feature, []) for name, feature in aside.items()}

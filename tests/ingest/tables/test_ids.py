@@ -50,13 +50,17 @@ def test_spaces_around_an_id_are_no_part_of_it(tmp_path, kind):
     assert " North " in cd.from_table(path, "u", strip=False, dtypes={"u": "string"}).client_ids
 
 
+def both(*ids):
+    return " and ".join(map(repr, sorted(ids)))
+
+
 @pytest.mark.parametrize(
     "other", ["NORTH END", "North End.", "North  End", "North\u200b End", "\uff2eorth End"]
 )
 @pytest.mark.parametrize(("kind", "repeats"), [("csv", 1), ("csv", 20_000), ("excel", 1)])
 def test_ids_that_look_alike_are_named(tmp_path, kind, repeats, other):
     path = written(tmp_path, kind, ["North End", *["South"] * repeats, other])
-    with pytest.raises(cd.InputError, match=re.escape(f"'North End' and {other!r}")):
+    with pytest.raises(cd.InputError, match=re.escape(both("North End", other))):
         cd.from_table(path, "u", memory_limit=SMALL, path=tmp_path / "store")
     assert not (tmp_path / "store").exists()
     assert len(cd.from_table(path, "u", dtypes={"u": "string"})) == 3
@@ -65,7 +69,7 @@ def test_ids_that_look_alike_are_named(tmp_path, kind, repeats, other):
 def test_ids_of_a_declared_type_stay_apart(tmp_path, caplog):
     for kind in ("parquet", "json"):
         assert cd.from_table(written(tmp_path, kind, ["aB", "Ab"]), "u").client_ids == ["Ab", "aB"]
-    assert caplog.text.count("'aB' and 'Ab'") == 1
+    assert caplog.text.count(both("aB", "Ab")) == 1
 
 
 @pytest.mark.parametrize("kind", ["csv", "excel", "json", "parquet"])
@@ -108,7 +112,7 @@ def test_rows_keep_their_numbers_in_messages_when_others_are_left_out(tmp_path):
 def test_json_ids_that_look_alike_stay_apart_and_are_named(tmp_path, caplog, other):
     path = written(tmp_path, "json", ["North", other])
     assert set(cd.from_table(path, "u").client_ids) == {"North", other}
-    assert f"'North' and {other!r}" in caplog.text
+    assert both("North", other) in caplog.text
     assert "kept as two clients" in caplog.text and "dtypes" not in caplog.text
     caplog.clear()
     assert len(cd.from_table(path, "u", dtypes={"u": "string"})) == 2 and not caplog.text

@@ -52,8 +52,7 @@ class Keys:
         self._dtype = dtype if dtype.startswith(("string", "int", "uint")) else None
         self._is_text = False
         self._respelled: str | None = None
-        self._spellings = spellings.Spellings()
-        self._is_from_json = False
+        self._is_typed = self._is_from_json = False
 
     def of(self, chunk: Chunk) -> pa.Array:
         """Returns the ids of a chunk's rows, as text or integers."""
@@ -81,9 +80,10 @@ class Keys:
             return pc.replace_substring_regex(keys, r"\.0+$", "")
         return self._from_text(keys, is_cells) if is_cells or chunk.is_open else keys
 
-    def check_spellings(self) -> None:
-        """Once all rows are in, names two ids that may be one client spelled in two ways."""
-        pair = self._spellings.look_alikes(ignore_spaces=self._options.strip is not False)
+    def check_spellings(self, ids: pa.Array) -> None:
+        """Given the ids of all clients, names two that may be one client spelled in two ways."""
+        ignore_spaces = self._options.strip is not False
+        pair = spellings.look_alikes(ids, ignore_spaces) if self._is_typed else []
         if not pair:
             return
         message = (
@@ -122,7 +122,7 @@ class Keys:
         if self._dtype:
             return keys
         keys = spellings.composed(keys) if low < 0 else keys
-        self._spellings.add(keys)
+        self._is_typed = True
         if not is_cells:
             return keys
         if (data == ord("+")).any():
