@@ -69,6 +69,24 @@ def batched(
         yield held
 
 
+def narrow_group_order(numbers: np.ndarray) -> np.ndarray:
+    """Does `group_order`, in 32 or 64 unsigned bits."""
+    # Sorting (number, index) pairs packed in one integer is several times faster than an argsort.
+    bits = len(numbers).bit_length()
+    dtype: Any = np.uint32 if bits + int(numbers.max(initial=0)).bit_length() <= 32 else np.uint64
+    packed = numbers.astype(dtype)
+    packed <<= dtype(bits)
+    packed |= np.arange(len(numbers), dtype=np.min_scalar_type(len(numbers)))
+    packed.sort()
+    packed &= dtype((1 << bits) - 1)
+    return packed
+
+
+def group_order(numbers: np.ndarray) -> np.ndarray:
+    """Returns the stable sorting order of integers from 0 to 2**31."""
+    return narrow_group_order(numbers).astype(np.int64)
+
+
 def groups(numbers: np.ndarray) -> Iterator[tuple[int, slice | np.ndarray]]:
     """Yields each distinct number, which is not negative, and where it occurs.
 

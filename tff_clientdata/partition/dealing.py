@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tff_clientdata.base.spans import offsets_of
+from tff_clientdata.base.spans import group_order, offsets_of
 from tff_clientdata.partition.labels import Labels
 
 
@@ -29,12 +29,6 @@ def join(parts: Iterable[Cells]) -> Cells:
 def total_by(groups: np.ndarray, counts: np.ndarray, num_groups: int) -> np.ndarray:
     """Returns the sum of `counts` in each group."""
     return np.bincount(groups, counts, num_groups).astype(np.int64)
-
-
-def group_order(groups: np.ndarray) -> np.ndarray:
-    """Returns the stable sorting order of non-negative integers."""
-    # NumPy sorts integers of up to 16 bits in linear time.
-    return np.argsort(groups.astype(np.min_scalar_type(groups.max(initial=0))), kind="stable")
 
 
 def runs(sizes: np.ndarray) -> np.ndarray:

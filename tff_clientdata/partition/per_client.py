@@ -8,10 +8,10 @@ import numpy as np
 
 from tff_clientdata.base import arguments
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.base.spans import offsets_of
+from tff_clientdata.base.spans import group_order, offsets_of
 from tff_clientdata.partition import checks
 from tff_clientdata.partition.base import Assignment, ByColumn, Columns, numbered
-from tff_clientdata.partition.dealing import Cells, apportion, deal, group_order, join, total_by
+from tff_clientdata.partition.dealing import Cells, apportion, deal, join, total_by
 from tff_clientdata.partition.draws import dirichlet_counts
 from tff_clientdata.partition.labels import Labels, encode, encode_classes
 from tff_clientdata.partition.sizes import check_listed, client_sizes, listed_sizes

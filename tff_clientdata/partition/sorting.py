@@ -10,9 +10,10 @@ import numpy as np
 
 from tff_clientdata.base import arguments
 from tff_clientdata.base.errors import InputError
+from tff_clientdata.base.spans import group_order
 from tff_clientdata.partition import checks
 from tff_clientdata.partition.base import Assignment, ByColumn, Columns, numbered
-from tff_clientdata.partition.dealing import cut, equal_sizes, group_order
+from tff_clientdata.partition.dealing import cut, equal_sizes
 from tff_clientdata.partition.labels import encode, encode_column, scalars
 from tff_clientdata.partition.sizes import client_sizes
 

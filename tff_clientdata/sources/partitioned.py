@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from tff_clientdata import partition, store
 from tff_clientdata.base import arrow, nested
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.base.spans import offsets_of
+from tff_clientdata.base.spans import narrow_group_order, offsets_of
 from tff_clientdata.partition.base import ByColumn
 from tff_clientdata.partition.labels import masked
 from tff_clientdata.sources import fingerprints, origins, stored
@@ -98,10 +98,10 @@ def _rows_in_order(
     """Returns the rows that are kept, in the order of a store that has these clients."""
     names, clients = assignment
     ranks = arrow.to_numpy(pc.index_in(as_text(names), value_set=ids))
-    # Rows that are left out come last. NumPy sorts keys of up to 16 bits in linear time.
+    # Rows that are left out come last.
     keys = np.append(ranks, len(ids)).astype(np.min_scalar_type(len(ids)))[clients]
     keys = keys if row_order is None else keys[row_order]
-    order = keys.argsort(kind="stable")[: np.count_nonzero(keys < len(ids))]
+    order = narrow_group_order(keys)[: np.count_nonzero(keys < len(ids))]
     return order if row_order is None else row_order[order]
 
 

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tff_clientdata.base import arrow, threads
-from tff_clientdata.base.spans import cuts, offsets_of, ranges
+from tff_clientdata.base.spans import cuts, narrow_group_order, offsets_of, ranges
 from tff_clientdata.store import files
 from tff_clientdata.store.ranks import number, union
 from tff_clientdata.store.transaction import new_name
@@ -80,7 +80,8 @@ class MemoryRun(SortedRun):
             keys.clear()
             joined()
             measured = meanwhile(self._measure, clients)
-            self._order = _stable_order(clients, len(self.ids))
+            is_sorted = (clients[1:] >= clients[:-1]).all()
+            self._order = None if is_sorted else narrow_group_order(clients)
             measured()
 
     def _join(self, batches: list[pa.RecordBatch]) -> None:
@@ -190,21 +191,6 @@ def spill(path: str, batches: Iterable[pa.RecordBatch]) -> pa.ipc.RecordBatchFil
             writer = writer or stack.enter_context(pa.ipc.new_file(sink, batch.schema))
             writer.write_batch(batch)
     return files.MappedFile(path).batches()
-
-
-def _stable_order(clients: np.ndarray, num_clients: int) -> np.ndarray | None:
-    """Returns the stable sort order, or `None` if the rows are in it already."""
-    if (clients[1:] >= clients[:-1]).all():
-        return None
-    # Sorting (client, row) pairs packed in one integer is several times faster than an argsort.
-    bits = (len(clients) - 1).bit_length()
-    dtype: Any = np.uint32 if bits + (num_clients - 1).bit_length() <= 32 else np.uint64
-    packed = clients.astype(dtype)
-    packed <<= dtype(bits)
-    packed |= np.arange(len(clients), dtype=np.min_scalar_type(len(clients)))
-    packed.sort()
-    packed &= dtype((1 << bits) - 1)
-    return packed
 
 
 class _Share(NamedTuple):
