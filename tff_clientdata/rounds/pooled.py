@@ -186,14 +186,14 @@ class PooledBatches:
         def part(tables: list[Any], start: int, stop: int) -> Chunk:
             return stop - start, _rows(tables, gatherer.places, start, stop)
 
-        for number, (find, count) in enumerate(self._finders()):
+        for find, count in self._finders():
             if count > size and self._window_rows > size:
                 tables = gatherer.deferred_tables(find())
                 for start in range(0, count, size):
                     yield functools.partial(part, tables, start, min(start + size, count)), True
-            else:  # The caller has nothing to do but wait for the first.
+            else:
                 is_slow = is_remote or count * self._row_bytes >= prefetch.WORTH_A_THREAD
-                yield functools.partial(read, find), is_slow and number > 0
+                yield functools.partial(read, find), is_slow
 
     def _finders(self) -> Iterator[tuple[Finder, int]]:
         """Yields what finds each part of each epoch, and its number of examples."""

@@ -48,6 +48,7 @@ def ahead(
         return job()
 
     failure = None
+    is_next = team.size > 1  # The caller would only wait for the first job, so it does that itself.
     try:
         while True:
             try:
@@ -57,7 +58,8 @@ def ahead(
             except Exception as error:
                 failure = error
                 break
-            queue.append((job, (os.getpid(), team.start(job)) if is_slow and depth else None))
+            is_sent, is_next = is_slow and depth and not is_next, False
+            queue.append((job, (os.getpid(), team.start(job)) if is_sent else None))
             if len(queue) > depth:
                 yield first_result()
         while queue:

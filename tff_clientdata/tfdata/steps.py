@@ -94,8 +94,10 @@ class Steps:
         ranges = tf.raw_ops.RaggedTensorFromVariant(
             encoded_ragged=step, input_ragged_rank=0, output_ragged_rank=0, Tvalues=tf.int64
         ).output_dense_values
-        ranges = checks.guarded(ranges, tf.equal(tf.reshape(ranges, [-1])[-1], tag), OTHER_POOL)
-        return self._read(tf.reshape(ranges, [-1, 3 + self._table.width])[:, :-1], self._is_one)
+        width = 2 + self._table.width
+        ranges, tags = tf.split(tf.reshape(ranges, [-1, width + 1]), [width, 1], 1)
+        is_own = tf.reduce_all(tf.equal(tags, tag), [0, 1])
+        return self._read(checks.guarded(ranges, is_own, OTHER_POOL), self._is_one)
 
     def _read(self, ranges: tf.Tensor, is_one: bool) -> list[tf.Tensor]:
         width = self._table.width
