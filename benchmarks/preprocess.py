@@ -34,7 +34,7 @@ def measure(report: Report, name: str, view: cd.ClientData, folder: str) -> None
         repr(saved.arrays(i)) != repr(view.arrays(i)) for i in view.client_ids[::20]
     ):
         raise SystemExit(f"The saved copy of {name!r} differs from its clients.")
-    read, *times = medians(pooled, save, view.client_sizes, least=1, seconds=1)
+    read, *times = medians(pooled, save, view.client_sizes, seconds=1)
     for work, time, must in zip(("save", "client_sizes"), times, (0.5, None), strict=True):
         report.row(f"{work}, {name}", "its pooled read", read, time, must)
 

@@ -41,7 +41,9 @@ def sizes(source: DatasetSource, positions: np.ndarray) -> np.ndarray | None:
     if (known := _pool(cardinality, _INT, distinct)) is None:
         return None
     with contextlib.suppress(tf.errors.OpError):  # An eager read gives the clearer error.
-        found = np.concatenate([*checks.batches(known, 1 << 16).as_numpy_iterator()])
+        found = np.full(len(distinct), -1)
+        if next(iter(known)) >= 0:  # After a filter none knows, and asking all would be wasted.
+            found = np.concatenate([*checks.batches(known, 1 << 16).as_numpy_iterator()])
         unknown = np.flatnonzero(found < 0)
         if (examples := _examples(source, distinct[unknown])) is None:
             found[unknown] = DatasetSource.sizes(source, distinct[unknown])
