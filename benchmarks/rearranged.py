@@ -57,7 +57,9 @@ def main() -> int:
             np.testing.assert_equal(view.pooled_arrays(), copy.pooled_arrays())
             for (path, ours), theirs in zip(reads(view).items(), reads(copy).values(), strict=True):
                 times = compare.medians(theirs, ours, seconds=0.3)
-                report.row(f"{name}: {path}", "its saved copy", times[0], times[1], 0.5)
+                # A store's pooled_arrays is one plain copy, which no reordering can keep up with.
+                must = None if path == "pooled_arrays" else 0.5
+                report.row(f"{name}: {path}", "its saved copy", *times, must)
     return report.exit_code
 
 

@@ -38,6 +38,18 @@ class Workers(contextlib.ExitStack):
             return json.loads(reply)
         return {"error": f"Exit code {self._children.pop(key).wait()}: see {self._log.name}."}
 
+    def measure_all(self, case: Case) -> dict[str, dict]:
+        """Measures the contenders in turn, `case.turns` times, and keeps each one's median turn."""
+        turns = [
+            {key: self.measure(case, who) for key, who in case.contenders.items()}
+            for _ in range(1 if self._quick else case.turns)
+        ]
+        found = {}
+        for key in case.contenders:
+            own = sorted((turn[key] for turn in turns), key=lambda side: side.get("seconds", 0))
+            found[key] = own[0 if "error" in own[0] else len(own) // 2]
+        return found
+
     def _start(self, environment: str) -> subprocess.Popen:
         child = subprocess.Popen(
             [environments.python(environment), "-m", "benchmarks.peers.worker"],
@@ -84,7 +96,7 @@ def main() -> int:
         for name in {case.data for _, case in chosen if case.data}:
             inputs.make(name, Path(folder), options.quick)
         for group, case in chosen:
-            measured = {key: workers.measure(case, who) for key, who in case.contenders.items()}
+            measured = workers.measure_all(case)
             for key, side in measured.items():
                 if "error" in side:
                     print(f"{case.name}, {key}: {side['error']}", file=sys.stderr)

@@ -36,6 +36,12 @@ class Case:
     unit: str = "client"
 
     @property
+    def turns(self) -> int:
+        """How often each side is measured. Close rivals take turns, as a machine's speed drifts."""
+        is_close = any(rival.module == "hand_numpy" for rival in self.rivals)
+        return 5 if is_close or FEDJAX_MEMORY in self.rivals else 1
+
+    @property
     def contenders(self) -> dict[str, Contender]:
         """Us, us again on the newest TensorFlow if the comparison is on TFF's, and the rivals."""
         own = {"ours": self.ours}
