@@ -41,8 +41,8 @@ def from_texts(texts: Sequence[str]) -> pa.Array:
     return pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
 
 
-def to_numpy(array: pa.Array) -> np.ndarray:
-    """Returns an array as NumPy. Numbers with no nulls are a read-only view."""
+def to_numpy(array: pa.Array, is_private: bool = False) -> np.ndarray:
+    """Returns an array as NumPy. Numbers with no nulls are a view, read-only by default."""
     kind = array.type
     if array.null_count or not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
         return array.to_numpy(zero_copy_only=False)
@@ -51,7 +51,8 @@ def to_numpy(array: pa.Array) -> np.ndarray:
     if not len(array):
         return np.empty(0, dtype)
     values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
-    values.flags.writeable = False
+    if not is_private:
+        values.flags.writeable = False
     return values
 
 

@@ -36,7 +36,7 @@ class PartReader(NamedTuple):
     values: np.ndarray
 
     @classmethod
-    def of_column(cls, part: Part, column: pa.Array) -> "PartReader":
+    def of_column(cls, part: Part, column: pa.Array, is_private: bool) -> "PartReader":
         lists = None
         if part.is_list:
             lists = arrow.to_numpy(column.offsets) if len(column) else _NO_OFFSETS
@@ -47,7 +47,7 @@ class PartReader(NamedTuple):
         if part.dtype == "string":
             strings = text_buffers(column) if len(column) else (_NO_OFFSETS, np.empty(0, np.uint8))
             return cls(part, lists, *strings)
-        values = arrow.to_numpy(column).view(numpy_dtype(part.dtype))
+        values = arrow.to_numpy(column, is_private).view(numpy_dtype(part.dtype))
         return cls(part, lists, None, values.reshape(count, *part.inner))
 
     @classmethod
@@ -141,15 +141,21 @@ def _spans(offsets: np.ndarray, items: np.ndarray, limit: int) -> tuple[np.ndarr
 class ColumnReader:
     """Reads examples from one feature's column."""
 
-    def __init__(self, feature: Feature, count: int, parts: list[PartReader]) -> None:
-        self._feature, self._count, self.parts = feature, count, parts
+    def __init__(
+        self, feature: Feature, count: int, parts: list[PartReader], is_private: bool = False
+    ) -> None:
+        self._feature, self._count, self.parts, self._is_private = feature, count, parts, is_private
         self._arrow: pa.Array | None = None
 
     @classmethod
-    def of_column(cls, feature: Feature, column: pa.Array) -> "ColumnReader":
-        """Reads an Arrow column."""
+    def of_column(
+        cls, feature: Feature, column: pa.Array, is_private: bool = False
+    ) -> "ColumnReader":
+        """Reads an Arrow column. One that `is_private` is a new copy, which need not be copied."""
         columns = column.flatten() if len(feature.parts) > 1 else [column]
-        return cls(feature, len(column), [*map(PartReader.of_column, feature.parts, columns)])
+        pairs = zip(feature.parts, columns, strict=True)
+        parts = [PartReader.of_column(*pair, is_private) for pair in pairs]
+        return cls(feature, len(column), parts, is_private)
 
     @classmethod
     def of_shard(cls, feature: Feature, count: int, shard: Any, starts: Any) -> "ColumnReader":
@@ -193,15 +199,16 @@ class ColumnReader:
         Raises:
             UnicodeError: If strings are asked for `as_str`, and are not UTF-8.
         """
-        return _assemble(self._feature, [part.read(start, stop, as_str) for part in self.parts])
+        runs = [part.read(start, stop, as_str) for part in self.parts]
+        return _assemble(self._feature, runs, self._is_private)
 
 
-def _assemble(feature: Feature, runs: Sequence[Run]) -> np.ndarray:
+def _assemble(feature: Feature, runs: Sequence[Run], is_private: bool) -> np.ndarray:
     if feature.kind == "image":
         return images.decode(feature, runs[0].values.tolist())
     if feature.is_fixed:
         return runs[0].values
-    values, *others = map(_examples, runs)
+    values, *others = (_examples(run, is_private) for run in runs)
     if feature.kind == "sparse":
         return objects(
             SparseValue(indices.reshape(len(value), len(shape)), value, shape)
@@ -214,9 +221,10 @@ def _assemble(feature: Feature, runs: Sequence[Run]) -> np.ndarray:
     return objects(values)
 
 
-def _examples(run: Run) -> Iterable[np.ndarray]:
+def _examples(run: Run, is_private: bool) -> Iterable[np.ndarray]:
     """Returns each example's items, as views of one writable copy."""
-    items, bounds = run.values.copy(), run.offsets.tolist()
+    items, bounds = run.values, run.offsets.tolist()
+    items = items if is_private and items.flags.writeable else items.copy()
     return [items[start:stop] for start, stop in itertools.pairwise(bounds)]
 
 

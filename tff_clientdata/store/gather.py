@@ -231,7 +231,8 @@ class Gatherer:
 
     def _decoded(self, columns: Columns, number: int) -> np.ndarray:
         feature, encoded = self.features[number], self._encoded(columns, number)
-        reader = decode.ColumnReader.of_column(feature, encoded)
+        is_copy = not any(isinstance(piece.rows, slice) for piece in columns.pieces)
+        reader = decode.ColumnReader.of_column(feature, encoded, is_copy)
         try:
             return reader.arrays(0, columns.num_rows, number in self.str_features)
         except UnicodeError:
