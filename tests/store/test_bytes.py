@@ -76,8 +76,8 @@ def test_thousands_of_shards_read_under_the_usual_limit_of_open_files(tmp_path, 
             written, sizes = writer.finish()
         store.writer.commit_shards(transaction, element, written, np.arange(count), sizes)
     assert len(written) == count
-    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, limits[1]))
+    limits, already_open = resource.getrlimit(resource.RLIMIT_NOFILE), len(os.listdir("/dev/fd"))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(already_open + 1000, limits[0]), limits[1]))
     try:
         data = cd.load(transaction.folder)
         assert [data.arrays(i)["x"].item() for i in data.client_ids] == list(range(count))

@@ -11,6 +11,7 @@ from tff_clientdata.base import lazy
 requests = lazy.module("requests")  # It is slow to import, and most programs never need it.
 
 REQUESTS_AT_ONCE = 64
+_KEPT_HOSTS = 4  # Each holds open sockets, of which a process may often have only 1,024.
 _SILENT_SECONDS = 60
 
 
@@ -89,4 +90,4 @@ class Client:
 @functools.cache
 def _adapter(process: int) -> Any:
     """Returns a process's pools of connections. Several threads may each make many requests."""
-    return requests.adapters.HTTPAdapter(pool_connections=64, pool_maxsize=8 * REQUESTS_AT_ONCE)
+    return requests.adapters.HTTPAdapter(_KEPT_HOSTS, pool_maxsize=8 * REQUESTS_AT_ONCE)
