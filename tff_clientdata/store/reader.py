@@ -308,6 +308,8 @@ class Store:
         start = self.starts.item(position)
         if self.manifest.splits_clients or not self.is_ready:
             return self.find_rows(indices + start, wanted)
+        if len(indices) > 1 and self._is_cold():
+            self._read_rows_ahead(indices + start, wanted)
         number = self.block_at(start)
         return Columns.of_block(self.block(number), wanted, indices + (start - self.bounds[number]))
 
@@ -316,7 +318,7 @@ class Store:
         if len(rows) and not self.is_ready:
             self.make_ready(*covering(rows, 1), [*wanted.values()])
         if len(rows) and self._is_cold():
-            self._read_ahead(*covering(rows, CALL_BYTES // self.row_bytes + 1), wanted)
+            self._read_rows_ahead(rows, wanted)
         return self._find(rows, wanted)
 
     def _find_range(self, start: int, stop: int, wanted: Wanted) -> Columns:
@@ -390,6 +392,9 @@ class Store:
             return False
         before, self._disk_reads = self._disk_reads, readahead.disk_reads()
         return before != self._disk_reads
+
+    def _read_rows_ahead(self, rows: np.ndarray, wanted: Wanted) -> None:
+        self._read_ahead(*covering(rows, CALL_BYTES // self.row_bytes + 1), wanted)
 
     def _read_ahead(self, starts: np.ndarray, stops: np.ndarray, wanted: Wanted) -> None:
         """Has the disk read these ranges of rows, all at once and in the background."""
