@@ -130,8 +130,8 @@ def test_a_second_process_rebuilds_a_shared_partition(tmp_path):
 
 @needs("sklearn", "torch")
 def test_dataloader_with_workers(store):
-    output = run("torch_dataloader.py", "--store", store, "--rounds", 3)
-    assert figures(output, "Test accuracy")[0] > 70 and "tensorflow" not in imports(output)
+    output = run("torch_dataloader.py", "--store", store)
+    assert figures(output, "Test accuracy")[0] > 80 and "tensorflow" not in imports(output)
 
 
 @needs("sklearn", "keras")
