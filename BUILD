@@ -22,7 +22,7 @@ py_library(
             "tests/**/*.py",
         ]),
         args = ["tests/" + suite],
-        data = ["pyproject.toml"] + glob(["tests/store/format_1/**"]),
+        data = ["pyproject.toml"] + glob(["tests/store/format_*/**"]),
         legacy_create_init = False,
         main = "tests/bazel_main.py",
         deps = [":tff_clientdata"],
