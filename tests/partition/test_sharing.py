@@ -224,3 +224,12 @@ def test_a_rebuilt_test_set_numbers_its_classes_as_the_training_set_did(tmp_path
     ]
     with pytest.raises(cd.InputError, match="same columns="):
         cd.from_table({"z": [1, 2]}, partitioner=P.Published(tmp_path / "p.json"))
+
+
+def test_the_source_rows_of_millions_of_rows():
+    rows = np.arange(2_500_000, dtype=np.int32)
+    data = cd.from_table(
+        {"row": rows}, partitioner=cd.partition.Sizes([900_000, 7, 1_200_000], drop_remainder=True)
+    )
+    found = np.concatenate(list(data.source_rows().values()))
+    np.testing.assert_array_equal(found, data.pooled_arrays()["row"])

@@ -28,13 +28,18 @@ _PREFIX = "tff_clientdata-"
 _TICKET_SECONDS = 24 * 3600
 
 
+def root_folder() -> str:
+    """Returns where temporary files go."""
+    return os.path.abspath(os.environ.get(ROOT_VARIABLE) or tempfile.gettempdir())
+
+
 class TemporaryFolder:
     """A use of a temporary folder, under `$TFF_CLIENTDATA_TMPDIR` or else the system's."""
 
     def __init__(self, path: str | None = None, ticket: str | None = None) -> None:
         """Makes a new folder or, when unpickling, joins the users of the one at `path`."""
         if path is None:
-            root = os.path.abspath(os.environ.get(ROOT_VARIABLE) or tempfile.gettempdir())
+            root = root_folder()
             lease = _Lease.of(root)
             lease.sweep_if_due()
             path = tempfile.mkdtemp(prefix=_PREFIX, dir=root)

@@ -1,6 +1,8 @@
 """Writing a store whose clients a partitioner makes."""
 
 import dataclasses
+import os
+import tempfile
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,7 +13,8 @@ import pyarrow.compute as pc
 from tff_clientdata import partition, store
 from tff_clientdata.base import arrow, nested
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.base.spans import narrow_group_order, offsets_of
+from tff_clientdata.base.spans import group_order, narrow_group_order, offsets_of, ranges
+from tff_clientdata.files import temporary
 from tff_clientdata.partition.base import ByColumn
 from tff_clientdata.partition.labels import masked
 from tff_clientdata.sources import fingerprints, origins, stored
@@ -19,6 +22,8 @@ from tff_clientdata.sources.selection import Selection
 from tff_clientdata.sources.source import Source
 from tff_clientdata.store.ids import as_text
 from tff_clientdata.store.transaction import check_free
+
+_SORTED_AT_ONCE = 1 << 20
 
 
 def write(
@@ -95,13 +100,30 @@ def _check_classes(name: str, assumed: tuple[str, ...], feature: store.Feature) 
 def _rows_in_order(
     assignment: partition.Assignment, row_order: np.ndarray | None, ids: pa.Array
 ) -> np.ndarray:
-    """Returns the rows that are kept, in the order of a store that has these clients."""
+    """Returns the rows that are kept, in the order of a store that has these clients.
+
+    It sorts some rows at a time, and many go to a temporary file, so that its memory is bounded.
+    """
     names, clients = assignment
-    ranks = arrow.to_numpy(pc.index_in(as_text(names), value_set=ids))
-    # Rows that are left out come last.
-    keys = np.append(ranks, len(ids)).astype(np.min_scalar_type(len(ids)))[clients]
-    keys = keys if row_order is None else keys[row_order]
-    order = narrow_group_order(keys)[: np.count_nonzero(keys < len(ids))]
+    clients = clients if row_order is None else clients[row_order]
+    # Rows that are left out, whose client is -1, come last.
+    ranks = np.append(arrow.to_numpy(pc.index_in(as_text(names), value_set=ids)), len(ids))
+    ranks, step = ranks.astype(np.min_scalar_type(len(ids))), max(_SORTED_AT_ONCE, len(ids))
+    if len(clients) <= step:
+        order = narrow_group_order(ranks[clients])[: np.count_nonzero(clients >= 0)]
+    else:
+        starts, count = range(0, len(clients), step), len(ids) + 1
+        sizes = sum(np.bincount(ranks[clients[at : at + step]], minlength=count) for at in starts)
+        places, dtype = offsets_of(sizes), np.min_scalar_type(len(clients))
+        os.makedirs(root := temporary.root_folder(), exist_ok=True)
+        with tempfile.TemporaryFile(dir=root) as file:
+            order = np.memmap(file, dtype, "w+", shape=len(clients))
+        kept = places.item(-2)
+        for at in starts:
+            own = np.bincount(keys := ranks[clients[at : at + step]], minlength=count)
+            order[ranges(places[:-1], own)] = group_order(keys) + at
+            places[:-1] += own
+        order = np.asarray(order[:kept])
     return order if row_order is None else row_order[order]
 
 
