@@ -4,9 +4,11 @@ import functools
 import os
 
 import numpy as np
-import pandas as pd
+import pytest
 
 import tff_clientdata as cd
+
+pd = pytest.importorskip("pandas")
 
 SEEDS = range(int(os.environ.get("PROPERTY_SEEDS", 3)))
 
