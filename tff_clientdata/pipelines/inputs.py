@@ -11,7 +11,6 @@ import numpy as np
 
 from tff_clientdata.base import nested
 from tff_clientdata.base.errors import InputError
-from tff_clientdata.base.spans import within
 from tff_clientdata.sources import stored
 from tff_clientdata.sources.source import SCAN_BYTES, Rows, Source
 from tff_clientdata.store import Columns, Feature, Gatherer
@@ -30,33 +29,6 @@ def paths_by_name(element: Any) -> dict[Any, list[Any]]:
     """Returns the keys that lead to each name of `by_name`, as a `Selection` takes them."""
     paths = [[key] for key, _ in nested.children(element) or ()] or [[]]
     return dict(zip(by_name(element), paths, strict=True))
-
-
-class Span(NamedTuple):
-    """A range of all the clients' rows.
-
-    Attributes:
-        positions: Their clients. Of consecutive spans, exactly one has any given empty client.
-        sizes: How many of the rows each has.
-        rows: Which they are.
-        continued: Whether the first client began in the span before.
-    """
-
-    positions: np.ndarray
-    sizes: np.ndarray
-    rows: Rows
-    continued: bool
-
-
-def span_of(offsets: np.ndarray, start: int, stop: int) -> Span:
-    """Returns a range of the rows of clients that start at these offsets."""
-    first = int(offsets.searchsorted(start, "right")) - 1 if start else 0
-    last = int(offsets.searchsorted(stop, "right")) - 1
-    last += offsets.item(last) < stop
-    sizes = np.diff(offsets[first : last + 1].clip(start, stop))
-    indices, skipped = within(sizes), start - offsets.item(first)
-    indices[: sizes[0]] += skipped
-    return Span(np.arange(first, last), sizes, Rows(sizes, indices), skipped > 0)
 
 
 class Reader:

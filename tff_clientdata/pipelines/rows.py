@@ -15,13 +15,13 @@ from tff_clientdata.base import nested
 from tff_clientdata.base.errors import InputError, StoreError
 from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.pipelines import inputs, outputs, running, sending, writing
-from tff_clientdata.pipelines.inputs import Batch, Span, Unread, span_of
+from tff_clientdata.pipelines.inputs import Batch, Unread
 from tff_clientdata.pipelines.running import Task
 from tff_clientdata.sources import attributes, origins, stored
 from tff_clientdata.sources.combined import Zip
 from tff_clientdata.sources.ids import hash_arrays
 from tff_clientdata.sources.selection import RowMap, Selection
-from tff_clientdata.sources.source import Source
+from tff_clientdata.sources.source import Source, Span, span_of
 from tff_clientdata.store.decode import ColumnReader
 from tff_clientdata.store.transaction import check_free
 

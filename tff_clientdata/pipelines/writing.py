@@ -18,7 +18,7 @@ from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.pipelines import inputs, widening
 from tff_clientdata.pipelines.outputs import Column
 from tff_clientdata.sources import origins
-from tff_clientdata.sources.source import Source
+from tff_clientdata.sources.source import Source, span_of
 from tff_clientdata.sources.stored import StoreSource
 from tff_clientdata.store.shards import Shard, ShardWriter
 from tff_clientdata.store.transaction import Transaction
@@ -124,7 +124,7 @@ class WideningWriter:
                 for block in map(blocks.get_batch, range(blocks.num_record_batches)):
                     pairs = zip(kinds.items(), block.columns, strict=True)
                     table = {key: own._replace(array=array) for (key, own), array in pairs}
-                    span = inputs.span_of(offsets, start, start + len(block))
+                    span = span_of(offsets, start, start + len(block))
                     self._append_rows(table, span.sizes, span.continued)
                     start += len(block)
 

@@ -18,7 +18,7 @@ from tff_clientdata.pipelines import inputs, writing
 from tff_clientdata.rounds import padding
 from tff_clientdata.sources import origins
 from tff_clientdata.sources.selection import Selection
-from tff_clientdata.sources.source import Rows, Source, source_of
+from tff_clientdata.sources.source import Rows, Source, Span, source_of, span_of
 from tff_clientdata.store import Feature
 
 PadValue = int | float | str | bytes
@@ -115,14 +115,14 @@ def _packed(
         yield store.to_batch(element, shaped), sizes, span.continued
 
 
-def _parts(reader: inputs.Reader) -> Iterator[tuple[inputs.Span, store.Columns, bool]]:
+def _parts(reader: inputs.Reader) -> Iterator[tuple[Span, store.Columns, bool]]:
     """Yields all rows in parts that fit the budget, and whether each one's last client goes on."""
     source = reader.source
     offsets = offsets_of(source.sizes(source.all_positions()))
 
     def parts(first: int, last: int, step: int) -> Iterator[Any]:
         for start in range(first, max(last, 1), step):
-            span = inputs.span_of(offsets, start, stop := min(start + step, last))
+            span = span_of(offsets, start, stop := min(start + step, last))
             columns = source.take(span.positions, span.rows, source.gatherer.everything)
             if stop - start > 1 and source.gatherer.nbytes(columns) > 2 * reader.budget:
                 yield from parts(start, stop, (stop - start + 1) // 2)
@@ -138,7 +138,7 @@ def _first_of_each(counts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 def _items(
-    source: Source, columns: store.Columns, span: inputs.Span
+    source: Source, columns: store.Columns, span: Span
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Returns each feature's items in some clients' examples, and how many each client has."""
     items, bounds, starts = {}, {}, offsets_of(span.sizes)
@@ -214,7 +214,7 @@ def _windows(
     offsets = offsets_of(np.maximum(0, (source.sizes(source.all_positions()) - size) // stride + 1))
     total, step = offsets.item(-1), max(1, reader.budget // (size * (reader.row_bytes + 24)))
     for start in range(0, total or 1, step):
-        span = inputs.span_of(offsets, start, min(start + step, total))
+        span = span_of(offsets, start, min(start + step, total))
         indices = (span.rows.indices[:, None] * stride + np.arange(size * bool(total))).reshape(-1)
         rows = Rows(span.sizes * size, indices)
         batch = source.gatherer.batch(source.take(span.positions, rows, source.gatherer.everything))

@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from tff_clientdata.base import arguments, seeds, threads
-from tff_clientdata.base.spans import offsets_of, ranges
+from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.rounds import memory, orders, padding, prefetch, sequences, workers
 from tff_clientdata.rounds.cutting import Cutter
 from tff_clientdata.sources import origins, stored
 from tff_clientdata.sources.selection import Selection
-from tff_clientdata.sources.source import Rows, Source, source_of
+from tff_clientdata.sources.source import Rows, Source, source_of, span_of
 from tff_clientdata.store import Block, Columns, Gatherer, Text
 from tff_clientdata.store.gather import Place
 
@@ -279,11 +279,8 @@ def _in_order(source: Source) -> Callable[[int, int], Columns]:
     offsets = offsets_of(source.sizes(source.all_positions()))
 
     def find(start: int, stop: int) -> Columns:
-        first, last = offsets.searchsorted([start + 1, stop]).tolist()
-        begins = offsets[first - 1 : last]
-        counts = np.diff(offsets[first - 1 : last + 1].clip(start, stop))
-        rows = Rows(counts, ranges(np.maximum(start - begins, 0), counts))
-        return source.take(np.arange(first - 1, last), rows, source.gatherer.everything)
+        span = span_of(offsets, start, stop)
+        return source.take(span.positions, span.rows, source.gatherer.everything)
 
     return find
 

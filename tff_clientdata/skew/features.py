@@ -14,10 +14,9 @@ from tff_clientdata.base import arguments, seeds
 from tff_clientdata.base.errors import InputError
 from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.clientdata.base import ClientData
-from tff_clientdata.pipelines.inputs import span_of
 from tff_clientdata.skew import levels
 from tff_clientdata.sources import stored
-from tff_clientdata.sources.source import Source, source_of
+from tff_clientdata.sources.source import Source, source_of, span_of
 
 _VALUES_AT_ONCE = 1 << 18  # So many are worked on as float64.
 _IMAGES_AT_ONCE = 32

@@ -42,6 +42,33 @@ class Rows(NamedTuple):
         return per_client if self.counts is None else per_client.repeat(self.counts)
 
 
+class Span(NamedTuple):
+    """A range of all the clients' rows.
+
+    Attributes:
+        positions: Their clients. Of consecutive spans, exactly one has any given empty client.
+        sizes: How many of the rows each has.
+        rows: Which they are.
+        continued: Whether the first client began in the span before.
+    """
+
+    positions: np.ndarray
+    sizes: np.ndarray
+    rows: Rows
+    continued: bool
+
+
+def span_of(offsets: np.ndarray, start: int, stop: int) -> Span:
+    """Returns a range of the rows of clients that start at these offsets."""
+    first = int(offsets.searchsorted(start, "right")) - 1 if start else 0
+    last = int(offsets.searchsorted(stop, "right")) - 1
+    last += offsets.item(last) < stop
+    sizes = np.diff(offsets[first : last + 1].clip(start, stop))
+    indices, skipped = within(sizes), start - offsets.item(first)
+    indices[: sizes[0]] += skipped
+    return Span(np.arange(first, last), sizes, Rows(sizes, indices), skipped > 0)
+
+
 class Chunk(NamedTuple):
     """The examples of consecutive clients of a scan.
 

@@ -15,7 +15,7 @@ from tff_clientdata.base.spans import offsets_of
 from tff_clientdata.clientdata.base import ClientData, ClientDataView
 from tff_clientdata.pipelines import inputs
 from tff_clientdata.sources.selection import RowMap, Selection
-from tff_clientdata.sources.source import SCAN_BYTES, Source, source_of
+from tff_clientdata.sources.source import SCAN_BYTES, Source, source_of, span_of
 from tff_clientdata.spark import attempts
 from tff_clientdata.spark.mapping import dumps, loaded
 
@@ -72,7 +72,7 @@ def _offsets(source: Source) -> np.ndarray:
 
 def _table(source: Source, offsets: np.ndarray, start: int, stop: int, column: str) -> pa.Table:
     """Returns a range of the rows of `export.to_arrow`."""
-    span = inputs.span_of(offsets, start, stop)
+    span = span_of(offsets, start, stop)
     filled = span.sizes.nonzero()[0] if stop > start else slice(None)
     rows = RowMap.of(span.sizes[filled], span.rows.indices)
     view = Selection(source, None, span.positions[filled], rows)
